@@ -1,0 +1,33 @@
+"""A robot's 3D pose from an outside depth camera."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dspdh_ros.errors import DspdhError
+    from dspdh_ros.estimator import Estimator
+    from dspdh_ros.pose import Pose, Status
+    from dspdh_ros.safety.calibration import Calibrator
+    from dspdh_ros.safety.encoders import EncoderCheck
+    from dspdh_ros.safety.monitor import Monitor
+    from dspdh_ros.sensing.camera import Camera
+
+__all__ = ["Calibrator", "Camera", "DspdhError", "EncoderCheck", "Estimator", "Monitor", "Pose", "Status"]
+
+_HOMES = {
+    "Calibrator": "safety.calibration",
+    "EncoderCheck": "safety.encoders",
+    "Monitor": "safety.monitor",
+    "Camera": "sensing.camera",
+    "DspdhError": "errors",
+    "Estimator": "estimator",
+    "Pose": "pose",
+    "Status": "pose",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `dspdh --help` and launch files load no numerical library."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

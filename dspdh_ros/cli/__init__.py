@@ -1,0 +1,1 @@
+"""The `dspdh` command. A subcommand imports its machinery only when it runs."""

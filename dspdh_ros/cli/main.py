@@ -1,0 +1,43 @@
+"""Entry point: parse, run, and turn errors into one line."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from dspdh_ros.allocator import keep_freed_memory
+from dspdh_ros.cli import export, train
+from dspdh_ros.errors import DspdhError
+
+_COMMANDS = {"train": train, "export": export}
+_TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "trimesh", "yourdfpy", "xacro", "meshoptimizer", "matplotlib"}
+
+
+def parser() -> argparse.ArgumentParser:
+    """The whole command line."""
+    top = argparse.ArgumentParser(prog="dspdh", description="A robot's 3D pose from an outside depth camera.")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(command=module.main)
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    arguments = parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("dspdh_ros").setLevel(logging.INFO)
+    keep_freed_memory(2000 if arguments.command is train.main else 128)
+    try:
+        return int(arguments.command(arguments) or 0)
+    except (DspdhError, OSError) as error:
+        print(f"dspdh: {error}", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_EXTRA:
+            raise
+        print(f"dspdh: this command needs {error.name}: install dspdh_ros[train]", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 2

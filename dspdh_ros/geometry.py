@@ -1,0 +1,50 @@
+"""Rigid transforms as 4x4 matrices. `a_from_b` takes points in frame b to frame a."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.transform import Rotation
+
+Array = NDArray[Any]
+
+BODY_FROM_OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], float)
+"""From x right, y down, z forward to x forward, y left, z up."""
+
+
+def rigid(rotation_vector: ArrayLike = (0, 0, 0), translation: ArrayLike = (0, 0, 0)) -> Array:
+    """The transform that turns by a rotation vector (radians) and then moves."""
+    matrix = np.eye(4)
+    matrix[:3, :3] = Rotation.from_rotvec(np.array(rotation_vector, float)).as_matrix()
+    matrix[:3, 3] = translation
+    return matrix
+
+
+def from_quaternion(quaternion: Array, translation: ArrayLike) -> Array:
+    """The transform of an (x, y, z, w) quaternion and a translation, or a stack of them."""
+    matrix = np.zeros((*quaternion.shape[:-1], 4, 4))
+    matrix[..., :3, :3], matrix[..., :3, 3], matrix[..., 3, 3] = Rotation.from_quat(quaternion).as_matrix(), translation, 1
+    return matrix
+
+
+def quaternions(transforms: Array) -> Array:
+    """The (x, y, z, w) quaternions of one transform or of a stack."""
+    return np.asarray(Rotation.from_matrix(transforms[..., :3, :3]).as_quat())
+
+
+def turn_between(a: Array, b: Array) -> Array:
+    """The rotation vector that takes orientation `a` to `b`, in the frame that both are given in."""
+    return np.asarray(Rotation.from_matrix(b[:3, :3] @ a[:3, :3].T).as_rotvec())
+
+
+def apply(transform: Array, points: Array) -> Array:
+    """Move points (..., 3) by one transform (4, 4), or each by its own (..., 4, 4)."""
+    return np.asarray((transform[..., :3, :3] @ points[..., None])[..., 0] + transform[..., :3, 3])
+
+
+def look_at(eye: Array, target: Array, roll: float = 0.0) -> Array:
+    """`camera_from_world` of an optical frame at `eye`, in a world whose z is up."""
+    x, y, z = target - eye
+    yaw, pitch = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+    turn = Rotation.from_euler("ZXZ", [yaw - np.pi / 2, pitch - np.pi / 2, roll])
+    return np.linalg.inv(rigid(turn.as_rotvec(), eye))

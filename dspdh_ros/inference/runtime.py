@@ -1,0 +1,140 @@
+"""Running a model's network on the device that was asked for."""
+
+import importlib.util
+import logging
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from dspdh_ros import resources
+from dspdh_ros.errors import DeviceError
+from dspdh_ros.geometry import Array
+from dspdh_ros.inference.model import GRAPH, Model
+from dspdh_ros.settings import DEVICES
+
+try:
+    import onnxruntime as ort
+except ModuleNotFoundError as error:
+    raise DeviceError("ONNX Runtime is not installed: install dspdh_ros[cpu] or dspdh_ros[gpu]") from error
+
+_PROVIDERS = {"tensorrt": "TensorrtExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_log = logging.getLogger(__name__)
+
+
+class Runtime(Protocol):
+    """One network on one device, for one thread."""
+
+    device: str
+    """What runs it, in words."""
+
+    def __call__(self, xyz: Array) -> tuple[Array, Array]:
+        """The uv and uz heatmaps of an XYZ image (3, H, W). The next call may overwrite them."""
+
+
+def open_runtime(model: Model, device: str, threads: int = 0) -> Runtime:
+    """A warmed-up runtime. Only `auto` may end on the CPU when a GPU cannot be had, and it logs why."""
+    if device not in DEVICES:
+        raise DeviceError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
+    reasons = []
+    for route in {"auto": ("tensorrt", "cuda", "torch"), "cuda": ("cuda", "torch"), "cpu": ()}.get(device, (device,)):
+        try:
+            runtime = _torch_runtime(model, device) if route == "torch" else _GpuRuntime(model, route)
+            break
+        except DeviceError as error:
+            reasons.append(str(error))
+    else:
+        if device not in ("auto", "cpu"):
+            raise DeviceError(f"device {device} is not available: {'; '.join(reasons)}")
+        runtime = _CpuRuntime(model, threads)
+    _log.info("Running on %s%s", runtime.device, f" ({'; '.join(reasons)})" if reasons else "")
+    return runtime
+
+
+def _torch_runtime(model: Model, device: str) -> Runtime:
+    if not importlib.util.find_spec("torch"):
+        raise DeviceError("torch is not installed")
+    # Importing torch costs seconds and hundreds of megabytes, which `auto` spends only where a GPU may be.
+    if device == "auto" and not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg", "/dev/nvgpu")):
+        raise DeviceError("there is no NVIDIA driver")
+    from dspdh_ros.networks.runtime import TorchRuntime
+
+    return TorchRuntime(model)
+
+
+def _shapes(session: Any) -> list[list[int]]:
+    return [value.shape for value in (*session.get_inputs(), *session.get_outputs())]
+
+
+class _CpuRuntime:
+    device = "cpu (ONNX Runtime, fp32)"
+
+    def __init__(self, model: Model, threads: int) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads or min(resources.cores(), 4)
+        # Workers spin between the layers of a run, but not between runs, where DDS needs the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = ort.InferenceSession(model.folder / GRAPH, options, ["CPUExecutionProvider"])
+        shape, *outputs = _shapes(self._session)
+        self._uv, self._uz = (np.empty(output, np.float32) for output in outputs)
+        self._binding = self._session.io_binding()
+        for name, array in (("uv", self._uv), ("uz", self._uz)):
+            self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        self(np.zeros(shape[1:], np.float32))
+
+    def __call__(self, xyz: Array) -> tuple[Array, Array]:
+        self._binding.bind_cpu_input("xyz", xyz[None])
+        self._session.run_with_iobinding(self._binding)
+        return self._uv[0], self._uz[0]
+
+
+class _GpuRuntime:
+    """The fp16 graph on buffers that stay on the GPU, replayed as a CUDA graph where that can be captured."""
+
+    def __init__(self, model: Model, route: str) -> None:
+        if _PROVIDERS[route] not in ort.get_available_providers():
+            raise DeviceError(f"this ONNX Runtime has no {route} provider")
+        if hasattr(ort, "preload_dlls"):
+            ort.preload_dlls()
+        for capture in (True, False):
+            try:
+                self._open(model, route, capture)
+                self.device = f"{route} (ONNX Runtime, fp16{', CUDA graph' * capture})"
+                return
+            except Exception as error:  # ONNX Runtime's errors share no base class
+                failure = error
+        raise DeviceError(f"the {route} provider did not start: {failure}")
+
+    def _open(self, model: Model, route: str, capture: bool) -> None:
+        from dspdh_ros.inference.half import half_precision
+
+        graph = half_precision(model.folder / GRAPH)
+        providers: list[Any] = [(_PROVIDERS["cuda"], {"enable_cuda_graph": capture and route == "cuda"})]
+        if route == "tensorrt":
+            # An engine fits one graph and one set of libraries; TensorRT itself keys it on the GPU.
+            key = sha256(graph + repr((ort.__version__, resources.versions("tensorrt"))).encode()).hexdigest()[:16]
+            engines = resources.cache() / "tensorrt" / key
+            engines.mkdir(parents=True, exist_ok=True)
+            options = {"trt_engine_cache_enable": True, "trt_timing_cache_enable": True, "trt_fp16_enable": True}
+            options |= {"trt_cuda_graph_enable": capture}
+            providers.insert(0, (_PROVIDERS[route], {**options, "trt_engine_cache_path": str(engines)}))
+        self._session = ort.InferenceSession(graph, providers=providers, enable_fallback=0)
+        if self._session.get_providers()[0] != _PROVIDERS[route]:
+            raise DeviceError("its libraries or a GPU are missing")
+        shapes = _shapes(self._session)
+        self._xyz, *self._maps = (ort.OrtValue.ortvalue_from_shape_and_type(s, np.float32, "cuda") for s in shapes)
+        self._binding = self._session.io_binding()
+        self._binding.bind_ortvalue_input("xyz", self._xyz)
+        for name, value in zip(("uv", "uz"), self._maps, strict=True):
+            self._binding.bind_ortvalue_output(name, value)
+        for _ in range(3):
+            self(np.zeros(shapes[0][1:], np.float32))
+
+    def __call__(self, xyz: Array) -> tuple[Array, Array]:
+        try:
+            self._xyz.update_inplace(xyz[None])
+            self._session.run_with_iobinding(self._binding)
+            return self._maps[0].numpy()[0], self._maps[1].numpy()[0]
+        except Exception as error:
+            raise DeviceError(f"the GPU failed: {error}") from error

@@ -1,0 +1,1 @@
+"""The torch modules, for training, export and the torch back end."""

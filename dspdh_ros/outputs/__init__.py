@@ -1,0 +1,1 @@
+"""What becomes of a pose: messages, tables and pictures."""

@@ -1,0 +1,81 @@
+"""What the estimator says of one frame."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from dspdh_ros.geometry import Array
+from dspdh_ros.robot.description import Robot
+
+
+class Status(str, Enum):
+    """Compares equal to its text."""
+
+    TRACKING = "tracking"
+    NO_ROBOT = "no_robot"
+    BAD_FRAME = "bad_frame"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """Metres and radians, in the camera's optical frame. NaN always means "not known".
+
+    Every uncertainty is a 95% bound on the size of the error.
+    """
+
+    status: Status
+    stamp: float | None
+    names: tuple[str, ...]
+    keypoints: Array
+    """(K, 3), in the order of `names`."""
+    confidence: Array
+    """(K,): the height of the network's peak, from 0 to 1."""
+    uncertainty: Array
+    """(K,)"""
+    joint_names: tuple[str, ...]
+    joint_positions: Array
+    """(J,), in the order of `joint_names`."""
+    joint_uncertainty: Array
+    link_names: tuple[str, ...]
+    link_poses: Array
+    """(L, 4, 4) `camera_from_link`, the base first. A position can be known while the rotation is NaN."""
+    base_covariance: Array
+    """(6, 6) of the base's x, y, z and its turns about the camera's axes, as in ROS."""
+    fitted_poses: Array
+    """(L, 4, 4): where the fit put each link whose place is known, even if its roll is only a guess."""
+    residual: float = np.nan
+    """Median distance between the fitted surface and the depth readings on it."""
+    hidden_share: float = np.nan
+    """How much of the surface that faces the camera is behind something else, or out of view."""
+    quarter_turns: int = 0
+    """How many anticlockwise quarter turns would stand the robot upright in the image."""
+    camera_moved: bool = False
+    """The base is not where the supplied camera pose puts it or, without one, has just left where it had settled."""
+
+    @classmethod
+    def unknown(cls, robot: Robot, status: Status, stamp: float | None = None) -> "Pose":
+        """A pose in which nothing is known."""
+        keypoints, joints, links = robot.names, tuple(robot.kinematics.variables), tuple(robot.kinematics.links)
+
+        def blank(*shape: int) -> Array:
+            return np.full(shape, np.nan)
+
+        return cls(
+            *(status, stamp, keypoints, blank(len(keypoints), 3), blank(len(keypoints)), blank(len(keypoints))),
+            *(joints, blank(len(joints)), blank(len(joints))),
+            *(links, blank(len(links), 4, 4), blank(6, 6), blank(len(links), 4, 4)),
+        )
+
+    @property
+    def known(self) -> Array:
+        """Which keypoints are."""
+        return np.asarray(np.isfinite(self.keypoints[:, 0]))
+
+    @property
+    def camera_from_base(self) -> Array:
+        """(4, 4)"""
+        return np.asarray(self.link_poses[0])

@@ -1,0 +1,1 @@
+"""Bags, image files and SimBa folders, read and written without ROS."""

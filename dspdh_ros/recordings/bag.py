@@ -1,0 +1,114 @@
+"""ROS 1 and ROS 2 bags as streams of messages, whole or damaged."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+from dspdh_ros.errors import RecordingError
+from dspdh_ros.recordings.salvage import Record, scan
+
+SUFFIXES = (".db3", ".mcap", ".bag")
+
+
+def in_order(paths: Collection[Path]) -> list[Path]:
+    """Sorted as people number files: 2 before 10."""
+    return sorted(paths, key=lambda path: [f"{part:0>24}" if part.isdigit() else part for part in re.split(r"(\d+)", str(path))])
+
+
+def is_bag(path: Path) -> bool:
+    """A bag file, or a folder of them."""
+    return path.suffix in SUFFIXES or (path / "metadata.yaml").exists() or bool(_storage_files(path))
+
+
+def _storage_files(path: Path) -> list[Path]:
+    return in_order([*path.glob("*.db3"), *path.glob("*.mcap")]) if path.is_dir() else [path] * (path.suffix in SUFFIXES)
+
+
+class Bag:
+    """Several `messages` streams may be open at once. Close it when done."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.ros1 = path, path.suffix == ".bag"
+        self.damage: str | None = None
+        """Set once it is known that not all of the bag can be read."""
+        self.types: dict[str, str] = {}
+        self.counts: Counter[str] = Counter()
+        self._stack, self._readers = ExitStack(), list[AnyReader]()
+        self._store: Any = get_typestore(Stores.ROS1_NOETIC if self.ros1 else Stores.ROS2_HUMBLE)
+        if self.ros1:
+            for package in ("tf", "tf2_msgs"):
+                name = f"{package}/msg/{'tf' if package == 'tf' else 'TF'}Message"
+                self._store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+        try:
+            self._open()
+        except Exception as error:  # rosbags, SQLite and the codecs each raise their own
+            self.close()
+            self._salvage(error)
+
+    def _open(self) -> None:
+        files = _storage_files(self.path)
+        if any(log.exists() and log.stat().st_size for log in (Path(f"{file}-wal") for file in files)):
+            raise RecordingError("it was not closed")
+        for path in [self.path] if (self.path / "metadata.yaml").exists() else files:
+            self._readers.append(self._stack.enter_context(AnyReader([path], default_typestore=self._store)))
+            for connection in self._readers[-1].connections:
+                self.types[connection.topic] = connection.msgtype
+                self.counts[connection.topic] += connection.msgcount
+
+    def _salvage(self, cause: Exception) -> None:
+        self.types, self.counts = {}, Counter()
+        for topic, kind, _, _ in self._scan():
+            self.types[topic] = kind
+            self.counts[topic] += 1
+        reason = " ".join(str(cause).split()).rstrip(".") or type(cause).__name__
+        if not self.counts:
+            raise RecordingError(f"cannot read the bag {self.path}: {reason}")
+        self.damage = f"{self.path} is cut off or damaged ({reason}); the {self.counts.total()} messages that could be read were used"
+
+    def _scan(self) -> Iterator[Record]:
+        for file in _storage_files(self.path):
+            with suppress(Exception):
+                yield from scan(file)
+
+    def raw(self, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
+        """Topic, record time and serialised message, in the order recorded."""
+        if not self._readers:
+            yield from ((topic, time, data) for topic, _, time, data in self._scan() if topic in topics)
+        for reader in self._readers:
+            if connections := [connection for connection in reader.connections if connection.topic in topics]:
+                try:
+                    for connection, time, data in reader.messages(connections):
+                        yield connection.topic, time, data
+                except Exception as error:
+                    self.damage = f"{self.path} is damaged ({error}); the messages before that point were used"
+
+    def decode(self, topic: str, data: bytes) -> Any:
+        """The message, or None if its bytes are not one."""
+        with suppress(Exception):
+            return (self._store.deserialize_ros1 if self.ros1 else self._store.deserialize_cdr)(data, self.types[topic])
+        return None
+
+    def messages(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
+        """Like `raw`, decoded, without the messages that cannot be."""
+        for topic, time, data in self.raw(topics):
+            if (message := self.decode(topic, data)) is not None:
+                yield topic, time, message
+
+    def first(self, topic: str) -> Any:
+        """A topic's first message, or None."""
+        return next((message for _, _, message in self.messages([topic])), None)
+
+    def of_type(self, *names: str) -> list[str]:
+        """The topics that have messages of these types, named without their package."""
+        return sorted(t for t, kind in self.types.items() if kind.rpartition("/")[2] in names and self.counts[t])
+
+    def close(self) -> None:
+        """Release the files."""
+        self._stack.close()
+        self._readers = []

@@ -1,0 +1,47 @@
+"""Depth images in files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from dspdh_ros.errors import FrameError, RecordingError
+from dspdh_ros.recordings.bag import in_order
+from dspdh_ros.recordings.recording import Item, ReadOptions, Recording
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.depth import as_depth, decode_file
+from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
+
+_SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".jpg", ".jpeg")
+
+
+def image_files(path: Path) -> list[Path]:
+    """The image that a path names, or those in its folder, without hidden files."""
+    files = path.iterdir() if path.is_dir() else [path]
+    return in_order([file for file in files if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")])
+
+
+def read_frame(file: Path, origin: Origin, camera: Camera) -> Frame | BadFrame:
+    """A 16-bit PNG, a TIFF or a NumPy array."""
+    try:
+        if file.suffix.lower() == ".npy":
+            return Frame(origin, as_depth(np.load(file, mmap_mode="r")), camera)
+        return Frame(origin, decode_file(memoryview(file.read_bytes())), camera)
+    except (FrameError, OSError, ValueError, EOFError) as error:
+        return BadFrame(origin, FrameError(getattr(error, "kind", "truncated"), f"{file}: {error}"))
+
+
+class ImageRecording(Recording):
+    """Stamps are the files' numbers in order, over `fps` if that is given."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        if options.camera is None:
+            raise RecordingError(f"image files hold no intrinsics: give the calibration of {path} with --camera FILE")
+        self.path, self._files, self._fps = path, image_files(path), options.fps or 1.0
+        self.count, self.continuous = len(self._files), options.fps is not None
+        self._camera = Camera.from_file(options.camera, options.stream.rectified == "true")
+
+    def items(self, robot: Robot | None = None) -> Iterator[Item]:
+        for index, file in enumerate(self._files):
+            yield Item(read_frame(file, Origin(round(index / self._fps * 1e9)), self._camera))

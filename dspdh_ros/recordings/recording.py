@@ -1,0 +1,77 @@
+"""What every kind of recording offers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dspdh_ros.geometry import Array
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.sensing.frames import BadFrame, Frame
+from dspdh_ros.sensing.timeline import Timeline
+from dspdh_ros.settings import StreamSettings
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a recording. None means: find it."""
+
+    stream: StreamSettings = StreamSettings()
+    depth_topic: str | None = None
+    info_topic: str | None = None
+    camera: Path | None = None
+    fps: float | None = None
+    """Of image files; without it each stands alone."""
+    joint_states: str | None = None
+    prefix: str = ""
+    """Before the recording's link and joint names."""
+    time_offset: float = 0.0
+    """Seconds added to an image's stamp to look up the robot's state."""
+    base_from_camera: Array | None = None
+    """Makes the truth come from the joint states, and not from TF."""
+
+
+class Truth(NamedTuple):
+    """What the recording says of the robot at one frame, in the optical frame. NaN where it is silent."""
+
+    keypoints: Array
+    positions: Array
+    camera_from_base: Array
+
+
+class Item(NamedTuple):
+    """One depth image of a recording."""
+
+    frame: Frame | BadFrame
+    truth: Truth | None = None
+    info: Any = None
+    """The camera_info message that went with it."""
+
+
+class Recording:
+    """A stream of frames. Use it in a `with` block."""
+
+    path: Path
+    count: int
+    continuous = True
+    """Whether stamps say how far apart the frames are."""
+    timeline: Timeline | None = None
+    """The transforms read so far."""
+
+    @property
+    def damage(self) -> str | None:
+        """Why not all of it could be read."""
+        return None
+
+    def items(self, robot: Robot | None = None) -> Iterator[Item]:
+        """Every image, in order; with a robot, also the truth about it."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release the files."""
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

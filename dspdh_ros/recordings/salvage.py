@@ -1,0 +1,87 @@
+"""Reading bag files from the front, for those whose index or end is missing."""
+
+import bz2
+import shutil
+import sqlite3
+import struct
+from collections.abc import Iterator
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+import lz4.frame
+from mcap.records import Channel, Message, Schema
+from mcap.stream_reader import StreamReader
+
+Record = tuple[str, str, int, bytes]
+"""Topic, message type, record time in nanoseconds, and serialised message."""
+
+
+def scan(path: Path) -> Iterator[Record]:
+    """Every message up to the damage, where this raises whatever the format's parser does."""
+    if path.suffix == ".db3":
+        yield from _sqlite(path)
+        return
+    with path.open("rb") as file:
+        if path.suffix == ".mcap":
+            yield from _mcap(file)
+        elif file.readline(32) == b"#ROSBAG V2.0\n":
+            yield from _ros1(file, {})
+
+
+def _sqlite(path: Path) -> Iterator[Record]:
+    with TemporaryDirectory() as scratch:
+        uri = f"{path.absolute().as_uri()}?immutable=1"
+        if (log := Path(f"{path}-wal")).exists():  # replaying the log writes, so do it on a copy
+            shutil.copyfile(log, Path(scratch, "bag-wal"))
+            uri = shutil.copyfile(path, Path(scratch, "bag")).as_uri()
+        with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as database:
+            database.execute("PRAGMA writable_schema = ON")  # lets a file be shorter than its header says
+            topics = {row[0]: row[1:] for row in database.execute("SELECT id, name, type FROM topics")}
+            for topic, time, data in database.execute("SELECT topic_id, timestamp, data FROM messages"):
+                yield *topics[topic], time, data
+
+
+def _mcap(file: BinaryIO) -> Iterator[Record]:
+    types, topics = {0: ""}, {}
+    for record in StreamReader(file, validate_crcs=True, record_size_limit=1 << 30).records:
+        if isinstance(record, Schema):
+            types[record.id] = record.name
+        elif isinstance(record, Channel):
+            topics[record.id] = record.topic, types[record.schema_id]
+        elif isinstance(record, Message):
+            yield *topics[record.channel_id], record.log_time, record.data
+
+
+def _ros1(file: BinaryIO, topics: dict[bytes, tuple[str, str]]) -> Iterator[Record]:
+    while size := file.read(4):
+        header = _fields(_block(file, size))
+        if header["op"] == b"\x05" and header["compression"] == b"none":
+            file.read(4)  # its records follow as they are, and an unfinished chunk states no length
+            continue
+        data = _block(file, file.read(4))
+        if header["op"] == b"\x05":
+            unpack = bz2.decompress if header["compression"] == b"bz2" else lz4.frame.decompress
+            yield from _ros1(BytesIO(unpack(data)), topics)
+        elif header["op"] == b"\x07":
+            topics[header["conn"]] = header["topic"].decode(), _fields(data)["type"].decode().replace("/", "/msg/")
+        elif header["op"] == b"\x02":
+            seconds, nanoseconds = struct.unpack("<II", header["time"])
+            yield *topics[header["conn"]], seconds * 10**9 + nanoseconds, data
+
+
+def _block(file: BinaryIO, size: bytes) -> bytes:
+    (length,) = struct.unpack("<I", size)
+    if length > 1 << 30 or len(data := file.read(length)) < length:
+        raise EOFError
+    return data
+
+
+def _fields(data: bytes) -> dict[str, bytes]:
+    file, fields = BytesIO(data), {}
+    while size := file.read(4):
+        name, _, value = _block(file, size).partition(b"=")
+        fields[name.decode()] = value
+    return fields

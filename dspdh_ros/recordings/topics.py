@@ -1,0 +1,73 @@
+"""Finding the depth image, its camera_info and the joint states among a bag's topics."""
+
+from os.path import commonprefix
+from typing import Any
+
+from dspdh_ros.errors import FrameError, RecordingError
+from dspdh_ros.recordings.bag import Bag
+from dspdh_ros.sensing.depth import decode_message
+from dspdh_ros.sensing.frames import image_topic
+
+
+def _named(bag: Bag, wanted: str, choices: list[str], what: str) -> str:
+    for topic in choices:
+        if wanted.strip("/") in (topic.strip("/"), image_topic(topic).strip("/")):
+            return topic
+    raise RecordingError(f"{bag.path} has no {what} topic {wanted}; it has {', '.join(choices) or 'none'}")
+
+
+def _only(bag: Bag, candidates: list[str], what: str, option: str) -> str:
+    if len(candidates) > 1:
+        raise RecordingError(f"{bag.path} has several {what} topics; choose with {option}: {', '.join(candidates)}")
+    return candidates[0]
+
+
+def _refusal(message: Any) -> str | None:
+    try:
+        if message is not None:
+            decode_message(message)
+    except FrameError as error:
+        return str(error) if error.kind == "encoding" else None
+    return None
+
+
+def depth_topic(bag: Bag, wanted: str | None) -> str:
+    """The one depth topic. Infrared is 16-bit too, so names with "depth" go first."""
+    images = bag.of_type("Image", "CompressedImage")
+    if wanted:
+        return _named(bag, wanted, images, "image")
+    refusals = {topic: _refusal(bag.first(topic)) for topic in images}
+    candidates = [topic for topic in images if not refusals[topic]]
+    if not candidates:
+        found = "; ".join(f"on {topic} {why}" for topic, why in refusals.items())
+        raise RecordingError(f"{bag.path} has no depth images: {found or 'its topics are ' + ', '.join(bag.types)}")
+    candidates = [topic for topic in candidates if "depth" in topic.lower()] or candidates
+    streams = {image_topic(topic): topic for topic in reversed(candidates)}  # raw before its compressed copy
+    return _only(bag, sorted(streams.values()), "depth", "--depth-topic")
+
+
+def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
+    """The camera_info beside the image. Another camera's would give a wrong pose, so it is never guessed."""
+    infos, image = bag.of_type("CameraInfo"), image_topic(depth)
+    if wanted:
+        return _named(bag, wanted, infos, "camera_info")
+    for sibling in (f"{image.rpartition('/')[0]}/camera_info", f"{image}/camera_info"):
+        if sibling in infos:
+            return sibling
+    frames = {topic: getattr(getattr(bag.first(topic), "header", None), "frame_id", "") for topic in (depth, *infos)}
+    related = [topic for topic in infos if frames[topic] and frames[topic] == frames[depth]]
+    related = related or [topic for topic in infos if "depth" in commonprefix([topic, image]).lower()]
+    if not related:
+        others = f"; or choose with --info-topic: {', '.join(infos)}" if infos else ""
+        raise RecordingError(f"{bag.path} has no camera_info for {depth}: give the calibration with --camera FILE{others}")
+    return _only(bag, related, "camera_info", "--info-topic")
+
+
+def joint_topic(bag: Bag, wanted: str | None) -> str | None:
+    """`/joint_states`, or the only topic of its type that is not this package's own output."""
+    topics = bag.of_type("JointState")
+    if wanted:
+        return _named(bag, wanted, topics, "joint states")
+    topics = [topic for topic in topics if not topic.endswith("/dspdh/joint_states")]
+    topics = [t for t in topics if t == "/joint_states"] or [t for t in topics if t.endswith("/joint_states")] or topics
+    return _only(bag, topics, "joint states", "--joint-states") if topics else None

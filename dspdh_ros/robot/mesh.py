@@ -1,0 +1,70 @@
+"""Triangle meshes in rigid pieces: a robot's links, or the shapes that scenes are built from."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dspdh_ros.geometry import Array
+
+
+class Mesh(NamedTuple):
+    """Piece i owns `vertices[vertex_start[i]:vertex_start[i + 1]]`, and likewise its faces."""
+
+    vertices: Array
+    """(V, 3) float32, metres, each in its piece's frame."""
+    faces: Array
+    """(F, 3) int32, counted from the piece's first vertex."""
+    vertex_start: Array
+    face_start: Array
+
+    @classmethod
+    def of(cls, pieces: Sequence[tuple[Array, Array]]) -> "Mesh":
+        """From (vertices, faces) pairs, any of which may be empty."""
+        return cls(
+            np.concatenate([np.reshape(vertices, (-1, 3)) for vertices, _ in pieces]).astype(np.float32),
+            np.concatenate([np.reshape(faces, (-1, 3)) for _, faces in pieces]).astype(np.int32),
+            np.cumsum([0, *(len(vertices) for vertices, _ in pieces)], dtype=np.int64),
+            np.cumsum([0, *(len(faces) for _, faces in pieces)], dtype=np.int64),
+        )
+
+    def pieces(self) -> list[tuple[Array, Array]]:
+        """The (vertices, faces) of each piece."""
+        vertices = np.split(self.vertices, self.vertex_start[1:-1])
+        return list(zip(vertices, np.split(self.faces, self.face_start[1:-1]), strict=True))
+
+    def triangles(self) -> tuple[Array, Array]:
+        """Every face's corners (F, 3, 3), and its piece (F,)."""
+        piece = np.repeat(np.arange(len(self.face_start) - 1), np.diff(self.face_start))
+        return self.vertices[self.faces + self.vertex_start[piece, None]].astype(float), piece
+
+    def sample(self, count: int) -> tuple[Array, Array]:
+        """Points (count, 3) spread evenly over the area, the same every time, and the piece of each."""
+        corners, piece = self.triangles()
+        areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
+        chosen = np.searchsorted(np.cumsum(areas), (np.arange(count) + 0.5) / count * areas.sum())
+        weights = np.random.default_rng(0).dirichlet((1, 1, 1), count)
+        return np.einsum("nc,nci->ni", weights, corners[chosen]), piece[chosen]
+
+
+def _lathe(profile: Sequence[tuple[float, float]], sides: int) -> tuple[Array, Array]:
+    """Turn (radius, height) pairs about z."""
+    angles = (np.arange(sides) + 0.5) * 2 * np.pi / sides
+    vertices = [(r * math.cos(a), r * math.sin(a), z) for r, z in profile for a in angles]
+    faces = []
+    for ring in range(len(profile) - 1):
+        for side in range(sides):
+            a, b = ring * sides + side, ring * sides + (side + 1) % sides
+            faces += [(a, b, a + sides)] * (profile[ring][0] > 0)
+            faces += [(b, b + sides, a + sides)] * (profile[ring + 1][0] > 0)
+    return np.array(vertices), np.array(faces)
+
+
+BOX, CYLINDER, BALL = range(3)
+SHAPES = [
+    _lathe([(0, -1), (2**0.5, -1), (2**0.5, 1), (0, 1)], 4),
+    _lathe([(0, -1), (1, -1), (1, 1), (0, 1)], 14),
+    _lathe([(round(math.sin(a), 9), -math.cos(a)) for a in np.linspace(0, np.pi, 8)], 12),
+]
+"""Box, cylinder and ball, each from -1 to 1."""

@@ -1,0 +1,84 @@
+"""Self-filter and clearance for one estimator's robot."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dspdh_ros.estimator import Estimator
+from dspdh_ros.geometry import Array
+from dspdh_ros.pose import Pose
+from dspdh_ros.safety import clearance, self_filter
+from dspdh_ros.safety.attachments import with_attachments
+from dspdh_ros.safety.clearance import Clearance
+from dspdh_ros.safety.envelope import Envelope
+from dspdh_ros.safety.fixed_scene import FixedScene, SceneLearner
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.depth import as_depth, metres
+from dspdh_ros.settings import SafetySettings
+
+
+class Monitor:
+    """`settings` are the fields of `SafetySettings`. This is not a certified safety function."""
+
+    def __init__(self, estimator: Estimator, **settings: Any) -> None:
+        self.settings, self._robot = SafetySettings(**settings), estimator.robot
+        attachments, scene = self.settings.attachments, self.settings.scene
+        self._surface = with_attachments(self._robot, Path(attachments).expanduser()) if attachments else self._robot.surface
+        self.scene = FixedScene.load(scene) if scene else None
+        self._learner = SceneLearner()
+
+    @cached_property
+    def envelope(self) -> Envelope:
+        """Built on first use, which takes about a second."""
+        clearance.warm_up()
+        self_filter.warm_up()
+        return Envelope(self._robot, self._surface, self.settings.margin)
+
+    def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> "Look":
+        """What follows from one frame and its pose. Each result is worked out when it is first asked for."""
+        return Look(self, as_depth(depth), camera, pose)
+
+    def learn(self, look: "Look") -> None:
+        """Take a frame, in which nobody is near, towards a new fixed scene."""
+        if self.envelope.is_whole(look.pose):
+            self._learner.add(look.metres, look.mask, look.camera, look.pose.fitted_poses[0, :3, 3])
+
+    def finish_learning(self) -> FixedScene:
+        """Make the frames given to `learn` the fixed scene."""
+        learner, self._learner = self._learner, SceneLearner()
+        self.scene = learner.result()
+        return self.scene
+
+
+class Look:
+    """One frame."""
+
+    def __init__(self, monitor: Monitor, depth: Array, camera: Camera, pose: Pose) -> None:
+        self._monitor, self.depth, self.camera, self.pose = monitor, depth, camera, pose
+
+    @cached_property
+    def metres(self) -> Array:
+        """The image as float32 metres."""
+        return metres(self.depth)
+
+    @cached_property
+    def mask(self) -> Array:
+        """uint8 of the image's size: 255 on the robot and within its margin."""
+        return self_filter.robot_mask(self._monitor.envelope, self.pose, self.metres, self.camera)
+
+    @cached_property
+    def filtered(self) -> Array:
+        """The image without the robot: 0 there if it is integer, NaN if float."""
+        image = self.depth.copy()
+        np.copyto(image, image.dtype.type(0 if image.dtype == np.uint16 else np.nan), where=self.mask > 0)
+        return image
+
+    @cached_property
+    def clearance(self) -> Clearance:
+        """The distance to the nearest thing that does not belong."""
+        monitor = self._monitor
+        limit = monitor.settings.max_clearance
+        return clearance.measure(monitor.envelope, monitor.scene, self.pose, self.metres, self.mask, self.camera, limit)

@@ -1,0 +1,1 @@
+"""Cameras, depth images and the messages that carry them."""

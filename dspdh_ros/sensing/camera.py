@@ -1,0 +1,169 @@
+"""The camera model: a pinhole with OpenCV's distortion, in ROS's optical frame."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from dspdh_ros.errors import DspdhError, FrameError
+from dspdh_ros.files import read_mapping
+from dspdh_ros.geometry import Array
+
+MAX_SIDE = 4096
+_FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4")
+_PINHOLE_MODELS = ("", "none", "plumb_bob", "rational_polynomial", "brown conrady")
+
+
+def check_size(width: int, height: int) -> None:
+    """Refuse an empty image, or one past the size limit."""
+    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
+        raise FrameError(
+            "image_size",
+            f"an image of {width}x{height} is outside the limit of 1x1 to {MAX_SIDE}x{MAX_SIDE}: "
+            "choose another resolution in the driver",
+        )
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Size and intrinsics, in pixels, of the image as it arrives. Pixel centres are whole numbers."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+    """OpenCV's coefficients; empty for a rectified image."""
+    fisheye: bool = False
+
+    def __post_init__(self) -> None:
+        terms = tuple(float(term) for term in self.distortion)
+        object.__setattr__(self, "distortion", terms if any(terms) or self.fisheye else ())
+        check_size(self.width, self.height)
+        sane = all(abs(value) < 1e6 for value in (self.fx, self.fy, self.cx, self.cy, *terms))
+        if not (sane and self.fx >= 1 and self.fy >= 1):
+            raise FrameError(
+                "uncalibrated",
+                f"the camera is not calibrated (fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, "
+                f"cy={self.cy:g}, D={list(terms)}): give the driver its calibration",
+            )
+        if len(self.distortion) not in ((4,) if self.fisheye else (0, 4, 5, 8, 12, 14)):
+            raise FrameError(
+                "distortion",
+                f"{len(terms)} distortion terms fit no lens model: give 4 (fisheye), or 4, 5, 8, 12 or 14",
+            )
+
+    @classmethod
+    def from_info(cls, info: Any, rectified: bool = False) -> "Camera":
+        """From a sensor_msgs/CameraInfo of ROS 1 or 2, which cannot say whether the image is rectified."""
+        k, d, p = (info.k, info.d, info.p) if hasattr(info, "k") else (info.K, info.D, info.P)
+        roi = info.roi
+        window = (roi.x_offset, roi.y_offset, roi.width or info.width, roi.height or info.height)
+        return cls._of(window, (info.binning_x, info.binning_y), k, d, p, info.distortion_model, rectified)
+
+    @classmethod
+    def from_file(cls, path: str | Path, rectified: bool = False) -> "Camera":
+        """From ROS's calibration YAML, or from a camera_info saved by `ros2 topic echo`."""
+        fields = {str(key).lower(): value for key, value in read_mapping(Path(path), _FILE_KEYS).items()}
+
+        def numbers(names: tuple[str, str], count: int | None, required: bool = True) -> list[float]:
+            value = fields.get(names[0], fields.get(names[1]))
+            if value is None and not required:
+                return [0.0] * (count or 0)
+            try:
+                flat = np.array(value["data"] if isinstance(value, dict) else value, float).ravel()
+            except (KeyError, TypeError, ValueError):
+                value = None
+            if value is None or len(flat) != (count or len(flat)) or not np.isfinite(flat).all():
+                raise DspdhError(f"{path}: {names[0]} must hold {count or 'only'} number(s)")
+            return list(flat)
+
+        (width,), (height,) = numbers(("image_width", "width"), 1), numbers(("image_height", "height"), 1)
+        try:
+            roi = {key: int(value) for key, value in (fields.get("roi") or {}).items()}
+            binning = int(fields.get("binning_x", 0)), int(fields.get("binning_y", 0))
+        except (AttributeError, TypeError, ValueError) as error:
+            raise DspdhError(f"{path}: roi and binning must hold whole numbers") from error
+        size = roi.get("width") or int(width), roi.get("height") or int(height)
+        return cls._of(
+            (roi.get("x_offset", 0), roi.get("y_offset", 0), *size),
+            binning,
+            numbers(("camera_matrix", "k"), 9),
+            numbers(("distortion_coefficients", "d"), None, required=False),
+            numbers(("projection_matrix", "p"), 12, required=False),
+            str(fields.get("distortion_model") or ""),
+            rectified,
+        )
+
+    @classmethod
+    def _of(
+        cls, window: tuple[int, ...], binning: tuple[int, int], k: Any, d: Any, p: Any, model: str, rect: bool
+    ) -> "Camera":
+        fx, fy, cx, cy = (p[0], p[5], p[2], p[6]) if rect and p[0] and k[0] else (k[0], k[4], k[2], k[5])
+        model = model.strip().lower()
+        fisheye = model in _FISHEYE_MODELS and not rect
+        terms = () if rect else tuple(d)
+        if fisheye and not any(terms[4:]):
+            terms = terms[:4]
+        if any(terms) and not fisheye and model not in _PINHOLE_MODELS:
+            raise FrameError(
+                "distortion",
+                f"unknown distortion model {model!r}: use plumb_bob, rational_polynomial or equidistant, "
+                "or a rectified image",
+            )
+        left, top, width, height = map(int, window)
+        bx, by = (max(1, int(b)) for b in binning)
+        intrinsics = float(fx) / bx, float(fy) / by, (float(cx) - left) / bx, (float(cy) - top) / by
+        return cls(width // bx, height // by, *intrinsics, terms, fisheye)
+
+    @property
+    def matrix(self) -> Array:
+        """K, 3x3."""
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], float)
+
+    def project(self, points: Array) -> Array:
+        """Pixels (N, 2) of points (N, 3). NaN for those behind the camera or where the lens model folds."""
+        with np.errstate(all="ignore"):
+            rays = points[:, :2] / np.where(points[:, 2:] > 0, points[:, 2:], math.nan)
+        if not self.distortion or not len(rays):
+            return np.asarray(rays * (self.fx, self.fy) + (self.cx, self.cy))
+        # Far outside the calibrated field the polynomial turns back into the image.
+        radii = np.linspace(0, 4, 200)
+        reach = np.linalg.norm(self._distort(np.outer(radii, [0.8, 0.6])) - (self.cx, self.cy), axis=1)
+        limit = radii[np.argmin(np.append(np.diff(reach) > 0, False))]
+        inside = np.linalg.norm(rays, axis=1, keepdims=True) <= limit
+        return np.where(inside, self._distort(np.where(inside, rays, 0)), math.nan)
+
+    def rays(self, pixels: Array) -> Array:
+        """(x/z, y/z), shape (N, 2), of pixels (N, 2)."""
+        if not self.distortion or not len(pixels):
+            return np.asarray((pixels - (self.cx, self.cy)) / (self.fx, self.fy))
+        undistort: Any = cv2.fisheye.undistortPoints if self.fisheye else cv2.undistortPoints
+        return np.reshape(undistort(pixels[:, None].astype(float), self.matrix, self._terms), (-1, 2))
+
+    def sees(self, points: Array) -> Array:
+        """Which points (N, 3) fall inside the image."""
+        pixels = self.project(points)
+        return np.asarray(((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(1))
+
+    @property
+    def _terms(self) -> Array:
+        return np.array(self.distortion)
+
+    def _distort(self, rays: Array) -> Array:
+        if self.fisheye:
+            return cv2.fisheye.distortPoints(rays[:, None], self.matrix, self._terms).reshape(-1, 2)
+        points, still = np.column_stack([rays, np.ones(len(rays))]), np.zeros(3)
+        return cv2.projectPoints(points, still, still, self.matrix, self._terms)[0].reshape(-1, 2)
+
+
+_FILE_KEYS = (
+    *("image_width", "image_height", "camera_name", "camera_matrix", "distortion_model"),
+    *("distortion_coefficients", "rectification_matrix", "projection_matrix", "camera_model"),
+    *("header", "width", "height", "binning_x", "binning_y", "roi", *"kdrpKDRP"),
+)

@@ -1,0 +1,135 @@
+"""Image messages and files to depth arrays: uint16 millimetres or float32 metres, as they were sent."""
+
+import struct
+from typing import Any
+
+import cv2
+import numpy as np
+
+from dspdh_ros.errors import FrameError
+from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.camera import check_size
+from dspdh_ros.sensing.rvl import decode_rvl
+
+DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
+_PNG, _JPEG, _TIFFS = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", (b"II*\0", b"MM\0*")
+_USE_DEPTH = "use the driver's 16-bit or float depth topic, raw or as compressedDepth"
+
+
+def decode_message(message: Any) -> Array:
+    """The pixels of a sensor_msgs/Image or CompressedImage, rclpy's or rosbags'."""
+    data = memoryview(message.data).cast("B") if len(message.data) else memoryview(b"")
+    return _compressed(message.format, data) if hasattr(message, "format") else _raw(message, data)
+
+
+def _raw(image: Any, data: memoryview) -> Array:
+    if image.encoding not in DEPTH_ENCODINGS:
+        raise _not_depth(image.encoding)
+    check_size(image.width, image.height)
+    kind = np.dtype((">" if image.is_bigendian else "<") + DEPTH_ENCODINGS[image.encoding])
+    row = image.width * kind.itemsize
+    if image.step < row or len(data) < image.step * (image.height - 1) + row:
+        raise FrameError(
+            "truncated",
+            f"the image is cut short: {len(data)} bytes with step {image.step} cannot hold {image.width}x"
+            f"{image.height} {image.encoding}; check the driver or relay that sends it",
+        )
+    pixels = np.ndarray((image.height, image.width), kind, data, strides=(image.step, kind.itemsize))
+    return np.ascontiguousarray(pixels, kind.newbyteorder("="))
+
+
+def _not_depth(encoding: str) -> FrameError:
+    colour = encoding.lower().startswith(("rgb", "bgr", "yuv", "uyvy", "yuyv", "nv", "bayer")) or encoding.endswith(("C3", "C4"))
+    what = "a colour image" if colour else "8-bit, too coarse for depth" if encoding in ("mono8", "8UC1") else "not depth"
+    return FrameError("encoding", f"the encoding {encoding!r} is {what}: {_USE_DEPTH}")
+
+
+def _compressed(description: str, data: memoryview) -> Array:
+    encoding, _, codec = (part.strip() for part in description.partition(";"))
+    if "compressedDepth" not in codec and data[12:20] != _PNG:
+        return decode_file(data)
+    if codec and encoding not in DEPTH_ENCODINGS:
+        raise _not_depth(encoding)
+    pixels = _rvl(data[12:]) if codec.endswith("rvl") else decode_file(data[12:])
+    if encoding != "32FC1":
+        return pixels
+    scale, offset = struct.unpack_from("<ff", data, 4)
+    if not (0 < scale < np.inf and abs(offset) < np.inf):
+        raise _damaged("its compressedDepth header holds no depth scale")
+    with np.errstate(all="ignore"):
+        return np.where(pixels > 0, np.float32(scale) / (pixels - np.float32(offset)), np.float32(0))
+
+
+def _damaged(reason: str) -> FrameError:
+    return FrameError("truncated", f"the compressed image is cut short or damaged ({reason}): check what sends it")
+
+
+def _rvl(data: memoryview) -> Array:
+    if len(data) < 8:
+        raise _damaged("no RVL header")
+    width, height = struct.unpack_from("<II", data)
+    check_size(width, height)
+    pixels = np.zeros(height * width, np.uint16)
+    if not decode_rvl(np.frombuffer(data, "<u4", len(data) // 4 - 2, 8).astype(np.uint32), pixels):
+        raise _damaged("its RVL runs do not fill the image")
+    return pixels.reshape(height, width)
+
+
+def decode_file(data: memoryview) -> Array:
+    """The pixels of a 16-bit PNG, or of a 16-bit or float TIFF. The size is checked before decompressing."""
+    if data[:3] == _JPEG:
+        raise FrameError("encoding", f"the image is a JPEG, which ruins depth: {_USE_DEPTH}")
+    try:
+        if data[:8] == _PNG:
+            check_size(*struct.unpack_from(">II", data, 16))
+        elif data[:4] in _TIFFS:
+            check_size(*_tiff_size(data))
+        else:
+            raise _damaged("it is neither PNG nor TIFF")
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except (struct.error, LookupError, cv2.error) as error:
+        raise _damaged("its header cannot be read") from error
+    if pixels is None:
+        raise _damaged("its pixels cannot be read")
+    if pixels.ndim != 2 or pixels.dtype not in (np.uint16, np.float32):
+        raise _not_depth("bgr" if pixels.ndim != 2 else "mono8" if pixels.itemsize == 1 else str(pixels.dtype))
+    return pixels
+
+
+def _tiff_size(data: memoryview) -> tuple[int, int]:
+    order = "<" if data[:2] == b"II" else ">"
+    (start,) = struct.unpack_from(order + "I", data, 4)
+    sizes: dict[int, list[int]] = {256: [], 257: []}
+    for entry in range(struct.unpack_from(order + "H", data, start)[0]):
+        tag, kind = struct.unpack_from(order + "HH", data, start + 2 + 12 * entry)
+        if tag in sizes:
+            sizes[tag] += struct.unpack_from(order + {3: "H", 4: "I"}[kind], data, start + 10 + 12 * entry)
+    return sorted(sizes[256])[-1], sorted(sizes[257])[-1]
+
+
+def metres(depth: Array) -> Array:
+    """float32 metres, with 0 for every way of saying "no reading"."""
+    if depth.dtype == np.uint16:
+        return np.multiply(depth * (depth < 65535), np.float32(0.001), dtype=np.float32)
+    readings = np.where((depth > 0) & (depth < 65535), depth, np.float32(0))
+    if 2 * np.count_nonzero(readings > 100) > np.count_nonzero(readings):
+        raise FrameError(
+            "units",
+            f"float depth must be in metres, but the median reading is {np.median(readings[readings > 0]):.0f}: "
+            "divide by 1000, or send 16UC1",
+        )
+    return readings
+
+
+def as_depth(image: Any) -> Array:
+    """A user's array in one of the two forms that the rest works on."""
+    array = np.asarray(image)
+    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    if array.ndim != 2 or array.dtype.kind not in "uif" or array.itemsize == 1:
+        raise FrameError(
+            "encoding",
+            f"depth must be a 2D array of integer millimetres or float metres, not {array.dtype} {array.shape}",
+        )
+    if array.dtype.kind != "f" and array.dtype.newbyteorder("=") != np.uint16:
+        array = array.astype(np.int64).clip(0, 65535)
+    return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.uint16)

@@ -1,0 +1,92 @@
+"""A camera's messages to frames. The node and the bag reader both go through here."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from dspdh_ros.errors import FrameError
+from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.depth import decode_message
+from dspdh_ros.settings import StreamSettings
+
+
+@dataclass(frozen=True)
+class Origin:
+    """When and where an image was taken."""
+
+    nanoseconds: int
+    frame_id: str = ""
+    """Without a leading slash; may be empty."""
+    x_forward: bool = False
+    """The named frame has a body's axes, not optical ones."""
+
+    @property
+    def seconds(self) -> float:
+        """The stamp."""
+        return self.nanoseconds / 1e9
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One depth image, and the camera that took it."""
+
+    origin: Origin
+    depth: Array
+    camera: Camera
+
+
+@dataclass(frozen=True)
+class BadFrame:
+    """An image that could not be used."""
+
+    origin: Origin
+    error: FrameError
+
+
+def nanoseconds(stamp: Any) -> int:
+    """A builtin_interfaces/Time as one number."""
+    return int(stamp.sec) * 10**9 + int(stamp.nanosec)
+
+
+def image_topic(topic: str) -> str:
+    """A topic without image_transport's suffix."""
+    return re.sub(r"/compressed(Depth)?$", "", topic)
+
+
+class Stream:
+    """Pairs each image with the latest camera_info: drivers send it once, late, or with other stamps."""
+
+    def __init__(self, topic: str, settings: StreamSettings) -> None:
+        self._topic, self._settings = image_topic(topic), settings
+        self.camera: Camera | None = None
+        """From a file; it takes the place of any camera_info."""
+        self.info: Any = None
+
+    def is_rectified(self, frame_id: str) -> bool:
+        """Kinect v2 sends the same coefficients with both kinds; only its `image_depth` is raw."""
+        if self._settings.rectified != "auto":
+            return self._settings.rectified == "true"
+        name = self._topic.rpartition("/")[2]
+        if re.search(r"(^|[_/])rect(ified)?([_/]|$)", self._topic):
+            return True
+        return bool(re.search(r"kinect2.*_optical_frame$", frame_id)) and name != "image_depth"
+
+    def origin(self, image: Any) -> Origin:
+        """An image's stamp and frame; the info's frame stands in for an empty one."""
+        named = (message.header.frame_id.strip().lstrip("/") for message in (image, self.info) if message is not None)
+        frame_id = next(filter(None, named), "")
+        scoped = len(re.findall("/|::", frame_id)) >= 2 and not re.search("optical|(depth|rgb)_camera_link$", frame_id)
+        axes = self._settings.frame_axes
+        return Origin(nanoseconds(image.header.stamp), frame_id, axes == "x_forward" or (axes == "auto" and scoped))
+
+    def frame(self, image: Any) -> Frame | BadFrame:
+        """Decode an image."""
+        origin = self.origin(image)
+        try:
+            if self.camera is None and self.info is None:
+                raise FrameError("no_info", "no camera_info has arrived yet: check the topic's name")
+            camera = self.camera or Camera.from_info(self.info, self.is_rectified(origin.frame_id))
+            return Frame(origin, decode_message(image), camera)
+        except FrameError as error:
+            return BadFrame(origin, error)

@@ -1,0 +1,93 @@
+"""Every setting's default, range and description. The node's parameters and the CLI's options come from here."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from dspdh_ros.errors import DspdhError
+
+DEVICES = ("auto", "cpu", "cuda", "tensorrt")
+ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
+PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "empty")
+SIMULATED_CAMERAS = ("kinect2", "kinect2_qhd", "kinect2_hd", "kinect1", "kinect1_qvga", "realsense")
+
+
+def setting(default: Any, help: str, choices: tuple[str, ...] = (), limits: tuple[float, ...] = ()) -> Any:
+    """A field of a settings group. Its type is that of its default."""
+    return field(default=default, metadata={"help": help, "choices": choices, "limits": limits})
+
+
+@dataclass(frozen=True)
+class Group:
+    """Settings that are checked, and brought to their types, when they are made."""
+
+    def __post_init__(self) -> None:
+        for entry in fields(self):
+            given, kind = getattr(self, entry.name), type(entry.default)
+            choices, limits = entry.metadata["choices"], entry.metadata["limits"]
+            try:
+                value = _convert(given, kind)
+                valid = (not choices or value in choices) and (not limits or limits[0] <= value <= limits[1])
+            except (TypeError, ValueError):
+                valid = False
+            if not valid:
+                wanted = f"one of {', '.join(choices)}" if choices else _WORDS[kind]
+                span = f" from {limits[0]:g} to {limits[1]:g}" if limits else ""
+                raise DspdhError(f"{entry.name} must be {wanted}{span}, not {given!r}")
+            object.__setattr__(self, entry.name, value)
+
+
+_WORDS = {str: "text", bool: "true or false", int: "a whole number", float: "a number", tuple: "a list of numbers"}
+
+
+def _convert(value: Any, kind: type) -> Any:
+    if kind is str:
+        return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+    if kind is tuple:
+        return () if value is None else tuple(float(number) for number in value)
+    if isinstance(value, bool) != (kind is bool) or kind(value) != value:
+        raise TypeError
+    return kind(value)
+
+
+@dataclass(frozen=True)
+class Settings(Group):
+    """The estimator's."""
+
+    model: str = setting("baxter", "A shipped model's name, or a model folder.")
+    device: str = setting("auto", "What runs the network.", choices=DEVICES)
+    threads: int = setting(0, "CPU threads for the network; 0 takes up to four.", limits=(0, 256))
+    keypoints_only: bool = setting(False, "Give the network's own keypoints: no fit, tracking or verification.")
+    min_confidence: float = setting(0.4, "With keypoints only, the peak height that a joint needs.", limits=(0.1, 1))
+    workspace: tuple[float, ...] = setting(
+        (), "A box that holds the base of the robot to follow: x, y, z from, then to; metres, optical frame."
+    )
+    calibration: str = setting("", "A file from `dspdh calibrate`, which supplies the camera's pose.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        box = self.workspace
+        if box and not (len(box) == 6 and all(-math.inf < a < b for a, b in zip(box, box[3:], strict=False))):
+            raise DspdhError(f"workspace must be x, y, z of the low corner and then of the high one, not {list(box)}")
+
+
+@dataclass(frozen=True)
+class StreamSettings(Group):
+    """What a camera's messages do not say of themselves."""
+
+    rectified: str = setting(
+        "auto", "Whether the driver has removed the lens distortion; auto goes by topic and frame.", ("auto", "true", "false")
+    )
+    frame_axes: str = setting(
+        "auto", "The axes of the image's frame; auto takes Gazebo's scoped names as x-forward.", ("auto", "optical", "x_forward")
+    )
+
+
+@dataclass(frozen=True)
+class SafetySettings(Group):
+    """The self-filter's and the clearance's."""
+
+    margin: float = setting(0.04, "Metres around the robot's surface that count as the robot.", limits=(0.005, 0.5))
+    attachments: str = setting("", "A YAML file of shapes, such as tools, that are fixed to links.")
+    scene: str = setting("", "The file that holds the learnt fixed scene.")
+    max_clearance: float = setting(1.0, "Metres beyond which the space counts as clear.", limits=(0.1, 3))

@@ -1,0 +1,1 @@
+"""From loose keypoints to a verified state of the robot."""

@@ -1,0 +1,56 @@
+"""Moving a state onto the keypoints and onto the depth image."""
+
+import numpy as np
+
+from dspdh_ros.geometry import Array
+from dspdh_ros.inference.detector import Sighting, keypoint_spread
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.tracking.fit import Fit
+from dspdh_ros.tracking.skin import NO_SKIN, Depth, Skin, Surface, compare, pull
+from dspdh_ros.tracking.solver import Body, Prior, State, Targets, solve
+
+_FROM_AFAR = np.array([0.3] * 5 + [0.1] * 4 + [0.03] * 3 + [0.0] * 4)
+_FROM_NEAR = np.array([0.05, 0.02, 0.0, 0.0])
+_ONTO_DEPTH = np.array([0.012, 0.006, 0.002, 0.0])
+_NOISE = (0.003, 0.009)
+"""Bounds, in metres, on the depth noise that is assumed. Past the upper one a wrong pose would pass as noisy."""
+
+
+def targets_of(sighting: Sighting) -> Targets:
+    """The keypoints to fit to."""
+    return Targets(sighting.points, keypoint_spread(sighting.heights), sighting.heights)
+
+
+class Fitter:
+    """Holds what the fit needs of one robot; keeps nothing from frame to frame."""
+
+    def __init__(self, robot: Robot, camera: Camera) -> None:
+        self.robot, self.body, self.surface = robot, Body.of(robot), Surface(robot, camera)
+        self.size = 6 + len(robot.kinematics.variables)
+        self.published = slice(len(robot.names))
+        self.nothing = Prior(State(np.eye(4), np.mean(robot.kinematics.span, axis=0)), np.zeros((self.size, self.size)))
+
+    def poses(self, state: State) -> Array:
+        """Every link's pose in the view."""
+        return self.robot.kinematics.forward(state.positions, state.base)
+
+    def to_keypoints(self, state: State, targets: Targets, prior: Prior, depth: Depth, far: bool) -> tuple[State, Array]:
+        """The nearest state that explains the keypoints, and each one's loss."""
+        return solve(self.body, state, targets, prior, NO_SKIN, depth, 1.0, _FROM_AFAR if far else _FROM_NEAR)
+
+    def refine(
+        self, state: State, targets: Targets, prior: Prior, depth: Depth, residual: float = 0.004, skin: Skin | None = None
+    ) -> Fit:
+        """Settle a state onto the depth image, given how far off the readings are expected to lie."""
+        skin, noise = skin or self.surface.visible(self.poses(state)), _noise(residual)
+        state, losses = solve(self.body, state, targets, prior, skin, depth, noise, _ONTO_DEPTH)
+        poses = self.poses(state)
+        hessians, gradients, found = pull(skin, poses, depth, noise, 2.5 * noise)
+        tally = compare(skin, poses, depth, 0.008 + 2 * _noise(found))
+        agreement = float((targets.heights * np.exp(-losses))[self.published].mean())
+        return Fit(state, poses, skin, targets, losses, agreement, tally, hessians, gradients, found)
+
+
+def _noise(residual: float) -> float:
+    return min(max(1.5 * residual, _NOISE[0]), _NOISE[1])

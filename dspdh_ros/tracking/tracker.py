@@ -1,0 +1,251 @@
+"""Following one robot from frame to frame."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dspdh_ros.geometry import Array
+from dspdh_ros.inference.detector import Sighting
+from dspdh_ros.tracking.certainty import Bounds, Certainty, assess, disagreement
+from dspdh_ros.tracking.fit import TO_FIND, TO_KEEP, Fit
+from dspdh_ros.tracking.fitter import Fitter, targets_of
+from dspdh_ros.tracking.search import Search, margin
+from dspdh_ros.tracking.skin import MATCH, THROUGH, Depth, compare
+from dspdh_ros.tracking.solver import Prior, State, advance, difference
+
+_WANDER = 0.5
+"""rad/s (or m/s) by which a joint may stray from its predicted path."""
+_SETTLE = 15
+"""Frames over which a resting base is averaged."""
+_MOVED = 20.0
+"""Chi-squared, of six degrees of freedom, past which the base is not where it was thought to be."""
+_SUPPLIED = np.repeat([np.radians(0.7), 0.007], 3)
+"""The spread assumed of a supplied camera pose."""
+_ENCODER = np.radians(0.2)
+_RECENT = 1.0
+"""Seconds for which a state is worth starting from."""
+_PATIENCE = 2.0
+"""Seconds for which a hidden robot is waited for before another one is taken."""
+MAX_ANGLE_BOUND = np.radians(12)
+
+
+@dataclass
+class Track:
+    """The robot in one frame, with what is carried to the next."""
+
+    fit: Fit
+    certainty: Certainty
+    doubt: Bounds | None
+    """How far off the rivals of the last search were."""
+    velocity: Array
+    anchor: Array
+    """Information about the base: that of the best recent frame, since errors repeat from frame to frame."""
+    excused: Array
+    """Contradicted links that a search could not place better; real robots lack covers that URDFs have."""
+    calibrated: bool
+    """The supplied camera pose was used."""
+    settled: int = 1
+    """Frames for which the base has rested."""
+    searched: int = 0
+    """Frames since the last search."""
+    unchecked: bool = False
+    """Something has happened that a search should confirm."""
+    moved: bool = False
+
+    @property
+    def bounds(self) -> Bounds:
+        """The fit's, widened by the doubt."""
+        return self.certainty.bounds.widened(self.doubt)
+
+
+class Tracker:
+    """Works in the frame of one view."""
+
+    def __init__(self, fitter: Fitter) -> None:
+        self._fitter, self._solver = fitter, Search(fitter)
+        self.track: Track | None = None
+        """The last that was verified."""
+        self._since = 0.0
+        """Seconds since then."""
+        self._apart = 0.25 * float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 2
+        """Two bases further apart than this belong to two robots."""
+
+    def forget(self) -> None:
+        """Start afresh."""
+        self.track = None
+
+    def fresh(self) -> "Tracker":
+        """Another tracker of the same robot, with no past."""
+        other = copy(self)
+        other.forget()
+        return other
+
+    def update(
+        self, depth: Depth, sightings: list[Sighting], seconds: float, supplied: Prior | None, workspace: Array | None
+    ) -> Track | None:
+        """The robot in the next frame, `seconds` later, if it can be verified there."""
+        self._since += seconds
+        if self._since > _PATIENCE:
+            self.track = None
+        last = self.track
+        track = self._follow(last, depth, sightings, supplied) if last and sightings and self._since <= _RECENT else None
+        if track is None or (last and self._needs_search(track, last, supplied)):
+            found = self._search(depth, sightings, supplied, workspace, track or last)
+            track = self._better(track, found) if track else found
+        if track and workspace is not None and not _inside(track.fit, workspace):
+            track = None
+        if track:
+            if supplied and supplied.information[0, 0]:
+                track.moved = not track.calibrated
+            self.track, self._since = track, 0.0
+        return track
+
+    def _better(self, followed: Track, found: Track | None) -> Track:
+        """The followed state, unless the search beats it: it has the past on its side."""
+        if found:
+            gain, close = found.fit.score() - followed.fit.score(), margin(followed.fit) / 3
+            if gain > close or found.calibrated > followed.calibrated:
+                shift = np.linalg.norm(found.fit.state.base[:3, 3] - followed.fit.state.base[:3, 3])
+                return replace(found, settled=followed.settled if shift < 0.005 else 1, moved=found.moved or followed.moved)
+            followed.doubt = found.doubt if followed.doubt else None
+        return replace(followed, searched=0, unchecked=False, excused=followed.excused | followed.fit.contradicted)
+
+    def _follow(self, last: Track, depth: Depth, sightings: list[Sighting], supplied: Prior | None) -> Track | None:
+        fitter, seconds = self._fitter, self._since
+        known = supplied if supplied and last.calibrated else fitter.nothing
+        predicted = advance(fitter.body, last.fit.state, np.append(np.zeros(6), last.velocity * min(seconds, 0.15)))
+        expected = fitter.robot.locate(fitter.poses(predicted))
+        sighting = max(sightings, key=lambda s: s.heights @ (np.linalg.norm(s.points - expected, axis=1) < self._apart))
+        targets = targets_of(sighting)
+        spreads = np.sqrt(_given_base(last.certainty.covariance)) + (_WANDER + 0.5 * abs(last.velocity)) * seconds
+        remembered = np.diag(np.append(np.zeros(6), spreads**-2))
+        for settled in (last.settled, 0):
+            believed = remembered.copy()
+            remembered[:6, :6] = last.anchor * 0.95 * (settled > 0)
+            believed[:6, :6] = remembered[:6, :6] * min(settled, _SETTLE)
+            prior = _combined(fitter, Prior(predicted, believed), known)
+            start = fitter.to_keypoints(predicted, targets, prior, depth, far=False)[0]
+            fit = fitter.refine(start, targets, prior, depth, last.fit.residual)
+            certainty = assess(fitter, fit, known.information, remembered)
+            remembered[:6, :6] = 0
+            if _base_pull(certainty, remembered) < _MOVED:
+                break
+        if fit.evidence < TO_KEEP or self._is_another(fit, last) or _strain(fit.state, known) > _MOVED:
+            return None
+        bounds = certainty.bounds
+        # What was pinned stays so for as long as it is followed closely.
+        links = certainty.pinned_links | (last.certainty.pinned_links & (bounds.orientations < MAX_ANGLE_BOUND / 2))
+        joints = certainty.pinned_joints | (last.certainty.pinned_joints & (bounds.joints < MAX_ANGLE_BOUND / 2))
+        measured = (fit.state.positions - last.fit.state.positions) / seconds
+        sharp = _given_base(certainty.covariance) < np.radians(2.5) ** 2
+        anchor = _anchor(certainty)
+        if settled and np.linalg.slogdet(last.anchor * 0.95)[1] > np.linalg.slogdet(anchor)[1]:
+            anchor = last.anchor * 0.95
+        return replace(
+            last,
+            fit=fit,
+            certainty=certainty._replace(pinned_links=links, pinned_joints=joints),
+            velocity=np.where(sharp, 0.6 * last.velocity + 0.4 * measured, 0.7 * last.velocity),
+            anchor=anchor,
+            settled=settled + 1,
+            searched=last.searched + 1,
+            moved=self._was_knocked(fit, last),
+        )
+
+    def _needs_search(self, track: Track, last: Track, supplied: Prior | None) -> bool:
+        """Soon when the followed state looks wrong; seldom when it is only open to doubt."""
+        fit, published = track.fit, self._fitter.published
+        elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[published].any()
+        if elsewhere or (fit.contradicted & ~track.excused).any():
+            return track.searched >= 2
+        # An arm that comes back into view, or out of a singular pose, may have come back mirrored.
+        track.unchecked |= bool((track.certainty.pinned_joints & ~last.certainty.pinned_joints).any())
+        if track.unchecked or track.doubt:
+            return track.searched >= 15
+        return track.searched >= (30 if supplied and not track.calibrated else 150)
+
+    def _search(
+        self, depth: Depth, sightings: list[Sighting], supplied: Prior | None, box: Array | None, last: Track | None
+    ) -> Track | None:
+        """Of the robots that can be verified, the one that was followed, or else the best."""
+        found = [track for s in sightings if (track := self._find(depth, s, supplied, last))]
+        found = [track for track in found if box is None or _inside(track.fit, box)]
+        if last and (same := [track for track in found if not self._is_another(track.fit, last)]):
+            found = same
+        elif last and found:
+            tally = compare(last.fit.skin, last.fit.poses, depth, 0.03)
+            if tally[:, THROUGH].sum() < 0.3 * last.fit.total[MATCH]:
+                return None  # ours may only be hidden; had the camera moved, its place would be empty
+        track = max(found, key=lambda track: (track.calibrated, track.fit.score()), default=None)
+        if track and last:
+            track.moved = self._was_knocked(track.fit, last)
+        return track
+
+    def _find(self, depth: Depth, sighting: Sighting, supplied: Prior | None, last: Track | None) -> Track | None:
+        """From the supplied camera pose first; if the image does not bear that out, without it."""
+        fitter, targets = self._fitter, targets_of(sighting)
+        for known in (supplied, fitter.nothing) if supplied else (fitter.nothing,):
+            fit, rivals = self._solver(targets, known, depth)
+            familiar = last and self._since <= _RECENT and not self._is_another(fit, last)
+            if fit.evidence > (TO_KEEP / 2 if familiar else TO_FIND) and _strain(fit.state, known) < _MOVED:
+                certainty = assess(fitter, fit, known.information, fitter.nothing.information)
+                doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
+                return Track(fit, certainty, doubt, still, _anchor(certainty), fit.contradicted, known is supplied)
+        return None
+
+    def _is_another(self, fit: Fit, last: Track) -> bool:
+        return bool(np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3]) > self._apart)
+
+    def _was_knocked(self, fit: Fit, last: Track) -> bool:
+        shift = np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3])
+        return bool(last.settled >= _SETTLE and shift > max(0.015, last.bounds.origins[0]))
+
+
+def _inside(fit: Fit, box: Array) -> bool:
+    return bool(((box.min(0) <= fit.state.base[:3, 3]) & (fit.state.base[:3, 3] <= box.max(0))).all())
+
+
+def _given_base(covariance: Array) -> Array:
+    """Each joint's variance if the base were known."""
+    cross = covariance[:6, 6:]
+    return np.asarray(np.diag(covariance)[6:] - (cross * np.linalg.solve(covariance[:6, :6], cross)).sum(0)).clip(1e-12)
+
+
+def _anchor(certainty: Certainty) -> Array:
+    """This frame's information about the base, with a little added so that a round base does not spin."""
+    covariance = np.linalg.inv(certainty.information + np.eye(len(certainty.gradient)))
+    return np.linalg.inv(covariance[:6, :6]) + 100 * np.eye(6)
+
+
+def _base_pull(certainty: Certainty, remembered: Array) -> float:
+    """Chi-squared of the step that the base would take if nothing held it."""
+    covariance = np.linalg.inv(certainty.information + remembered + np.eye(len(remembered)))
+    step = (covariance @ certainty.gradient)[:6]
+    return float(step @ np.linalg.solve(covariance[:6, :6], step))
+
+
+def _strain(state: State, known: Prior) -> float:
+    """Chi-squared between the base and the supplied one."""
+    step = difference(known.state, state)[:6]
+    return float(step @ known.information[:6, :6] @ step)
+
+
+def _combined(fitter: Fitter, a: Prior, b: Prior) -> Prior:
+    if b is fitter.nothing:
+        return a
+    information = a.information + b.information
+    step = np.linalg.solve(information + 1e-6 * np.eye(fitter.size), b.information @ difference(a.state, b.state))
+    return Prior(advance(fitter.body, a.state, step), information)
+
+
+def supplied_prior(fitter: Fitter, view_from_base: Array | None, positions: Array | None) -> Prior | None:
+    """A calibration, which the image can still refine or refute, and encoder readings (NaN for none)."""
+    if view_from_base is None and positions is None:
+        return None
+    (base, middle), weights = fitter.nothing.state, np.zeros(fitter.size)
+    if view_from_base is not None:
+        base, weights[:6] = np.ascontiguousarray(view_from_base), _SUPPLIED**-2
+    if positions is not None:
+        middle, weights[6:] = np.where(np.isfinite(positions), positions, middle), np.isfinite(positions) * _ENCODER**-2
+    return Prior(State(base, middle), np.diag(weights))

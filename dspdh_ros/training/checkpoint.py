@@ -1,0 +1,74 @@
+"""A run's state in one safetensors file, replaced whole or not at all."""
+
+import json
+import os
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from dspdh_ros.errors import ModelError
+from dspdh_ros.files import whole
+from dspdh_ros.networks.blocks import Network
+from dspdh_ros.networks.catalogue import read_weights
+from dspdh_ros.training.recipes import Optimiser
+
+FORMAT = 1
+
+
+@dataclass
+class Progress:
+    """How far a run has come."""
+
+    identity: dict[str, Any]
+    """What must be the same for a run to go on from here."""
+    steps: int = 0
+    frames: int = 0
+    seconds: float = 0.0
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+
+def write(path: Path, network: Network, optimiser: Optimiser, progress: Progress) -> None:
+    """Store everything that `resume` needs."""
+    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+    for number, part in enumerate(optimiser.parts):
+        for index, state in part.state_dict()["state"].items():
+            tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
+    header = {"format": str(FORMAT), "progress": json.dumps(asdict(progress))}
+    with whole(path) as draft, draft.open("wb") as file:
+        file.write(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, header))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def resume(path: Path, network: Network, optimiser: Optimiser, identity: dict[str, Any]) -> Progress:
+    """Put a stored run back into the network and the optimiser."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata()
+        if int(header["format"]) > FORMAT:
+            raise ModelError(f"the checkpoint {path} is from a newer release: upgrade dspdh_ros")
+        progress = Progress(**json.loads(header["progress"]))
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"the checkpoint {path} is damaged ({error}): remove it to start again") from error
+    if changed := [key for key, value in progress.identity.items() if identity.get(key) != value]:
+        raise ModelError(
+            f"{path} belongs to a run with another {' and '.join(changed)}: repeat that run's command, "
+            "or choose another --out"
+        )
+    weights: dict[str, Tensor] = {}
+    states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in optimiser.parts]
+    for key, tensor in read_weights(path).items():
+        owner, *rest = key.split("/")
+        if owner == "network":
+            weights[rest[0]] = tensor
+        else:
+            states[int(owner)][int(rest[0])][rest[1]] = tensor
+    network.load_state_dict(weights)
+    for part, state in zip(optimiser.parts, states, strict=True):
+        part.load_state_dict({**part.state_dict(), "state": dict(state)})
+    return progress

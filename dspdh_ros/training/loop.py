@@ -1,0 +1,126 @@
+"""The training loop, on a CPU, a GPU, or several of either under torchrun."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from dspdh_ros import resources
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.inference.heatmaps import decode
+from dspdh_ros.networks.blocks import Network
+from dspdh_ros.training.checkpoint import Progress
+from dspdh_ros.training.feed import Batch, Feed, Shot, Source
+from dspdh_ros.training.losses import Truth
+from dspdh_ros.training.recipes import Optimiser, Recipe
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A run ends when it reaches either limit."""
+
+    seconds: float
+    frames: float
+
+    def used(self, progress: Progress) -> float:
+        """The share that is spent."""
+        return max(progress.seconds / self.seconds, progress.frames / self.frames)
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it; emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(including_emulation=False))
+    native = any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+    return torch.autocast("cpu", torch.bfloat16, native)
+
+
+def validate(network: Network, shots: list[Shot], joints: int) -> float:
+    """ADD in cm over all of the first `joints` keypoints that are in view, however weak their peaks."""
+    layout, device, errors = network.layout, next(network.parameters()).device, []
+    rays = torch.from_numpy(layout.rays()).to(device)
+    network.eval()
+    for start in range(0, len(shots), 8):
+        group = shots[start : start + 8]
+        depth = torch.from_numpy(np.array([shot.depth for shot in group])).to(device)
+        with torch.no_grad():
+            with autocast(device):
+                outputs = network(rays * depth[:, None])
+            maps = [x[:, :joints].cpu().contiguous().numpy() for x in network.heatmaps(*outputs)]
+        for shot, uv, uz in zip(group, *maps, strict=True):
+            truth = shot.keypoints[:joints]
+            errors += list(np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)[layout.camera.sees(truth)])
+    network.train()
+    return 100 * float(np.mean(errors))
+
+
+@dataclass
+class Loop:
+    """One process's share of a run."""
+
+    network: Network
+    optimiser: Optimiser
+    recipe: Recipe
+    source: Source
+    budget: Budget
+    batch: int
+    rate: float
+    seed: int
+
+    def run(self, progress: Progress, report: Callable[[float], str], report_seconds: float) -> None:
+        """Train until the budget is spent. The first process calls `report(loss)` now and then, and at the end."""
+        device, shared = next(self.network.parameters()).device, distributed.is_initialized()
+        rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+        model = DistributedDataParallel(self.network) if shared else self.network
+        rays = torch.from_numpy(self.network.layout.rays()).to(device)
+        began = reported = time.monotonic()
+        began -= progress.seconds
+        losses: list[Tensor] = []
+        style = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
+        with tqdm(total=1.0, initial=min(self.budget.used(progress), 1), bar_format=style, disable=rank > 0 or None) as bar:
+            for batch in self._batches(progress, device, rank):
+                images, _, *truth = (tensor.to(device, non_blocking=True) for tensor in batch)
+                height, width = images.shape[1:]
+                windows = torch.stack([rays[:, v : v + height, u : u + width] for u, v in batch.corners.tolist()])
+                with autocast(device):
+                    outputs = model((windows * images[:, None]).contiguous(memory_format=torch.channels_last))
+                loss = self.recipe.loss(self.network, outputs, Truth(*truth))
+                model.zero_grad()
+                loss.backward()  # type: ignore[no-untyped-call]
+                if not torch.nn.utils.clip_grad_norm_(model.parameters(), 50.0).isfinite():
+                    raise DspdhError("training diverged: run the same command again to go on from the last checkpoint")
+                self.optimiser.step(self.rate * self.recipe.rate(self.budget.used(progress)))
+                losses.append(loss.detach())
+                clock = torch.tensor(time.monotonic() - began, device=device)
+                if shared:  # all processes must change phase and stop at the same step
+                    distributed.broadcast(clock, 0)
+                progress.steps, progress.seconds = progress.steps + 1, clock.item()
+                progress.frames += len(images) * processes
+                bar.update(min(self.budget.used(progress), 1) - bar.n)
+                if time.monotonic() - reported > report_seconds or self.budget.used(progress) >= 1:
+                    if rank == 0:
+                        bar.write(report(torch.stack(losses).mean().item()))
+                    losses, reported = [], time.monotonic()
+
+    def _batches(self, progress: Progress, device: torch.device, rank: int) -> Iterator[Batch]:
+        """Windows first, whole images to finish. On a CPU the simulator takes turns with the network."""
+        on_gpu = device.type == "cuda"
+        cores = resources.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        workers = min(max(cores - 1, 1), 14) if on_gpu else cores // 4
+        for crop, until in ((True, self.recipe.crop_until), (False, 1.0)):
+            if self.budget.used(progress) >= until:
+                continue
+            seed = [self.seed, progress.steps, rank]
+            feed = Feed(self.source, self.batch, seed, crop, self.recipe.paper_augmentation, max(workers, 1))
+            context = "spawn" if workers else None
+            for batch in DataLoader(feed, None, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context):
+                yield batch
+                if self.budget.used(progress) >= until:
+                    break
