@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import read_mapping, whole
+from dspdh_ros.files import read_mapping, write_text
 from dspdh_ros.geometry import Array, from_quaternion, quaternions
 
 FORMAT = 1
@@ -42,8 +42,7 @@ class Calibration:
         """Write JSON."""
         content = {"format": FORMAT, **asdict(self), "base_from_camera": self.base_from_camera.tolist()}
         lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
-        with whole(Path(path).expanduser()) as draft:
-            draft.write_text(f"{{\n{lines}\n}}\n")
+        write_text(Path(path).expanduser(), f"{{\n{lines}\n}}\n")
 
 
 def as_transform(value: object, name: str) -> Array:

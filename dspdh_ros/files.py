@@ -48,3 +48,9 @@ def whole(path: Path) -> Iterator[Path]:
         draft = Path(scratch) / path.name
         yield draft
         os.replace(draft, path)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file whole."""
+    with whole(path) as draft:
+        draft.write_text(text, "utf-8")

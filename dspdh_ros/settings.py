@@ -1,7 +1,7 @@
 """Every setting's default, range and description. The node's parameters and the CLI's options come from here."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
 from dspdh_ros.errors import DspdhError
@@ -28,16 +28,21 @@ class Group:
             try:
                 value = _convert(given, kind)
                 valid = (not choices or value in choices) and (not limits or limits[0] <= value <= limits[1])
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError):
                 valid = False
             if not valid:
-                wanted = f"one of {', '.join(choices)}" if choices else _WORDS[kind]
-                span = f" from {limits[0]:g} to {limits[1]:g}" if limits else ""
-                raise DspdhError(f"{entry.name} must be {wanted}{span}, not {given!r}")
+                raise DspdhError(f"{entry.name} must be {allowed(entry)}, not {given!r}")
             object.__setattr__(self, entry.name, value)
 
 
 _WORDS = {str: "text", bool: "true or false", int: "a whole number", float: "a number", tuple: "a list of numbers"}
+
+
+def allowed(entry: Field[Any]) -> str:
+    """A setting's type and range, in words."""
+    choices, limits = entry.metadata["choices"], entry.metadata["limits"]
+    kind = f"one of {', '.join(choices)}" if choices else _WORDS[type(entry.default)]
+    return kind + (f" from {limits[0]:g} to {limits[1]:g}" if limits else "")
 
 
 def _convert(value: Any, kind: type) -> Any:
@@ -91,3 +96,19 @@ class SafetySettings(Group):
     attachments: str = setting("", "A YAML file of shapes, such as tools, that are fixed to links.")
     scene: str = setting("", "The file that holds the learnt fixed scene.")
     max_clearance: float = setting(1.0, "Metres beyond which the space counts as clear.", limits=(0.1, 3))
+
+
+@dataclass(frozen=True)
+class NodeSettings(Group):
+    """The node's own."""
+
+    depth_topic: str = setting("depth", "The depth image: raw, or ending in /compressedDepth or /compressed.")
+    info_topic: str = setting("camera_info", "The image's camera_info.")
+    joint_states_topic: str = setting("joint_states", "The robot's encoders, to check and to calibrate with; empty for none.")
+    base_frame: str = setting("", "The robot's root link in TF. If set, TF supplies the camera's pose.")
+    tf_prefix: str = setting("", "Goes before each published frame; empty takes the node's full name.")
+    upright_frame: bool = setting(False, "Also publish `upright`, the camera with x forward and z up, as RViz's fixed frame.")
+    stale_after: float = setting(0.35, "Seconds without a good frame after which the outputs are cleared.", limits=(0.05, 60))
+    gather_seconds: float = setting(3.0, "How long the calibrate and learn_scene services watch.", limits=(0.2, 120))
+    output_folder: str = setting("~/.ros/dspdh", "Where those services save their files.")
+    autostart: bool = setting(True, "Configure and activate without waiting for a lifecycle manager.")

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from dspdh_ros.allocator import keep_freed_memory
-from dspdh_ros.cli import export, train
+from dspdh_ros.cli import calibrate, evaluate, export, run, simulate, train
 from dspdh_ros.errors import DspdhError
 
-_COMMANDS = {"train": train, "export": export}
+_COMMANDS = {"run": run, "eval": evaluate, "calibrate": calibrate, "simulate": simulate, "train": train, "export": export}
 _TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "trimesh", "yourdfpy", "xacro", "meshoptimizer", "matplotlib"}
 
 

@@ -3,9 +3,15 @@
 import argparse
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from dspdh_ros.settings import ARCHITECTURES
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.settings import ARCHITECTURES, Group, StreamSettings
+
+if TYPE_CHECKING:
+    from dspdh_ros.recordings.recording import ReadOptions
 
 Number = TypeVar("Number", int, float)
 
@@ -34,3 +40,70 @@ def add_robot(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preset", dest="architecture", choices=ARCHITECTURES, default="compact", help="the network (default: compact)"
     )
+
+
+def add_settings(parser: argparse.ArgumentParser, group: type[Group], *only: str) -> None:
+    """An option for each setting of a group, or for some."""
+    for entry in fields(group):
+        if only and entry.name not in only:
+            continue
+        flag, kind, text = "--" + entry.name.replace("_", "-"), type(entry.default), entry.metadata["help"]
+        text = text.replace("%", "%%") + (f" Default: {entry.default}." if entry.default else "")
+        if kind is bool:
+            parser.add_argument(flag, action="store_true", help=text)
+        elif kind is tuple:
+            parser.add_argument(flag, type=float, nargs=6, default=(), metavar="M", help=text)
+        else:
+            parser.add_argument(flag, type=kind, default=entry.default, choices=entry.metadata["choices"] or None, help=text)
+
+
+def chosen(arguments: argparse.Namespace, group: type[Group]) -> dict[str, Any]:
+    """The values of those of a group's settings that the command has."""
+    return {entry.name: getattr(arguments, entry.name) for entry in fields(group) if hasattr(arguments, entry.name)}
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    """How a recording is read."""
+    add = parser.add_argument
+    add("--depth-topic", metavar="TOPIC", help="needed only if a bag has several")
+    add("--info-topic", metavar="TOPIC", help="needed only if it is not beside the depth topic")
+    add("--camera", type=Path, metavar="FILE", help="ROS calibration YAML, for images or a bag without camera_info")
+    add("--fps", type=positive(float), help="track through image files taken at this rate; without it each stands alone")
+    add("--joint-states", metavar="TOPIC", help="the topic of the robot's encoders, if not /joint_states")
+    add("--prefix", default="", metavar="TEXT", help="what the recording puts before link and joint names")
+    add("--time-offset", type=_offset, default=0.0, metavar="S", help="added to an image's stamp to find the robot's state")
+    add_settings(parser, StreamSettings)
+
+
+def _offset(text: str) -> float:
+    if not abs(float(text)) < 1e10:
+        raise argparse.ArgumentTypeError(f"must be a number of seconds, not {text}")
+    return float(text)
+
+
+def read_options(arguments: argparse.Namespace) -> "ReadOptions":
+    """The values of `add_reading`'s options."""
+    from dspdh_ros.recordings.recording import ReadOptions
+
+    names = ("depth_topic", "info_topic", "camera", "fps", "joint_states", "prefix", "time_offset")
+    return ReadOptions(StreamSettings(**chosen(arguments, StreamSettings)), **{n: getattr(arguments, n) for n in names})
+
+
+def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
+    """Refuse, before any work, an output that would overwrite an input or another output."""
+    given = [getattr(arguments, name, None) for name in _INPUTS] + getattr(arguments, "sources", [])
+    inputs, taken = [Path(path).expanduser().resolve() for path in given if path], set()
+    for output in filter(None, outputs):
+        path = output.resolve()
+        among_inputs = any(path.is_relative_to(folder) for folder in inputs) and path.suffix.lower() not in _NEVER_READ
+        if path in inputs or (among_inputs and path.exists()):
+            raise DspdhError(f"{output} is an input, and is not overwritten: choose another name")
+        if path in taken:
+            raise DspdhError(f"{output} is named for two outputs")
+        if path.is_dir():
+            raise DspdhError(f"{output} is a folder that already exists: choose another name")
+        taken.add(path)
+
+
+_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "scene", "model")
+_NEVER_READ = (".csv", ".html", ".mp4", ".avi")

@@ -55,7 +55,7 @@ class BagRecording(Recording):
                 yield Item(BadFrame(Origin(time), FrameError("truncated", "the image message is cut short or damaged")))
             else:
                 frame = stream.frame(message)
-                yield Item(frame, truth.at(frame.origin, time / 1e9) if truth else None, stream.info)
+                yield Item(frame, truth.at(frame.origin, time / 1e9) if truth else None)
 
 
 class _TruthReader:
@@ -71,19 +71,18 @@ class _TruthReader:
             self.timeline.add_transforms(message, 0, static=True)
         self._joint_topic = topics.joint_topic(bag, options.joint_states)
         self._messages = bag.messages([*set(transforms) - set(static), self._joint_topic or ""])
-        self._read_to = -np.inf
+        self._next = next(self._messages, None)
         kinematics, self._published = robot.kinematics, slice(len(robot.names))
         self._joints = [options.prefix + name for name in kinematics.variables]
         self._links = [options.prefix + kinematics.links[link] for link in (0, *robot.keypoint_links[self._published])]
 
     def at(self, origin: Origin, recorded: float) -> Truth:
-        while self._read_to < recorded + self._ahead:
-            topic, time, message = next(self._messages, ("", np.inf, None))
-            self._read_to = time / 1e9
+        while self._next and self._next[1] / 1e9 < recorded + self._ahead:
+            (topic, time, message), self._next = self._next, next(self._messages, None)
             if topic == self._joint_topic:
-                self.timeline.add_joints(message, self._read_to)
-            elif topic:
-                self.timeline.add_transforms(message, self._read_to, static=False)
+                self.timeline.add_joints(message, time / 1e9)
+            else:
+                self.timeline.add_transforms(message, time / 1e9, static=False)
         robot, offset = self._robot, round(self._options.time_offset * 1e9)
         positions = self.timeline.joints(self._joints, origin.nanoseconds + offset)
         if self._options.base_from_camera is None:

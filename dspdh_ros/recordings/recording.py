@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
@@ -44,8 +44,6 @@ class Item(NamedTuple):
 
     frame: Frame | BadFrame
     truth: Truth | None = None
-    info: Any = None
-    """The camera_info message that went with it."""
 
 
 class Recording:

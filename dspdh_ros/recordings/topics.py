@@ -1,6 +1,8 @@
 """Finding the depth image, its camera_info and the joint states among a bag's topics."""
 
+from contextlib import closing
 from os.path import commonprefix
+from pathlib import Path
 from typing import Any
 
 from dspdh_ros.errors import FrameError, RecordingError
@@ -71,3 +73,10 @@ def joint_topic(bag: Bag, wanted: str | None) -> str | None:
     topics = [topic for topic in topics if not topic.endswith("/dspdh/joint_states")]
     topics = [t for t in topics if t == "/joint_states"] or [t for t in topics if t.endswith("/joint_states")] or topics
     return _only(bag, topics, "joint states", "--joint-states") if topics else None
+
+
+def camera_topics(path: Path, depth: str | None, info: str | None) -> tuple[str, str]:
+    """A bag's depth and camera_info topics."""
+    with closing(Bag(path)) as bag:
+        found = depth_topic(bag, depth)
+        return found, info_topic(bag, found, info)

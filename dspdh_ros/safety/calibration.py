@@ -50,7 +50,7 @@ class Calibrator:
         if pose.status is Status.TRACKING and np.isfinite(pose.base_covariance).all():
             determined = bool(np.isfinite(pose.camera_from_base).all())
             shape, information = self._estimator.robot.locate(pose.fitted_poses), np.linalg.inv(pose.base_covariance)
-            self._readings.append(_Reading(pose.fitted_poses[0], information, determined, shape, pose.residual, bool(encoders)))
+            self._readings.append(_Reading(pose.fitted_poses[0], information, determined, shape, pose.residual, any(np.isfinite(value) for value in (encoders or {}).values())))
 
     def result(self, camera_frame: str = "") -> Calibration:
         """The pose that the frames agree on. Raises `DspdhError`, with what is needed, if there is none."""
@@ -115,9 +115,9 @@ def _distinct(readings: list[_Reading]) -> int:
     return len(shapes)
 
 
-def describe(calibration: Calibration, timeline: Timeline | None, origin: Origin, prefix: str = "") -> str:
+def describe(calibration: Calibration, timeline: Timeline | None, origin: Origin, base_frame: str = "") -> str:
     """The result in words, with the command that hangs the root of the camera's TF tree from the robot's base."""
-    timeline, base = timeline or Timeline(0, 0), prefix + calibration.base_frame
+    timeline, base = timeline or Timeline(0, 0), base_frame or calibration.base_frame
     origin = replace(origin, frame_id=origin.frame_id or "camera_optical_frame")
     root, robots = origin.frame_id, {*timeline.ancestry(base), "world", "map", "odom"}
     for parent in timeline.ancestry(root)[1:]:

@@ -79,16 +79,18 @@ def _foreign(depth: Array, mask: Array, fixed: Array, rays: Array, step: int) ->
     points, count = np.empty((rows * columns, 3), np.float32), 0
     for v in range(2, rows - 2):
         for u in range(2, columns - 2):
-            if (z := new[v, u]) > 0:
+            z = new[v, u]
+            if z > 0:
                 support, total = 0, 0.0
                 for row in range(v - 2, v + 3):
                     for column in range(u - 2, u + 3):
                         if abs(new[row, column] - z) < 0.015 + 0.005 * z:
                             support, total = support + 1, total + new[row, column]
                 if support >= 12:
-                    z = total / support
-                    points[count, 0], points[count, 1] = rays[v * step, u * step, 0] * z, rays[v * step, u * step, 1] * z
-                    points[count, 2], count = z, count + 1
+                    points[count, 2] = total / support
+                    for axis in range(2):
+                        points[count, axis] = rays[v * step, u * step, axis] * points[count, 2]
+                    count += 1
     return points[:count]
 
 

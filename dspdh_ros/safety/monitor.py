@@ -20,6 +20,12 @@ from dspdh_ros.sensing.depth import as_depth, metres
 from dspdh_ros.settings import SafetySettings
 
 
+def warm_up() -> None:
+    """Compile now, and not on a live frame."""
+    clearance.warm_up()
+    self_filter.warm_up()
+
+
 class Monitor:
     """`settings` are the fields of `SafetySettings`. This is not a certified safety function."""
 
@@ -33,8 +39,6 @@ class Monitor:
     @cached_property
     def envelope(self) -> Envelope:
         """Built on first use, which takes about a second."""
-        clearance.warm_up()
-        self_filter.warm_up()
         return Envelope(self._robot, self._surface, self.settings.margin)
 
     def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> "Look":

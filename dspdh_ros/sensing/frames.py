@@ -68,7 +68,7 @@ class Stream:
         if self._settings.rectified != "auto":
             return self._settings.rectified == "true"
         name = self._topic.rpartition("/")[2]
-        if re.search(r"(^|[_/])rect(ified)?([_/]|$)", self._topic):
+        if re.search(r"(^|[_/])rect(ified)?([_/]|$)|aligned_depth_to", self._topic):
             return True
         return bool(re.search(r"kinect2.*_optical_frame$", frame_id)) and name != "image_depth"
 

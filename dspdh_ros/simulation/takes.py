@@ -58,8 +58,8 @@ class Studio:
         self.world, (self.camera, self._kind) = World(self.robot), CAMERAS[self.device]
         self.rng = np.random.default_rng([self.seed, 2**41])  # apart from the training and validation streams
 
-    def film(self, protocol: str, frames: int) -> Iterator[Moment]:
-        """`frames` frames of one of `settings.PROTOCOLS`."""
+    def film(self, protocol: str, frames: int | None) -> Iterator[Moment]:
+        """That many frames, or no end of them, of one of `settings.PROTOCOLS`."""
         scenes = getattr(self, f"_{protocol}")()
         return (self.shoot(*entry) for entry in islice(scenes, frames))
 

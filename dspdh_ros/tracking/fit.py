@@ -9,8 +9,8 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.skin import FREE, HIDDEN, MATCH, OUTLINE, THROUGH, Skin
 from dspdh_ros.tracking.solver import State, Targets
 
-TO_FIND, TO_KEEP = 1.5, -4.0
-"""The evidence needed to accept a robot out of nowhere, and where one was a moment ago."""
+TO_FIND = 1.5
+"""The evidence needed to accept a robot out of nowhere."""
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Fit:
     link_gradients: Array
     residual: float
     """Median distance from the skin to the readings paired with it, in metres."""
+    misfit: float
+    """The distance within which four fifths of them lie."""
 
     @cached_property
     def total(self) -> Array:
@@ -46,12 +48,12 @@ class Fit:
     def evidence(self) -> float:
         """Log-odds that this is the robot, and not something else in which the network and the fit find one.
 
-        A logistic regression on 1,800 simulated fits: to the robot, to other robots, to clutter, and upside down.
+        A logistic regression on 1,931 simulated fits: to the robot, to other robots, to clutter, and upside down.
         """
         total, distance = self.total, max(self.state.base[2, 3], 1.0)
         right, free = total[MATCH] / (total[MATCH] + total[THROUGH]), total[FREE] / total[OUTLINE]
         size = np.log(min(total[MATCH], 0.4) / 0.06)
-        return float(12.7 * self.agreement + 18.1 * right + 10.8 * free - 820 * self.residual / distance**0.5 + 2 * size - 27)
+        return float(12.6 * self.agreement + 15.5 * right + 8.5 * free - 840 * self.misfit / distance**0.5 + 2.8 * size - 19.9)
 
     @cached_property
     def contradicted(self) -> Array:

@@ -13,8 +13,8 @@ from dspdh_ros.tracking.solver import Body, Prior, State, Targets, solve
 _FROM_AFAR = np.array([0.3] * 5 + [0.1] * 4 + [0.03] * 3 + [0.0] * 4)
 _FROM_NEAR = np.array([0.05, 0.02, 0.0, 0.0])
 _ONTO_DEPTH = np.array([0.012, 0.006, 0.002, 0.0])
-_NOISE = (0.003, 0.009)
-"""Bounds, in metres, on the depth noise that is assumed. Past the upper one a wrong pose would pass as noisy."""
+_NOISE = (0.003, 0.015)
+"""Bounds, in metres, on the depth noise that is assumed."""
 
 
 def targets_of(sighting: Sighting) -> Targets:
@@ -47,10 +47,11 @@ class Fitter:
         state, losses = solve(self.body, state, targets, prior, skin, depth, noise, _ONTO_DEPTH)
         poses = self.poses(state)
         hessians, gradients, found = pull(skin, poses, depth, noise, 2.5 * noise)
-        tally = compare(skin, poses, depth, 0.008 + 2 * _noise(found))
+        tolerance = 0.008 + min(max(3 * found, 0.006), 0.018)  # capped, or a wrong pose would pass as a noisy one
+        tally, misfit = compare(skin, poses, depth, tolerance)
         agreement = float((targets.heights * np.exp(-losses))[self.published].mean())
-        return Fit(state, poses, skin, targets, losses, agreement, tally, hessians, gradients, found)
+        return Fit(state, poses, skin, targets, losses, agreement, tally, hessians, gradients, found, misfit)
 
 
 def _noise(residual: float) -> float:
-    return min(max(1.5 * residual, _NOISE[0]), _NOISE[1])
+    return min(max(2 * residual, _NOISE[0]), _NOISE[1])

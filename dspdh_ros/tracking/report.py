@@ -12,7 +12,7 @@ from dspdh_ros.sensing.resample import Resampler
 from dspdh_ros.tracking.skin import BLANK, HIDDEN
 from dspdh_ros.tracking.tracker import MAX_ANGLE_BOUND, Track
 
-MAX_BOUND = 0.035
+MAX_BOUND = 0.028
 """Metres: a point whose 95% bound is larger is not known."""
 
 
@@ -43,6 +43,8 @@ def tracked_pose(blank: Pose, robot: Robot, track: Track, optics: Resampler) -> 
     points = robot.locate(fit.poses)[published]
     known = (bounds.keypoints < MAX_BOUND)[published] & sound[robot.keypoint_links[published]] & optics.sees(points)
     placed = sound & (bounds.origins < MAX_BOUND)
+    unknown = robot.keypoint_links[published][~known]
+    placed[unknown[unknown > 0]] = False
     turned = placed & certainty.pinned_links & (bounds.orientations < MAX_ANGLE_BOUND)
     limit = np.where(kinematics.revolute, MAX_ANGLE_BOUND, MAX_BOUND)
     joints = sound[kinematics.variable_link] & certainty.pinned_joints & (bounds.joints < limit)

@@ -60,7 +60,7 @@ class Search:
     def __call__(self, targets: Targets, prior: Prior, depth: Depth) -> tuple[Fit, list[State]]:
         """The best fit, and the different states that the image supports about as well."""
         fitter, fits = self._fitter, list[Fit]()
-        for state in self._candidates(targets, prior, depth):
+        for state in self.candidates(targets, prior, depth):
             fits.append(fitter.refine(state, targets, prior, depth))
             if fits[0].evidence < TO_FIND - 13:  # no other shape would make this the robot
                 return fits[0], []
@@ -77,7 +77,7 @@ class Search:
         ]
         return best, [rival for rival in rivals if self._differ(rival, best.state)]
 
-    def _candidates(self, targets: Targets, prior: Prior, depth: Depth) -> list[State]:
+    def candidates(self, targets: Targets, prior: Prior, depth: Depth) -> list[State]:
         """The state that explains the keypoints best, and others of another shape that come near it."""
         held, results = np.diag(prior.information) > 0, []
         for start in self._starts[: 2 if held[6:].any() else None]:

@@ -15,6 +15,7 @@ MATCH, HIDDEN, THROUGH, BLANK, OUTLINE, FREE = range(6)
 """Columns of `compare`: areas where the image shows the surface, something before it, something behind it,
 or nothing; and the length of the matched outline, and of its part with free space beside it."""
 _SAMPLES = 2500
+_BIN = 0.0004
 _PATCH = 0.03
 """Depth errors are alike over about this many metres, so a patch counts as one reading."""
 
@@ -141,21 +142,21 @@ def pull(skin: Skin, poses: Array, depth: Depth, noise: float, reach: float) -> 
         if seen <= 0 or abs(seen - z) > 0.02 + 2 * reach or facing < 0.2:
             continue
         residual = a * (depth.rays[v, u, 0] * seen - x) + b * (depth.rays[v, u, 1] * seen - y) + c * (seen - z)
-        histogram[min(int(abs(residual) * 2500), 99)] += skin.areas[n]
-        weight = min(skin.areas[n] / _PATCH**2, 1.0) / (noise * (1 + (residual / reach) ** 2)) ** 2
+        histogram[min(int(abs(residual) / _BIN), 99)] += skin.areas[n]
+        weight = facing * min(skin.areas[n] / _PATCH**2, 1.0) / (noise * (1 + (residual / reach) ** 2)) ** 2
         row[0], row[1], row[2], row[3], row[4], row[5] = y * c - z * b, z * a - x * c, x * b - y * a, a, b, c
         for i in range(6):
             gradients[link, i] += weight * row[i] * residual
             for j in range(6):
                 hessians[link, i, j] += weight * row[i] * row[j]
-    running = np.cumsum(histogram)
-    return hessians, gradients, (np.argmax(running >= running[-1] / 2) + 0.5) / 2500
+    return hessians, gradients, _quantile(histogram, 0.5)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def compare(skin: Skin, poses: Array, depth: Depth, tolerance: float) -> Array:
-    """(L, 6): for each link, what the image shows where its skin should be. See `MATCH`."""
-    tally, (height, width) = np.zeros((len(poses), 6)), depth.image.shape
+def compare(skin: Skin, poses: Array, depth: Depth, tolerance: float) -> tuple[Array, float]:
+    """What the image shows where each link's skin should be, (L, 6) as told at `MATCH`; and the distance within
+    which four fifths of the nearby readings lie."""
+    tally, histogram, (height, width) = np.zeros((len(poses), 6)), np.zeros(100), depth.image.shape
     for n in range(len(skin.links)):
         link, area = skin.links[n], skin.areas[n]
         x, y, z = _place(poses[link], skin.points, n, 1.0)
@@ -165,10 +166,11 @@ def compare(skin: Skin, poses: Array, depth: Depth, tolerance: float) -> Array:
             continue
         a, b, c = _place(poses[link], skin.normals, n, 0.0)
         gap = depth.image[v, u] - z
-        allowed = tolerance / max(abs(a * x + b * y + c * z) / z, 0.5)
+        facing = abs(a * x + b * y + c * z) / z
         du, dv = skin.outward[n, 0], skin.outward[n, 1]
         if du == 0 and dv == 0:
-            tally[link, MATCH if abs(gap) < allowed else HIDDEN if gap < 0 else THROUGH] += area
+            tally[link, MATCH if abs(gap) * max(facing, 0.5) < tolerance else HIDDEN if gap < 0 else THROUGH] += area
+            histogram[min(int(abs(gap) * facing / _BIN), 99)] += abs(gap) < 0.04
         elif gap > -3 * tolerance:  # the outline itself is too noisy to judge, but what lies beside it is not
             step = 2.5 + 0.012 * depth.pinhole[0] / z
             column, row = int(u + 0.5 + du * step), int(v + 0.5 + dv * step)
@@ -176,4 +178,10 @@ def compare(skin: Skin, poses: Array, depth: Depth, tolerance: float) -> Array:
                 beside = depth.image[row, column]
                 tally[link, OUTLINE] += area
                 tally[link, FREE] += area * (beside <= 0 or beside > z + 0.03)
-    return tally
+    return tally, _quantile(histogram, 0.8)
+
+
+@njit(cache=True)
+def _quantile(histogram: Array, share: float) -> float:
+    running = np.cumsum(histogram)
+    return float((np.argmax(running >= running[-1] * share) + 0.5) * _BIN)

@@ -8,7 +8,7 @@ import numpy as np
 from dspdh_ros.geometry import Array
 from dspdh_ros.inference.detector import Sighting
 from dspdh_ros.tracking.certainty import Bounds, Certainty, assess, disagreement
-from dspdh_ros.tracking.fit import TO_FIND, TO_KEEP, Fit
+from dspdh_ros.tracking.fit import TO_FIND, Fit
 from dspdh_ros.tracking.fitter import Fitter, targets_of
 from dspdh_ros.tracking.search import Search, margin
 from dspdh_ros.tracking.skin import MATCH, THROUGH, Depth, compare
@@ -20,6 +20,8 @@ _SETTLE = 15
 """Frames over which a resting base is averaged."""
 _MOVED = 20.0
 """Chi-squared, of six degrees of freedom, past which the base is not where it was thought to be."""
+_RESTLESS = np.repeat([np.radians(0.15), 0.001], 3)
+"""How far a resting base seems to shift as arms and people change what is seen of it."""
 _SUPPLIED = np.repeat([np.radians(0.7), 0.007], 3)
 """The spread assumed of a supplied camera pose."""
 _ENCODER = np.radians(0.2)
@@ -45,6 +47,8 @@ class Track:
     """Contradicted links that a search could not place better; real robots lack covers that URDFs have."""
     calibrated: bool
     """The supplied camera pose was used."""
+    trust: float
+    """The evidence, averaged over the last second or so."""
     settled: int = 1
     """Frames for which the base has rested."""
     searched: int = 0
@@ -52,6 +56,11 @@ class Track:
     unchecked: bool = False
     """Something has happened that a search should confirm."""
     moved: bool = False
+
+    @property
+    def to_keep(self) -> float:
+        """The evidence needed in the next frame. Only a robot that was plain to see may be half hidden."""
+        return max(min(TO_FIND + 3 - self.trust, TO_FIND - 1), -3.0)
 
     @property
     def bounds(self) -> Bounds:
@@ -68,12 +77,13 @@ class Tracker:
         """The last that was verified."""
         self._since = 0.0
         """Seconds since then."""
+        self._weak_finds = 0
         self._apart = 0.25 * float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 2
         """Two bases further apart than this belong to two robots."""
 
     def forget(self) -> None:
         """Start afresh."""
-        self.track = None
+        self.track, self._weak_finds = None, 0
 
     def fresh(self) -> "Tracker":
         """Another tracker of the same robot, with no past."""
@@ -95,6 +105,11 @@ class Tracker:
             track = self._better(track, found) if track else found
         if track and workspace is not None and not _inside(track.fit, workspace):
             track = None
+        # A long stream gives a look-alike many chances, so a weak first find must repeat itself.
+        weak = bool(track and not last and seconds and track.fit.evidence < TO_FIND + 2)
+        self._weak_finds = self._weak_finds + 1 if weak else 0
+        if 0 < self._weak_finds < 3:
+            return None
         if track:
             if supplied and supplied.information[0, 0]:
                 track.moved = not track.calibrated
@@ -131,7 +146,7 @@ class Tracker:
             remembered[:6, :6] = 0
             if _base_pull(certainty, remembered) < _MOVED:
                 break
-        if fit.evidence < TO_KEEP or self._is_another(fit, last) or _strain(fit.state, known) > _MOVED:
+        if fit.evidence < last.to_keep or self._is_another(fit, last) or _strain(fit.state, known) > _MOVED:
             return None
         bounds = certainty.bounds
         # What was pinned stays so for as long as it is followed closely.
@@ -148,6 +163,7 @@ class Tracker:
             certainty=certainty._replace(pinned_links=links, pinned_joints=joints),
             velocity=np.where(sharp, 0.6 * last.velocity + 0.4 * measured, 0.7 * last.velocity),
             anchor=anchor,
+            trust=0.97 * last.trust + 0.03 * fit.evidence,
             settled=settled + 1,
             searched=last.searched + 1,
             moved=self._was_knocked(fit, last),
@@ -174,7 +190,7 @@ class Tracker:
         if last and (same := [track for track in found if not self._is_another(track.fit, last)]):
             found = same
         elif last and found:
-            tally = compare(last.fit.skin, last.fit.poses, depth, 0.03)
+            tally = compare(last.fit.skin, last.fit.poses, depth, 0.03)[0]
             if tally[:, THROUGH].sum() < 0.3 * last.fit.total[MATCH]:
                 return None  # ours may only be hidden; had the camera moved, its place would be empty
         track = max(found, key=lambda track: (track.calibrated, track.fit.score()), default=None)
@@ -188,10 +204,11 @@ class Tracker:
         for known in (supplied, fitter.nothing) if supplied else (fitter.nothing,):
             fit, rivals = self._solver(targets, known, depth)
             familiar = last and self._since <= _RECENT and not self._is_another(fit, last)
-            if fit.evidence > (TO_KEEP / 2 if familiar else TO_FIND) and _strain(fit.state, known) < _MOVED:
+            if fit.evidence > (last.to_keep + 1 if last and familiar else TO_FIND) and _strain(fit.state, known) < _MOVED:
                 certainty = assess(fitter, fit, known.information, fitter.nothing.information)
+                trust = last.trust if last and familiar else fit.evidence
                 doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
-                return Track(fit, certainty, doubt, still, _anchor(certainty), fit.contradicted, known is supplied)
+                return Track(fit, certainty, doubt, still, _anchor(certainty), fit.contradicted, known is supplied, trust)
         return None
 
     def _is_another(self, fit: Fit, last: Track) -> bool:
@@ -222,7 +239,7 @@ def _base_pull(certainty: Certainty, remembered: Array) -> float:
     """Chi-squared of the step that the base would take if nothing held it."""
     covariance = np.linalg.inv(certainty.information + remembered + np.eye(len(remembered)))
     step = (covariance @ certainty.gradient)[:6]
-    return float(step @ np.linalg.solve(covariance[:6, :6], step))
+    return float(step @ np.linalg.solve(covariance[:6, :6] + np.diag(_RESTLESS**2), step))
 
 
 def _strain(state: State, known: Prior) -> float:

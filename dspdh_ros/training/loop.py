@@ -57,7 +57,6 @@ def validate(network: Network, shots: list[Shot], joints: int) -> float:
         for shot, uv, uz in zip(group, *maps, strict=True):
             truth = shot.keypoints[:joints]
             errors += list(np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)[layout.camera.sees(truth)])
-    network.train()
     return 100 * float(np.mean(errors))
 
 
@@ -86,6 +85,7 @@ class Loop:
         style = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
         with tqdm(total=1.0, initial=min(self.budget.used(progress), 1), bar_format=style, disable=rank > 0 or None) as bar:
             for batch in self._batches(progress, device, rank):
+                self.network.train(self.budget.used(progress) < self.recipe.free_norms_until)
                 images, _, *truth = (tensor.to(device, non_blocking=True) for tensor in batch)
                 height, width = images.shape[1:]
                 windows = torch.stack([rays[:, v : v + height, u : u + width] for u, v in batch.corners.tolist()])

@@ -50,6 +50,8 @@ class Recipe:
     gpu_batch: int
     crop_until: float
     """Until then the network sees only a window round the robot, which halves the cost of a frame."""
+    free_norms_until: float
+    """After that BatchNorm keeps its statistics. Those of a small batch move every joint by a centimetre or so."""
     paper_augmentation: bool
     budget: tuple[float | None, int | None]
     """Minutes and frames of a run that names neither."""
@@ -62,6 +64,7 @@ _PAPER = Recipe(
     cpu_batch=16,
     gpu_batch=16,
     crop_until=0.0,
+    free_norms_until=1.0,
     paper_augmentation=True,
     budget=(None, 30 * 350_000),
 )
@@ -73,6 +76,7 @@ RECIPES = {
         cpu_batch=32,
         gpu_batch=128,
         crop_until=0.88,
+        free_norms_until=0.8,
         paper_augmentation=False,
         budget=(60.0, None),
     ),

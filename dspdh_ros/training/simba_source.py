@@ -33,7 +33,7 @@ class SimbaSource:
         return [self._shot(sample) for sample in samples[:: max(len(samples) // count, 1)][:count]]
 
     def _shot(self, sample: Sample) -> Shot:
-        frame, truth, _ = self._train.item(sample, self._robot)
+        frame, truth = self._train.item(sample, self._robot)
         if isinstance(frame, BadFrame):
             raise RecordingError(str(frame.error))
         assert truth is not None

@@ -1,0 +1,45 @@
+"""Estimate the pose in every frame of a bag or of depth images."""
+
+import argparse
+from pathlib import Path
+
+from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_options
+from dspdh_ros.errors import DspdhError, RecordingError
+from dspdh_ros.settings import SafetySettings, Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, metavar="SOURCE", help="a bag, a SimBa folder, a depth image or a folder of them")
+    add("--csv", type=Path, metavar="FILE", help="write a row for every frame")
+    add("--video", type=Path, metavar="FILE", help="write the overlay, as .mp4 or .avi")
+    add("--bag", type=Path, metavar="FOLDER", help="write a bag of the node's outputs")
+    add("--self-filter", action="store_true", help="add the mask and the filtered depth to --bag")
+    add("--learn-scene", type=positive(float), metavar="S", help="learn the fixed scene from the first seconds")
+    add("--save-scene", type=Path, metavar="FILE", help="save what --learn-scene learns")
+    add("--check-encoders", action="store_true", help="warn where the joint states and the camera disagree")
+    add("--tf-pose", action="store_true", help="take the camera's pose from the bag's TF")
+    add_settings(parser, Settings)
+    add_settings(parser, SafetySettings)
+    add_reading(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from dspdh_ros.estimator import Estimator
+    from dspdh_ros.outputs.export_run import RunOutputs, export_run
+    from dspdh_ros.recordings.sources import open_recording
+    from dspdh_ros.safety.monitor import Monitor
+
+    a = arguments
+    check_outputs(a, a.csv, a.video, a.bag, a.save_scene)
+    for option, needs in (("self_filter", "bag"), ("save_scene", "learn_scene")):
+        if getattr(a, option) and not getattr(a, needs):
+            raise DspdhError(f"--{option} needs --{needs}".replace("_", "-"))
+    if a.keypoints_only and (a.self_filter or a.learn_scene or a.scene or a.check_encoders):
+        raise DspdhError("the self-filter, the clearance and the encoder check need the fit: drop --keypoints-only")
+    outputs = RunOutputs(a.csv, a.video, a.bag, a.self_filter, a.learn_scene, a.save_scene, a.check_encoders, a.tf_pose)
+    with open_recording(a.source, read_options(a)) as recording:
+        estimator = Estimator(**chosen(a, Settings))
+        print(export_run(recording, estimator, Monitor(estimator, **chosen(a, SafetySettings)), outputs))
+        if recording.damage:
+            raise RecordingError(recording.damage)

@@ -1,0 +1,26 @@
+"""rclpy's message classes, by name."""
+
+from array import array
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from dspdh_ros.outputs.builder import Builder
+
+
+@cache
+def message_type(kind: str) -> Any:
+    """The class of `pkg/Type` or `pkg/msg/Type`."""
+    package, *_, name = kind.split("/")
+    return getattr(import_module(f"{package}.msg"), name)
+
+
+def _make(kind: str, /, **fields: Any) -> Any:
+    if isinstance(fields.get("data"), np.ndarray):  # rclpy takes an array.array at once, anything else byte by byte
+        fields["data"] = array("B", fields["data"].tobytes())
+    return message_type(kind)(**fields)
+
+
+BUILD = Builder(_make)

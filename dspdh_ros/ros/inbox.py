@@ -1,0 +1,84 @@
+"""Subscriptions that follow their publishers' QoS, and that are read when the reader is ready."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from dspdh_ros.ros.conversion import message_type
+from dspdh_ros.sensing.frames import image_topic
+
+
+class _NeverReady(MutuallyExclusiveCallbackGroup):  # type: ignore[misc]
+    """Keeps a subscription out of the executor's wait set, so a fast topic wakes nothing."""
+
+    def can_execute(self, entity: Any) -> bool:
+        return False
+
+
+class Inbox:
+    """Without a callback, messages wait for `take`."""
+
+    def __init__(self, node: Any, topic: str, kind: str, depth: int, callback: Callable[[Any], None] | None = None) -> None:
+        self._node, self._kind, self._depth, self._callback = node, kind, depth, callback
+        self.topic: str = node.resolve_topic_name(topic)
+        self.publishers = 0
+        self._subscription: Any = None
+        self._terms: tuple[Any, ...] = ()
+        self.match()
+
+    def _routes(self) -> list[tuple[str, str]]:
+        """Topics and types that may carry the data, best first."""
+        return [(self.topic, self._kind)]
+
+    def match(self) -> None:
+        """Subscribe again if the publishers call for it.
+
+        A reliable subscriber cannot hear a best-effort driver, and a best-effort one loses a reliable driver's
+        large images, so neither will do for all.
+        """
+        for topic, kind in self._routes():
+            offers = [info.qos_profile for info in self._node.get_publishers_info_by_topic(topic)]
+            if offers:
+                break
+        self.publishers = len(offers)
+        if not offers and self._subscription:
+            return
+        topic, kind = (topic, kind) if offers else self._routes()[0]
+        lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
+        latched = bool(offers) and not self._callback and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
+        if (topic, lossy, latched) != self._terms:
+            self.close()
+            qos = QoSProfile(
+                depth=self._depth,
+                reliability=ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,
+                durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+            )
+            group, callback = (None, self._callback) if self._callback else (_NeverReady(), lambda _: None)
+            self._subscription = self._node.create_subscription(message_type(kind), topic, callback, qos, callback_group=group)
+            self._terms = topic, lossy, latched
+
+    def take(self) -> list[Any]:
+        """The messages that are waiting, oldest first."""
+        messages, subscription = [], self._subscription
+        with subscription.handle:
+            while len(messages) < self._depth and (taken := subscription.handle.take_message(subscription.msg_type, False)):
+                messages.append(taken[0])
+        return messages
+
+    def close(self) -> None:
+        """Unsubscribe."""
+        if self._subscription:
+            self._node.destroy_subscription(self._subscription)
+            self._subscription = None
+
+
+class ImageInbox(Inbox):
+    """Falls back on a compressed copy when nobody publishes the raw image."""
+
+    def _routes(self) -> list[tuple[str, str]]:
+        if image_topic(self.topic) != self.topic:
+            return [(self.topic, "sensor_msgs/CompressedImage")]
+        copies = [(self.topic + suffix, "sensor_msgs/CompressedImage") for suffix in ("/compressedDepth", "/compressed")]
+        return [(self.topic, self._kind), *copies]

@@ -1,0 +1,83 @@
+"""The lifecycle node: configuring loads the model, activating subscribes."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.validate_topic_name import validate_topic_name
+
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.estimator import Estimator
+from dspdh_ros.ros import parameters
+from dspdh_ros.ros.session import Session
+from dspdh_ros.safety import monitor
+from dspdh_ros.sensing import rvl
+from dspdh_ros.settings import NodeSettings, SafetySettings, Settings, StreamSettings
+
+
+class DspdhNode(LifecycleNode):  # type: ignore[misc]
+    """Raises `DspdhError` if it is to start by itself and cannot."""
+
+    def __init__(self) -> None:
+        super().__init__("dspdh")
+        self._loaded: tuple[Estimator, monitor.Monitor] | None = None
+        self._session: Session | None = None
+        self._failure: Exception | None = None
+        parameters.declare(self, [Settings, StreamSettings, SafetySettings, NodeSettings], changeable=lambda: self._loaded is None)
+        self._starting = parameters.read(self, NodeSettings).autostart
+        for transition in (self.trigger_configure, self.trigger_activate) if self._starting else ():
+            if transition() != TransitionCallbackReturn.SUCCESS:
+                raise self._failure or DspdhError("the node did not start")
+        self._starting = False
+
+    def _failed(self, error: Exception) -> Any:
+        """rclpy swallows what a transition raises."""
+        self._failure = error
+        if not self._starting:
+            self.get_logger().error(str(error))
+        return TransitionCallbackReturn.FAILURE
+
+    def on_configure(self, state: Any) -> Any:
+        try:
+            own = parameters.read(self, NodeSettings)
+            for topic in (own.depth_topic, own.info_topic, own.joint_states_topic or "none"):
+                try:
+                    validate_topic_name(topic)
+                except InvalidTopicNameException as error:
+                    raise DspdhError(f"{topic!r} is no valid topic name") from error
+            self.get_logger().info("Loading the model. The very first start also compiles, for up to a minute.")
+            estimator = Estimator(**asdict(parameters.read(self, Settings)))
+            self._loaded = estimator, monitor.Monitor(estimator, **asdict(parameters.read(self, SafetySettings)))
+            rvl.warm_up()
+            if not estimator.settings.keypoints_only:
+                monitor.warm_up()
+        except Exception as error:
+            return self._failed(error)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, state: Any) -> Any:
+        assert self._loaded
+        try:
+            self._session = Session(self, parameters.read(self, NodeSettings), parameters.read(self, StreamSettings), *self._loaded)
+        except Exception as error:
+            return self._failed(error)
+        self.get_logger().info(f"Looking for {self._loaded[0].robot.name}")
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> Any:
+        if self._session:
+            self._session.close()
+            self._session = None
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: Any) -> Any:
+        self._loaded = None
+        return self.on_deactivate(state)
+
+    def on_shutdown(self, state: Any) -> Any:
+        return self.on_cleanup(state)
+
+    def destroy_node(self) -> None:
+        self.on_deactivate(None)
+        super().destroy_node()

@@ -1,0 +1,76 @@
+"""The executables. `python -m dspdh_ros.ros.programs NAME` runs one without an install."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+from dspdh_ros.allocator import keep_freed_memory
+from dspdh_ros.errors import DspdhError
+
+
+class _ToRos(logging.Handler):
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._logger.info(record.getMessage())
+
+
+def _spin(module: str, name: str) -> int:
+    """Run a node until Ctrl-C, which lets it finish its frame and clear its outputs, however often it comes."""
+    stop: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))  # nothing is published yet, and loading can take a while
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    keep_freed_memory(128)
+    import rclpy
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.signals import SignalHandlerOptions
+
+    logger = rclpy.logging.get_logger("dspdh")
+    logging.getLogger("dspdh_ros").addHandler(_ToRos(logger))
+    logging.getLogger("dspdh_ros").setLevel(logging.INFO)
+    try:
+        try:
+            rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        except RuntimeError as error:
+            raise DspdhError(f"bad ROS arguments: {error}") from error
+        node = getattr(import_module(f"dspdh_ros.ros.{module}"), name)()
+    except (DspdhError, OSError) as error:
+        logger.fatal(str(error))
+        return 2
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: stop.append(number))
+    executor = SingleThreadedExecutor()  # the multi-threaded one cannot keep up with 60 Hz
+    executor.add_node(node)
+    while not stop:
+        executor.spin_once(0.5)
+    node.destroy_node()
+    rclpy.shutdown()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    return 0
+
+
+def node() -> int:
+    """`dspdh_node`"""
+    return _spin("node", "DspdhNode")
+
+
+def camera() -> int:
+    """`dspdh_camera`"""
+    return _spin("camera", "SimulatedCamera")
+
+
+def play() -> int:
+    """`dspdh_play`"""
+    return _spin("player", "Player")
+
+
+if __name__ == "__main__":
+    sys.exit({"node": node, "camera": camera, "play": play}[sys.argv.pop(1)]())

@@ -1,0 +1,81 @@
+"""The node beside a camera driver, or on a bag."""
+
+from pathlib import Path
+
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+CONFIG = Path(get_package_share_directory("dspdh_ros"), "config")
+PRESETS = {path.stem: path for path in sorted(CONFIG.glob("cameras/*.yaml"))}
+ARGUMENTS = {
+    "camera": ("kinect2", f"A preset ({', '.join(PRESETS)}), or a parameter file like them."),
+    "bag": ("", "Replay this bag with simulated time; its topics are found by themselves."),
+    "loop": ("false", "Replay the bag for ever."),
+    "rviz": ("false", "Start RViz."),
+    "namespace": ("", "Of the node; it also goes before the node's TF frames."),
+    "params": ("", "A parameter file for the node's other settings."),
+    "model": ("", "A shipped model's name, or a model folder. Default: baxter."),
+    "device": ("", "auto, cpu, cuda or tensorrt. Default: auto."),
+    "depth_topic": ("", "Takes the place of the preset's."),
+    "info_topic": ("", "Takes the place of the preset's."),
+}
+
+
+def _existing(path: str, what: str) -> str:
+    if not Path(path).expanduser().exists():
+        raise RuntimeError(f"{path} is not {what}")
+    return str(Path(path).expanduser().absolute())
+
+
+def _text(values: dict[str, str]) -> dict[str, ParameterValue]:
+    """Launch would read a folder called 2027 as a number."""
+    return {name: ParameterValue(value, value_type=str) for name, value in values.items() if value}
+
+
+def _nodes(context: LaunchContext) -> list[Node]:
+    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
+    namespace, clock = given["namespace"].strip("/"), {"use_sim_time": bool(given["bag"])}
+    topics, nodes, files = {name: given[name] for name in ("depth_topic", "info_topic")}, [], []
+    if given["bag"]:
+        from dspdh_ros.recordings.topics import camera_topics
+
+        bag = _existing(given["bag"], "a bag")
+        topics = dict(zip(topics, camera_topics(Path(bag), *topics.values()), strict=True))
+        parameters = [_text({"bag": bag, **topics}), {"loop": given["loop"].lower() == "true"}]
+        nodes.append(Node(package="dspdh_ros", executable="dspdh_play", parameters=parameters, on_exit=Shutdown()))
+    elif given["camera"] in PRESETS:
+        files.append(str(PRESETS[given["camera"]]))
+    else:
+        files.append(_existing(given["camera"], f"a file or one of the presets {', '.join(PRESETS)}"))
+    if given["params"]:
+        files.append(_existing(given["params"], "a parameter file"))
+    overrides: dict[str, object] = {**_text({"model": given["model"], "device": given["device"], **topics})}
+    rviz = given["rviz"].lower() == "true"
+    overrides |= {name: True for name, wanted in (("use_sim_time", given["bag"]), ("upright_frame", rviz)) if wanted}
+    if given["depth_topic"] and given["camera"] in PRESETS and not given["params"]:
+        overrides |= _text({"rectified": "auto"})  # the preset speaks of its own topic
+    nodes.append(
+        Node(
+            package="dspdh_ros",
+            executable="dspdh_node",
+            namespace=namespace,
+            parameters=[*files, overrides],
+            output="screen",
+            on_exit=Shutdown(),
+        )
+    )
+    if rviz:
+        # The layout's topics are relative, so they follow the namespace; it needs a frame that always exists.
+        frame = "/".join(filter(None, (namespace, "dspdh/upright")))
+        arguments = ["-d", str(CONFIG / "dspdh.rviz"), "-f", frame]
+        nodes.append(Node(package="rviz2", executable="rviz2", namespace=namespace, arguments=arguments, parameters=[clock]))
+    return nodes
+
+
+def generate_launch_description() -> LaunchDescription:
+    """Entry point for `ros2 launch`."""
+    arguments = [DeclareLaunchArgument(name, default_value=value, description=text) for name, (value, text) in ARGUMENTS.items()]
+    return LaunchDescription([*arguments, OpaqueFunction(function=_nodes)])

@@ -1,0 +1,66 @@
+"""Runs the simulated camera and the node, prints rate and error, and writes an animation."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.files import whole
+from dspdh_ros.inference.model import Model
+from dspdh_ros.ros.probe import Probe
+from dspdh_ros.sensing.frames import Origin, nanoseconds
+from dspdh_ros.sensing.timeline import Timeline
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument("--seconds", type=int, default=6, choices=range(1, 31), metavar="N", help="1 to 30 (default: 6)")
+    parser.add_argument("--model", default="baxter")
+    parser.add_argument("--protocol", choices=("moving", "person"), default="person")
+    parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="(default: demo.gif)")
+    arguments = parser.parse_args()
+    robot = Model.load(arguments.model).robot
+    print("Starting the camera and the node. The very first start compiles, for about a minute.", flush=True)
+    with Probe() as probe:
+        clouds, pictures = probe.listen("/dspdh/keypoints"), probe.listen("/dspdh/overlay")
+        joints, transforms = probe.listen("/joint_states", "sensor_msgs/JointState"), probe.listen("/tf")
+        probe.start("node", model=arguments.model)
+        probe.wait(lambda: probe.node.count_publishers("/dspdh/keypoints"), "the node")
+        probe.start("camera", model=arguments.model, protocol=arguments.protocol)
+        probe.wait(lambda: clouds and pictures and joints, "the first pose")
+        del clouds[:], pictures[:]
+        probe.spin(arguments.seconds)
+
+    truth, errors = Timeline(keep=np.inf, hold=0), []
+    for message in transforms:
+        truth.add_transforms(message, 0, static=False)
+    for message in joints:
+        truth.add_joints(message, 0)
+    for cloud in clouds:
+        origin = Origin(nanoseconds(cloud.header.stamp), cloud.header.frame_id)
+        base = truth.camera_from(robot.kinematics.links[:1], origin)[0]
+        actual = robot.locate(robot.kinematics.forward(truth.joints(robot.kinematics.variables, origin.nanoseconds), base))
+        found = np.frombuffer(cloud.data, np.float32).reshape(-1, 4)[:, :3]
+        errors.append(np.linalg.norm(found - actual[: len(found)], axis=1))
+    print(
+        f"{len(clouds) / arguments.seconds:.1f} poses a second from a 30 Hz camera. Mean joint error "
+        f"{100 * np.nanmean(errors):.2f} cm, with {np.isfinite(errors).mean():.1%} of the joints reported "
+        f"(simulated, {len(clouds)} frames)."
+    )
+    # One small palette for all frames, so that only what moves is stored again.
+    frames = [Image.frombytes("RGB", (p.width, p.height), bytes(p.data)) for p in pictures[::3]]
+    palette = frames[len(frames) // 2].quantize(24, Image.Quantize.MAXCOVERAGE)
+    frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
+    with whole(arguments.out) as draft:
+        frames[0].save(draft, "GIF", save_all=True, append_images=frames[1:], duration=100, loop=0)
+    print(f"Wrote {arguments.out}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except DspdhError as error:
+        sys.exit(f"demo: {error}")
