@@ -36,7 +36,12 @@ class Calibration:
             raise DspdhError(f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade dspdh_ros")
         if unknown := [key for key in content if key not in keys]:
             raise DspdhError(f"{path} has an unknown key {unknown[0]!r}; the keys are format, {', '.join(keys)}")
-        return cls(**{**content, "base_from_camera": as_transform(content.get("base_from_camera"), f"{path}: base_from_camera")})
+        return cls(
+            **{
+                **content,
+                "base_from_camera": as_transform(content.get("base_from_camera"), f"{path}: base_from_camera"),
+            }
+        )
 
     def save(self, path: str | Path) -> None:
         """Write JSON."""

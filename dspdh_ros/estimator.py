@@ -48,7 +48,9 @@ class Estimator:
         self.robot = self.model.robot
         path = self.settings.calibration
         self.base_from_camera = Calibration.load(path).base_from_camera if path else None
-        runtime = open_runtime(self.model, self.settings.device, self.settings.threads)
+        runtime = open_runtime(
+            self.model, self.settings.device, self.settings.threads, self.settings.cpu_precision == "auto"
+        )
         self.device = runtime.device
         self.stopwatch = Stopwatch()
         self.detector = Detector(self.model, runtime, self.stopwatch)

@@ -23,7 +23,11 @@ def rigid(rotation_vector: ArrayLike = (0, 0, 0), translation: ArrayLike = (0, 0
 def from_quaternion(quaternion: Array, translation: ArrayLike) -> Array:
     """The transform of an (x, y, z, w) quaternion and a translation, or a stack of them."""
     matrix = np.zeros((*quaternion.shape[:-1], 4, 4))
-    matrix[..., :3, :3], matrix[..., :3, 3], matrix[..., 3, 3] = Rotation.from_quat(quaternion).as_matrix(), translation, 1
+    matrix[..., :3, :3], matrix[..., :3, 3], matrix[..., 3, 3] = (
+        Rotation.from_quat(quaternion).as_matrix(),
+        translation,
+        1,
+    )
     return matrix
 
 

@@ -61,6 +61,9 @@ class Settings(Group):
 
     model: str = setting("baxter", "A shipped model's name, or a model folder.")
     device: str = setting("auto", "What runs the network.", choices=DEVICES)
+    cpu_precision: str = setting(
+        "auto", "Of the network on a CPU; auto takes int8 if the model and the processor suit it.", ("auto", "fp32")
+    )
     threads: int = setting(0, "CPU threads for the network; 0 takes up to four.", limits=(0, 256))
     keypoints_only: bool = setting(False, "Give the network's own keypoints: no fit, tracking or verification.")
     min_confidence: float = setting(0.4, "With keypoints only, the peak height that a joint needs.", limits=(0.1, 1))
@@ -81,10 +84,14 @@ class StreamSettings(Group):
     """What a camera's messages do not say of themselves."""
 
     rectified: str = setting(
-        "auto", "Whether the driver has removed the lens distortion; auto goes by topic and frame.", ("auto", "true", "false")
+        "auto",
+        "Whether the driver has removed the lens distortion; auto goes by topic and frame.",
+        ("auto", "true", "false"),
     )
     frame_axes: str = setting(
-        "auto", "The axes of the image's frame; auto takes Gazebo's scoped names as x-forward.", ("auto", "optical", "x_forward")
+        "auto",
+        "The axes of the image's frame; auto takes Gazebo's scoped names as x-forward.",
+        ("auto", "optical", "x_forward"),
     )
 
 
@@ -104,11 +111,17 @@ class NodeSettings(Group):
 
     depth_topic: str = setting("depth", "The depth image: raw, or ending in /compressedDepth or /compressed.")
     info_topic: str = setting("camera_info", "The image's camera_info.")
-    joint_states_topic: str = setting("joint_states", "The robot's encoders, to check and to calibrate with; empty for none.")
+    joint_states_topic: str = setting(
+        "joint_states", "The robot's encoders, to check and to calibrate with; empty for none."
+    )
     base_frame: str = setting("", "The robot's root link in TF. If set, TF supplies the camera's pose.")
     tf_prefix: str = setting("", "Goes before each published frame; empty takes the node's full name.")
-    upright_frame: bool = setting(False, "Also publish `upright`, the camera with x forward and z up, as RViz's fixed frame.")
-    stale_after: float = setting(0.35, "Seconds without a good frame after which the outputs are cleared.", limits=(0.05, 60))
+    upright_frame: bool = setting(
+        False, "Also publish `upright`, the camera with x forward and z up, as RViz's fixed frame."
+    )
+    stale_after: float = setting(
+        0.35, "Seconds without a good frame after which the outputs are cleared.", limits=(0.05, 60)
+    )
     gather_seconds: float = setting(3.0, "How long the calibrate and learn_scene services watch.", limits=(0.2, 120))
     output_folder: str = setting("~/.ros/dspdh", "Where those services save their files.")
     autostart: bool = setting(True, "Configure and activate without waiting for a lifecycle manager.")

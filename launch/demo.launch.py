@@ -18,12 +18,16 @@ ARGUMENTS = {
 
 def generate_launch_description() -> LaunchDescription:
     """Entry point for `ros2 launch`."""
-    arguments = [DeclareLaunchArgument(name, default_value=value, description=text) for name, (value, text) in ARGUMENTS.items()]
+    arguments = [
+        DeclareLaunchArgument(name, default_value=value, description=text) for name, (value, text) in ARGUMENTS.items()
+    ]
     camera = Node(
         package="dspdh_ros",
         executable="dspdh_camera",
         namespace=LaunchConfiguration("namespace"),
-        parameters=[{name: ParameterValue(LaunchConfiguration(name), value_type=str) for name in ("model", "protocol")}],
+        parameters=[
+            {name: ParameterValue(LaunchConfiguration(name), value_type=str) for name in ("model", "protocol")}
+        ],
         output="screen",
         on_exit=Shutdown(),
     )

@@ -71,11 +71,15 @@ def _nodes(context: LaunchContext) -> list[Node]:
         # The layout's topics are relative, so they follow the namespace; it needs a frame that always exists.
         frame = "/".join(filter(None, (namespace, "dspdh/upright")))
         arguments = ["-d", str(CONFIG / "dspdh.rviz"), "-f", frame]
-        nodes.append(Node(package="rviz2", executable="rviz2", namespace=namespace, arguments=arguments, parameters=[clock]))
+        nodes.append(
+            Node(package="rviz2", executable="rviz2", namespace=namespace, arguments=arguments, parameters=[clock])
+        )
     return nodes
 
 
 def generate_launch_description() -> LaunchDescription:
     """Entry point for `ros2 launch`."""
-    arguments = [DeclareLaunchArgument(name, default_value=value, description=text) for name, (value, text) in ARGUMENTS.items()]
+    arguments = [
+        DeclareLaunchArgument(name, default_value=value, description=text) for name, (value, text) in ARGUMENTS.items()
+    ]
     return LaunchDescription([*arguments, OpaqueFunction(function=_nodes)])

@@ -17,7 +17,9 @@ from dspdh_ros.sensing.timeline import Timeline
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
-    parser.add_argument("--seconds", type=int, default=6, choices=range(1, 31), metavar="N", help="1 to 30 (default: 6)")
+    parser.add_argument(
+        "--seconds", type=int, default=6, choices=range(1, 31), metavar="N", help="1 to 30 (default: 6)"
+    )
     parser.add_argument("--model", default="baxter")
     parser.add_argument("--protocol", choices=("moving", "person"), default="person")
     parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="(default: demo.gif)")
@@ -42,7 +44,9 @@ def main() -> None:
     for cloud in clouds:
         origin = Origin(nanoseconds(cloud.header.stamp), cloud.header.frame_id)
         base = truth.camera_from(robot.kinematics.links[:1], origin)[0]
-        actual = robot.locate(robot.kinematics.forward(truth.joints(robot.kinematics.variables, origin.nanoseconds), base))
+        actual = robot.locate(
+            robot.kinematics.forward(truth.joints(robot.kinematics.variables, origin.nanoseconds), base)
+        )
         found = np.frombuffer(cloud.data, np.float32).reshape(-1, 4)[:, :3]
         errors.append(np.linalg.norm(found - actual[: len(found)], axis=1))
     print(

@@ -12,7 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE", help="a recording in which the camera and the base stand still")
     add("--json", type=Path, metavar="FILE", help="write the calibration file")
-    add("--frames", type=positive(int), default=100, metavar="N", help="use at most this many, spread evenly (default: 100)")
+    add(
+        "--frames",
+        type=positive(int),
+        default=100,
+        metavar="N",
+        help="use at most this many, spread evenly (default: 100)",
+    )
     add("--no-encoders", action="store_true", help="ignore the recording's joint states")
     add_settings(parser, Settings, "model", "device", "threads", "workspace")
     add_reading(parser)
@@ -38,7 +44,9 @@ def main(arguments: argparse.Namespace) -> None:
                 if isinstance(frame, BadFrame):
                     raise frame.error
                 positions = truth.positions if truth and not arguments.no_encoders else ()
-                calibrator.add(frame.depth, frame.camera, dict(zip(estimator.robot.kinematics.variables, positions, strict=False)))
+                calibrator.add(
+                    frame.depth, frame.camera, dict(zip(estimator.robot.kinematics.variables, positions, strict=False))
+                )
                 origin = frame.origin
             except FrameError as error:
                 fault = error

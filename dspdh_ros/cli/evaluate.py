@@ -17,9 +17,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write every figure")
     add("--report", type=Path, metavar="FILE", help="write an HTML report")
     add("--stages", action="store_true", help="also score each step of the method on the same frames")
-    add("--fail-above", type=positive(float), metavar="CM", help="exit with 1 if ADD is above this, or too little is reported")
+    add(
+        "--fail-above",
+        type=positive(float),
+        metavar="CM",
+        help="exit with 1 if ADD is above this, or too little is reported",
+    )
     add("--min-reported", type=float, default=0.5, metavar="SHARE", help="what --fail-above asks for (default: 0.5)")
-    add("--truth-calibration", type=Path, metavar="FILE", help="like --calibration for the truth, but kept from the estimator")
+    add(
+        "--truth-calibration",
+        type=Path,
+        metavar="FILE",
+        help="like --calibration for the truth, but kept from the estimator",
+    )
     add_settings(parser, Settings)
     add_reading(parser)
 

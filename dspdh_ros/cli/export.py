@@ -30,5 +30,5 @@ def main(arguments: argparse.Namespace) -> None:
             raise DspdhError(f"{arguments.weights} was trained for other keypoints: use `dspdh train --init`")
         weights, history = source.folder / WEIGHTS, source.history + history
     network = catalogue.load(arguments.architecture, len(robot.keypoints), weights)
-    gap = export(network, arguments.architecture, robot, history or ["Not recorded."], arguments.out)
-    print(f"Wrote {arguments.out}. Its ONNX heatmaps are within {gap:.4f} of torch's.")
+    verdict = export(network, arguments.architecture, robot, history or ["Not recorded."], arguments.out)
+    print(f"Wrote {arguments.out}. {verdict}")

@@ -2,14 +2,23 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from dspdh_ros.allocator import keep_freed_memory
-from dspdh_ros.cli import calibrate, evaluate, export, run, simulate, train
+from dspdh_ros.cli import bench, calibrate, evaluate, export, run, simulate, train
 from dspdh_ros.errors import DspdhError
 
-_COMMANDS = {"run": run, "eval": evaluate, "calibrate": calibrate, "simulate": simulate, "train": train, "export": export}
+_COMMANDS = {
+    "run": run,
+    "eval": evaluate,
+    "calibrate": calibrate,
+    "simulate": simulate,
+    "train": train,
+    "export": export,
+    "bench": bench,
+}
 _TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "trimesh", "yourdfpy", "xacro", "meshoptimizer", "matplotlib"}
 
 
@@ -29,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("dspdh_ros").setLevel(logging.INFO)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
     keep_freed_memory(2000 if arguments.command is train.main else 128)
     try:
         return int(arguments.command(arguments) or 0)

@@ -54,7 +54,9 @@ def add_settings(parser: argparse.ArgumentParser, group: type[Group], *only: str
         elif kind is tuple:
             parser.add_argument(flag, type=float, nargs=6, default=(), metavar="M", help=text)
         else:
-            parser.add_argument(flag, type=kind, default=entry.default, choices=entry.metadata["choices"] or None, help=text)
+            parser.add_argument(
+                flag, type=kind, default=entry.default, choices=entry.metadata["choices"] or None, help=text
+            )
 
 
 def chosen(arguments: argparse.Namespace, group: type[Group]) -> dict[str, Any]:
@@ -68,10 +70,18 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--depth-topic", metavar="TOPIC", help="needed only if a bag has several")
     add("--info-topic", metavar="TOPIC", help="needed only if it is not beside the depth topic")
     add("--camera", type=Path, metavar="FILE", help="ROS calibration YAML, for images or a bag without camera_info")
-    add("--fps", type=positive(float), help="track through image files taken at this rate; without it each stands alone")
+    add(
+        "--fps", type=positive(float), help="track through image files taken at this rate; without it each stands alone"
+    )
     add("--joint-states", metavar="TOPIC", help="the topic of the robot's encoders, if not /joint_states")
     add("--prefix", default="", metavar="TEXT", help="what the recording puts before link and joint names")
-    add("--time-offset", type=_offset, default=0.0, metavar="S", help="added to an image's stamp to find the robot's state")
+    add(
+        "--time-offset",
+        type=_offset,
+        default=0.0,
+        metavar="S",
+        help="added to an image's stamp to find the robot's state",
+    )
     add_settings(parser, StreamSettings)
 
 

@@ -55,7 +55,9 @@ def main(arguments: argparse.Namespace) -> None:
         bag = stack.enter_context(BagWriter(stack.enter_context(whole(a.out)))) if a.out else None
         if bag:
             bag.write("/tf_static", _START, simulated.fixed_joints(bag.builder, studio, _START))
-        for number, moment in enumerate(tqdm(studio.film(a.protocol, a.frames), total=a.frames, unit="frame", disable=None)):
+        for number, moment in enumerate(
+            tqdm(studio.film(a.protocol, a.frames), total=a.frames, unit="frame", disable=None)
+        ):
             if bag:
                 stamp = _START + round(moment.seconds * 1e9)
                 for topic, message in simulated.moment_messages(bag.builder, studio, moment, stamp, not a.raw):

@@ -63,10 +63,15 @@ def _score(job: Job, path: Path) -> Result:
     metrics = {name: Metrics(robot) for name in (*(STAGES if stages else ()), job.final)}
     with open_recording(path, job.options) as recording:
         gallery = Gallery(estimator, recording.count) if job.gallery else None
-        frames = tqdm(replay(recording, estimator, truth=True), path.name, recording.count, False, unit="frame", disable=None)
+        frames = tqdm(
+            replay(recording, estimator, truth=True), path.name, recording.count, False, unit="frame", disable=None
+        )
         for number, ((frame, truth), pose) in enumerate(frames):
             good, actual = isinstance(frame, Frame), truth.keypoints[: len(robot.names)] if truth else None
-            in_view, seconds = np.zeros(len(robot.names), bool), sum(estimator.stopwatch.laps.values()) if good else None
+            in_view, seconds = (
+                np.zeros(len(robot.names), bool),
+                sum(estimator.stopwatch.laps.values()) if good else None,
+            )
             if isinstance(frame, Frame) and actual is not None:
                 in_view = frame.camera.sees(actual)
             errors = metrics[job.final].add(pose, truth, in_view, seconds)
@@ -89,7 +94,9 @@ def evaluate(paths: list[Path], job: Job) -> tuple[dict[str, Any], dict[str, Any
     if processes == 1:
         results = [_score(job, path) for path in paths]
     else:
-        shared = replace(job, settings=replace(job.settings, threads=job.settings.threads or resources.cores() // processes))
+        shared = replace(
+            job, settings=replace(job.settings, threads=job.settings.threads or resources.cores() // processes)
+        )
         with ProcessPoolExecutor(processes, get_context("spawn"), keep_freed_memory, (128,)) as pool:
             results = list(pool.map(partial(_score, shared), paths))
     recordings = [{"source": r.source, "damage": r.damage, **r.metrics[job.final].summary()} for r in results]
@@ -99,6 +106,12 @@ def evaluate(paths: list[Path], job: Job) -> tuple[dict[str, Any], dict[str, Any
             metrics.merge(result.metrics[name])
     stages = {name: metrics.summary() for name, metrics in pooled.items()}
     speed = sum(counts) / (time.perf_counter() - began)
-    figures = {"model": job.settings.model, **stages[job.final], "frames_per_second": speed, "stages": stages, "recordings": recordings}
+    figures = {
+        "model": job.settings.model,
+        **stages[job.final],
+        "frames_per_second": speed,
+        "stages": stages,
+        "recordings": recordings,
+    }
     worst = sorted((case for result in results for case in result.worst), key=lambda case: -case["badness"])[:WORST]
     return figures, {"moments": [moment for result in results for moment in result.moments], "worst": worst}

@@ -27,7 +27,9 @@ class _Case(NamedTuple):
 
 
 def _millimetres(points: Array | None) -> list[list[int] | None]:
-    return [] if points is None else [None if np.isnan(p[0]) else (1000 * p).round().astype(int).tolist() for p in points]
+    return (
+        [] if points is None else [None if np.isnan(p[0]) else (1000 * p).round().astype(int).tolist() for p in points]
+    )
 
 
 def _jpeg(rgb: Array) -> str:
@@ -50,7 +52,9 @@ class Gallery:
         reported = float(scored.sum() / in_view.sum() if in_view.any() else pose.known.mean())
         if number % self._every == 0:
             found, true = _millimetres(pose.keypoints), _millimetres(truth)
-            self._moments.append({"frame": number, "add_cm": add_cm, "reported": reported, "found": found, "truth": true})
+            self._moments.append(
+                {"frame": number, "add_cm": add_cm, "reported": reported, "found": found, "truth": true}
+            )
         badness = np.nan_to_num(errors[in_view], nan=0.05).mean() if in_view.any() else np.nan_to_num(pose.residual)
         case = _Case(float(badness), number, frame, pose, truth, add_cm)
         self._worst = sorted([*self._worst, case], key=lambda case: -case.badness)[:WORST]
@@ -59,11 +63,22 @@ class Gallery:
         """The sampled frames, and the worst ones with their pictures."""
         estimator, worst = self._estimator, []
         for badness, number, frame, pose, truth, add_cm in self._worst:
-            estimator.detector.peaks(resampler(frame.camera, estimator.model.layout.camera, pose.quarter_turns)(frame.depth))
-            uv, uz = (cv2.convertScaleAbs(maps[: len(pose.names)].max(0).clip(0), alpha=255) for maps in estimator.detector.heatmaps)
+            estimator.detector.peaks(
+                resampler(frame.camera, estimator.model.layout.camera, pose.quarter_turns)(frame.depth)
+            )
+            uv, uz = (
+                cv2.convertScaleAbs(maps[: len(pose.names)].max(0).clip(0), alpha=255)
+                for maps in estimator.detector.heatmaps
+            )
             pictures = {"overlay": overlay.draw(estimator.robot, frame.depth, frame.camera, pose, truth)}
             for name, heat in (("uv", uv), ("uz", uz[::-1])):
                 pictures[name] = cv2.applyColorMap(cv2.resize(heat, (384, 256)), cv2.COLORMAP_INFERNO)[..., ::-1]
-            facts = {"source": source, "frame": number, "badness": badness, "add_cm": add_cm, "joints": int(pose.known.sum())}
+            facts = {
+                "source": source,
+                "frame": number,
+                "badness": badness,
+                "add_cm": add_cm,
+                "joints": int(pose.known.sum()),
+            }
             worst.append(facts | {name: _jpeg(picture) for name, picture in pictures.items()})
         return [moment | {"source": source} for moment in self._moments], worst

@@ -65,11 +65,16 @@ class Metrics:
         self._mean("square", errors**2)
         self._mean("wrong", np.where(np.isnan(distances), np.nan, distances > 0.05))
         self._mean("bounded", np.where(np.isnan(distances + pose.uncertainty), np.nan, distances <= pose.uncertainty))
-        rays = pose.keypoints[:, :2] / pose.keypoints[:, 2:] - actual[:, :2] / np.where(scored, actual[:, 2], np.nan)[:, None]
+        rays = (
+            pose.keypoints[:, :2] / pose.keypoints[:, 2:]
+            - actual[:, :2] / np.where(scored, actual[:, 2], np.nan)[:, None]
+        )
         pixels = _PAPER_FOCAL * np.linalg.norm(rays, axis=1)
         self._mean("pixel", pixels)
         self._sums["pck"] += (pixels[scored, None] <= _PCK_PIXELS).sum(0)
-        found, real = (np.linalg.norm(p[self._bones[:, 0]] - p[self._bones[:, 1]], axis=1) for p in (pose.keypoints, actual))
+        found, real = (
+            np.linalg.norm(p[self._bones[:, 0]] - p[self._bones[:, 1]], axis=1) for p in (pose.keypoints, actual)
+        )
         self._mean("limb", abs(found - real))
         off = pose.joint_positions - truth.positions
         angles = np.where(self._revolute, abs((off + np.pi) % (2 * np.pi) - np.pi), np.nan)
@@ -116,13 +121,24 @@ class Metrics:
             return values[part] if np.ndim(values) else values
 
         def bins(key: str, edges: tuple[float, ...]) -> list[dict[str, Any]]:
-            return [{"from": edge, "add_cm": mean(key, 100, n), "joints": int(pick(counts[key], n))} for n, edge in enumerate(edges)]
+            return [
+                {"from": edge, "add_cm": mean(key, 100, n), "joints": int(pick(counts[key], n))}
+                for n, edge in enumerate(edges)
+            ]
 
         def latency(share: float) -> float | None:
             running = np.cumsum(sums["latency"])
-            return float(_LATENCIES_MS[min(np.searchsorted(running, share * running[-1]), 1399)]) if running[-1] else None
+            return (
+                float(_LATENCIES_MS[min(np.searchsorted(running, share * running[-1]), 1399)]) if running[-1] else None
+            )
 
-        add, square, jitter, in_view, degrees = mean("error", 100), mean("square", 1e4), mean("jitter", 1e6), sums["in_view"], 180 / np.pi
+        add, square, jitter, in_view, degrees = (
+            mean("error", 100),
+            mean("square", 1e4),
+            mean("jitter", 1e6),
+            sums["in_view"],
+            180 / np.pi,
+        )
         curve = [ratio(pick(sums["curve"], n), in_view) for n in range(len(CURVE_CM))]
         return {
             "add_cm": add,
@@ -155,7 +171,10 @@ class Metrics:
                 for n, name in enumerate(self._names)
             },
             "per_angle": {
-                name: {"error_deg": mean("angle", degrees, n), "reported": ratio(pick(counts["angle"], n), pick(sums["angles_true"], n))}
+                name: {
+                    "error_deg": mean("angle", degrees, n),
+                    "reported": ratio(pick(counts["angle"], n), pick(sums["angles_true"], n)),
+                }
                 for n, name in enumerate(self._joints)
                 if self._revolute[n]
             },

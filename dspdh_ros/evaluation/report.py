@@ -12,4 +12,6 @@ def report(figures: dict[str, Any], gallery: dict[str, Any], robot: Robot) -> st
     """The page. Its script puts every name into the document as text."""
     data = {**figures, **gallery, "tables": tables(figures), "bones": robot.bone_ends.tolist(), "names": robot.names}
     page, script = (Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".js"))
-    return page.replace("/*SCRIPT*/", script).replace("/*DATA*/", json.dumps(data, allow_nan=False).replace("<", "\\u003c"))
+    return page.replace("/*SCRIPT*/", script).replace(
+        "/*DATA*/", json.dumps(data, allow_nan=False).replace("<", "\\u003c")
+    )

@@ -47,9 +47,14 @@ class Stages:
         detector, fitter = estimator.detector, estimator.fitter
         view = resampler(frame.camera, layout.camera, final.quarter_turns)(frame.depth)
         peaks = detector.peaks(view)
-        found = {name: decode(*detector.heatmaps, layout, decoder=name).points[:count, 0] for name in ("argmax", "centroid")}
+        found = {
+            name: decode(*detector.heatmaps, layout, decoder=name).points[:count, 0] for name in ("argmax", "centroid")
+        }
         depths = self._sampled(view.depth, found["argmax"]) + self._offset
-        found |= {"baseline": found["argmax"] * (depths / found["argmax"][:, 2])[:, None], "fit": final.keypoints * np.nan}
+        found |= {
+            "baseline": found["argmax"] * (depths / found["argmax"][:, 2])[:, None],
+            "fit": final.keypoints * np.nan,
+        }
         for sighting in detector.sightings(peaks)[:1]:
             state = self._search.candidates(targets_of(sighting), fitter.nothing, Depth.of(view))[0]
             found["fit"] = estimator.robot.locate(fitter.poses(state))[:count]

@@ -17,7 +17,20 @@ def percent(value: float | None) -> str:
 
 
 def _comparison(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> Table:
-    table = [[title, "frames", "scored", "ADD cm", "std", "reported", *(f"<{key}" for key in rows[0][1]["map"]), "AUC", "PCK 5px", "limb cm"]]
+    table = [
+        [
+            title,
+            "frames",
+            "scored",
+            "ADD cm",
+            "std",
+            "reported",
+            *(f"<{key}" for key in rows[0][1]["map"]),
+            "AUC",
+            "PCK 5px",
+            "limb cm",
+        ]
+    ]
     for name, row in rows:
         table.append(
             [name, str(row["frames"]), str(row["frames_scored"]), number(row["add_cm"]), number(row["add_std_cm"])]

@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -19,6 +20,7 @@ from dspdh_ros.sensing.camera import Camera
 
 FORMAT = 1
 MANIFEST, GRAPH, WEIGHTS = "manifest.json", "network.onnx", "weights.safetensors"
+INT8_GRAPH = "network.int8.onnx.gz"
 _KINEMATICS, _SURFACE, _LICENCE = "kinematics.json", "surface.safetensors", "ROBOT_LICENSE"
 
 
@@ -32,6 +34,11 @@ class Model:
     layout: Layout
     history: list[str]
     """How the weights came about, oldest step first."""
+
+    @property
+    def has_int8(self) -> bool:
+        """Whether there is a quantised graph for CPUs."""
+        return (self.folder / INT8_GRAPH).exists()
 
     @classmethod
     def load(cls, source: str | Path) -> "Model":
@@ -58,13 +65,14 @@ class Model:
                 f"the model in {folder} has format {manifest['format']}, and this release reads up to "
                 f"{FORMAT}: upgrade dspdh_ros"
             )
-        for name in (GRAPH, _SURFACE):
+        for name in {GRAPH, _SURFACE, *manifest["sha256"]}:
             if _digest(folder / name) != manifest["sha256"][name]:
                 raise ModelError(f"{folder / name} is damaged (wrong checksum): copy or export the model again")
+        surface = Mesh(**load_file(folder / _SURFACE))
         robot = Robot(
             manifest["robot"],
             Kinematics([Joint(**joint) for joint in json.loads((folder / _KINEMATICS).read_bytes())]),
-            Mesh(**load_file(folder / _SURFACE)),
+            surface._replace(faces=surface.faces.astype(np.int32)),
             tuple(Keypoint(**{**entry, "offset": tuple(entry["offset"])}) for entry in manifest["keypoints"]),
             tuple((a, b) for a, b in manifest["bones"]),
             tuple(manifest["camera_distance"]),
@@ -80,7 +88,8 @@ class Model:
     def write(self) -> None:
         """Complete a folder that already holds the graph and the weights."""
         robot, folder = self.robot, self.folder
-        (folder / _SURFACE).write_bytes(save(robot.surface._asdict()))
+        faces = robot.surface.faces.astype(np.min_scalar_type(robot.surface.faces.max()))
+        (folder / _SURFACE).write_bytes(save({**robot.surface._asdict(), "faces": faces}))
         joints = ",\n".join(json.dumps(asdict(joint)) for joint in robot.kinematics.joints)
         (folder / _KINEMATICS).write_text(f"[\n{joints}\n]\n")
         if robot.licence:
@@ -95,7 +104,9 @@ class Model:
             "camera_distance": robot.camera_distance,
             "optional_links": robot.optional_links,
             "history": self.history,
-            "sha256": {name: _digest(folder / name) for name in (GRAPH, WEIGHTS, _SURFACE)},
+            "sha256": {
+                name: _digest(folder / name) for name in (GRAPH, WEIGHTS, _SURFACE, *[INT8_GRAPH] * self.has_int8)
+            },
         }
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 

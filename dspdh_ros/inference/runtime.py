@@ -1,17 +1,19 @@
 """Running a model's network on the device that was asked for."""
 
+import gzip
 import importlib.util
 import logging
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
 
+import llvmlite.binding as llvm
 import numpy as np
 
 from dspdh_ros import resources
 from dspdh_ros.errors import DeviceError
 from dspdh_ros.geometry import Array
-from dspdh_ros.inference.model import GRAPH, Model
+from dspdh_ros.inference.model import GRAPH, INT8_GRAPH, Model
 from dspdh_ros.settings import DEVICES
 
 try:
@@ -33,7 +35,7 @@ class Runtime(Protocol):
         """The uv and uz heatmaps of an XYZ image (3, H, W). The next call may overwrite them."""
 
 
-def open_runtime(model: Model, device: str, threads: int = 0) -> Runtime:
+def open_runtime(model: Model, device: str, threads: int = 0, int8: bool = True) -> Runtime:
     """A warmed-up runtime. Only `auto` may end on the CPU when a GPU cannot be had, and it logs why."""
     if device not in DEVICES:
         raise DeviceError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
@@ -47,9 +49,15 @@ def open_runtime(model: Model, device: str, threads: int = 0) -> Runtime:
     else:
         if device not in ("auto", "cpu"):
             raise DeviceError(f"device {device} is not available: {'; '.join(reasons)}")
-        runtime = _CpuRuntime(model, threads)
+        runtime = CpuRuntime(model, int8 and model.has_int8 and int8_is_safe(), threads)
     _log.info("Running on %s%s", runtime.device, f" ({'; '.join(reasons)})" if reasons else "")
     return runtime
+
+
+def int8_is_safe() -> bool:
+    """On x86 without VNNI, ONNX Runtime's int8 sums either overflow or are no faster than fp32."""
+    features = llvm.get_host_cpu_features()
+    return "sse2" not in features or bool(features.get("avx512vnni") or features.get("avxvnni"))
 
 
 def _torch_runtime(model: Model, device: str) -> Runtime:
@@ -67,15 +75,19 @@ def _shapes(session: Any) -> list[list[int]]:
     return [value.shape for value in (*session.get_inputs(), *session.get_outputs())]
 
 
-class _CpuRuntime:
-    device = "cpu (ONNX Runtime, fp32)"
+class CpuRuntime:
+    """The fp32 or the int8 graph."""
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: Model, int8: bool, threads: int = 0) -> None:
+        self.device = f"cpu (ONNX Runtime, {'int8' if int8 else 'fp32'})"
+        graph = (
+            gzip.decompress((model.folder / INT8_GRAPH).read_bytes()) if int8 else (model.folder / GRAPH).read_bytes()
+        )
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads or min(resources.cores(), 4)
         # Workers spin between the layers of a run, but not between runs, where DDS needs the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = ort.InferenceSession(model.folder / GRAPH, options, ["CPUExecutionProvider"])
+        self._session = ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
         shape, *outputs = _shapes(self._session)
         self._uv, self._uz = (np.empty(output, np.float32) for output in outputs)
         self._binding = self._session.io_binding()

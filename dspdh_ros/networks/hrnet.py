@@ -41,7 +41,9 @@ class HRNet32(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        bottlenecks = (Residual(Conv(n, 64, 1), Conv(64, 64), Conv(64, 256, 1, linear=True)) for n in (64, 256, 256, 256))
+        bottlenecks = (
+            Residual(Conv(n, 64, 1), Conv(64, 64), Conv(64, 256, 1, linear=True)) for n in (64, 256, 256, 256)
+        )
         self.stem = nn.Sequential(Conv(3, 64, stride=2), Conv(64, 64, stride=2), *bottlenecks)
         self.first = Conv(256, 32)
         self.deeper = nn.ModuleList([Conv(256, 64, stride=2), Conv(64, 128, stride=2), Conv(128, 256, stride=2)])

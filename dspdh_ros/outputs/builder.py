@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 
 from dspdh_ros.geometry import Array, quaternions
@@ -55,7 +56,9 @@ class Builder:
                 "geometry_msgs/TransformStamped",
                 header=headers[parent],
                 child_frame_id=child,
-                transform=make("geometry_msgs/Transform", translation=self.vector(*row[:3]), rotation=self.quaternion(*row[3:])),
+                transform=make(
+                    "geometry_msgs/Transform", translation=self.vector(*row[:3]), rotation=self.quaternion(*row[3:])
+                ),
             )
             for parent, child, row in zip(parents, children, rows, strict=True)
         ]
@@ -65,7 +68,9 @@ class Builder:
         """sensor_msgs/JointState of the positions that are known."""
         known = np.flatnonzero(np.isfinite(positions))
         header = self.header(nanoseconds, "")
-        return self.make("sensor_msgs/JointState", header=header, name=[names[i] for i in known], position=positions[known].tolist())
+        return self.make(
+            "sensor_msgs/JointState", header=header, name=[names[i] for i in known], position=positions[known].tolist()
+        )
 
     def cloud(self, header: Any, fields: Sequence[str], rows: Array) -> Any:
         """sensor_msgs/PointCloud2 of float32 columns."""
@@ -89,8 +94,19 @@ class Builder:
         encoding, (height, width) = _ENCODINGS[pixels.dtype.kind, pixels.itemsize, pixels.ndim], pixels.shape[:2]
         data = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
         return self.make(
-            "sensor_msgs/Image", header=header, height=height, width=width, encoding=encoding, step=len(data) // height, data=data
+            "sensor_msgs/Image",
+            header=header,
+            height=height,
+            width=width,
+            encoding=encoding,
+            step=len(data) // height,
+            data=data,
         )
+
+    def compressed_depth(self, header: Any, millimetres: Array) -> Any:
+        """sensor_msgs/CompressedImage as compressedDepth, with the format that both Humble and Jazzy read."""
+        data = np.append(np.zeros(12, np.uint8), cv2.imencode(".png", millimetres)[1])
+        return self.make("sensor_msgs/CompressedImage", header=header, format="16UC1; compressedDepth", data=data)
 
     def camera_info(self, header: Any, camera: Camera) -> Any:
         """sensor_msgs/CameraInfo that describes exactly this image: no binning, ROI or leftover distortion."""
@@ -100,7 +116,11 @@ class Builder:
             header=header,
             height=camera.height,
             width=camera.width,
-            distortion_model="equidistant" if camera.fisheye else "plumb_bob" if len(terms) <= 5 else "rational_polynomial",
+            distortion_model="equidistant"
+            if camera.fisheye
+            else "plumb_bob"
+            if len(terms) <= 5
+            else "rational_polynomial",
             d=terms,
             k=camera.matrix.ravel(),
             r=np.eye(3).ravel(),

@@ -46,7 +46,12 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
     """Write the outputs, each whole or not at all, and return a line that sums the run up."""
     robot, fitted = estimator.robot, not estimator.settings.keypoints_only
     measuring, learning = bool(asked.learn_scene or monitor.scene), bool(asked.learn_scene)
-    topics = {*TOPICS} - {"~/overlay", "~/surface", *SELF_FILTER * (not asked.self_filter), *CLEARANCE * (not measuring)}
+    topics = {*TOPICS} - {
+        "~/overlay",
+        "~/surface",
+        *SELF_FILTER * (not asked.self_filter),
+        *CLEARANCE * (not measuring),
+    }
     check, statuses, warned, compared, start = EncoderCheck(robot), Counter[str](), dict[str, str](), False, None
     with ExitStack() as stack:
         table = video = bag = None
@@ -69,12 +74,17 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
             elif learning and look:
                 monitor.learn(look)
             if asked.check_encoders and truth:
-                warnings, compared = check.update(pose, truth.positions), compared or bool(np.isfinite(truth.positions).any())
+                warnings, compared = (
+                    check.update(pose, truth.positions),
+                    compared or bool(np.isfinite(truth.positions).any()),
+                )
                 for key in warnings.keys() - warned.keys():
                     _log.warning("At %.3f s: %s", origin.seconds, warnings[key])
                 warned = warnings
             if table:
-                table.write(origin, pose, (look.clearance if look else Clearance(math.nan)) if measuring else None, warnings)
+                table.write(
+                    origin, pose, (look.clearance if look else Clearance(math.nan)) if measuring else None, warnings
+                )
             if video and look:
                 video.write(overlay.draw(robot, look.depth, look.camera, pose), origin.seconds)
             if bag:
@@ -85,5 +95,7 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
     if asked.save_scene and monitor.scene:
         monitor.scene.save(asked.save_scene)
     if asked.check_encoders and not compared:
-        raise RecordingError(f"{recording.path} has no joint states of this robot at the images' stamps, so none were checked")
+        raise RecordingError(
+            f"{recording.path} has no joint states of this robot at the images' stamps, so none were checked"
+        )
     return f"{statuses.total()} frames: " + ", ".join(f"{count} {status}" for status, count in statuses.most_common())

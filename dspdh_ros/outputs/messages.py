@@ -41,17 +41,30 @@ _ALARM = (255, 60, 60)
 class Outputs:
     """Every frame that is published has the name `<prefix><link>`."""
 
-    def __init__(self, builder: Builder, robot: Robot, prefix: str, fitted: bool, max_clearance: float, upright: bool = False) -> None:
-        self._build, self._robot, self._prefix, self._fitted, self._limit = builder, robot, prefix, fitted, max_clearance
+    def __init__(
+        self, builder: Builder, robot: Robot, prefix: str, fitted: bool, max_clearance: float, upright: bool = False
+    ) -> None:
+        self._build, self._robot, self._prefix, self._fitted, self._limit = (
+            builder,
+            robot,
+            prefix,
+            fitted,
+            max_clearance,
+        )
         kinematics = robot.kinematics
         self._frames = np.unique([0, *kinematics.variable_link, *robot.keypoint_links[: len(robot.names)]])
         self._upright, self._turns = upright, 0
         self._identity = builder.pose(np.eye(4))
 
-    def messages(self, origin: Origin, pose: Pose, look: Look | None, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Any]]:
+    def messages(
+        self, origin: Origin, pose: Pose, look: Look | None, wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Any]]:
         """Topic and message, for the topics that are wanted. Without a pose they clear what was shown."""
         build, frame = self._build, self._optical_frame(origin)
-        header, own = build.header(origin.nanoseconds, frame), build.header(origin.nanoseconds, origin.frame_id or frame)
+        header, own = (
+            build.header(origin.nanoseconds, frame),
+            build.header(origin.nanoseconds, origin.frame_id or frame),
+        )
         unknown = Clearance(math.nan)
         makers: dict[str, Callable[[], Any]] = {
             "~/keypoints": lambda: build.cloud(
@@ -83,7 +96,9 @@ class Outputs:
             poses = pose.link_poses[chosen]
             turned = np.isfinite(poses[:, 0, 0])
             poses[~turned, :3, :3] = np.eye(3)
-            names = [pose.link_names[link] + ("" if known else "/origin") for link, known in zip(chosen, turned, strict=True)]
+            names = [
+                pose.link_names[link] + ("" if known else "/origin") for link, known in zip(chosen, turned, strict=True)
+            ]
         else:
             names = [name for name, known in zip(pose.names, pose.known, strict=True) if known]
             poses = np.tile(np.eye(4), (len(names), 1, 1))
@@ -96,7 +111,11 @@ class Outputs:
         frame = self._optical_frame(origin)
         parents, children = [frame] * len(names), [self._prefix + name for name in names]
         if origin.frame_id and origin.x_forward:
-            parents, children, poses = [*parents, origin.frame_id], [*children, frame], np.vstack([poses, [BODY_FROM_OPTICAL]])
+            parents, children, poses = (
+                [*parents, origin.frame_id],
+                [*children, frame],
+                np.vstack([poses, [BODY_FROM_OPTICAL]]),
+            )
         return self._build.transforms(origin.nanoseconds, parents, children, poses)
 
     def _joint_state(self, origin: Origin, pose: Pose) -> Any:
@@ -129,7 +148,9 @@ class Outputs:
 
     def _skeleton(self, header: Any, pose: Pose) -> Any:
         known, points, ends = pose.known, self._build.points(pose.keypoints), self._robot.bone_ends
-        joints, bones = ([points[i] for i in chosen] for chosen in (np.flatnonzero(known), ends[known[ends].all(1)].ravel()))
+        joints, bones = (
+            [points[i] for i in chosen] for chosen in (np.flatnonzero(known), ends[known[ends].all(1)].ravel())
+        )
         markers = [
             self._marker(header, "joints", _SPHERE_LIST, joints, 0.045, overlay.JOINT),
             self._marker(header, "bones", _LINE_LIST, bones, 0.015, overlay.BONE),

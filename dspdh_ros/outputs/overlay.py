@@ -18,7 +18,9 @@ def draw(robot: Robot, depth: Array, camera: Camera, pose: Pose | None, truth: A
     """An RGB picture, at most 960 pixels wide."""
     step = -(-camera.width // _WIDEST)
     z = metres(depth[::step, ::step])
-    nearness = cv2.convertScaleAbs(np.maximum(1 - z / np.float32(1.6 * robot.camera_distance[1]), 0.12) * (z > 0), alpha=300)
+    nearness = cv2.convertScaleAbs(
+        np.maximum(1 - z / np.float32(1.6 * robot.camera_distance[1]), 0.12) * (z > 0), alpha=300
+    )
     picture = cv2.cvtColor(cv2.applyColorMap(nearness, cv2.COLORMAP_BONE), cv2.COLOR_BGR2RGB)
     scale = max(picture.shape[1] / 512, 1)
     for points, bone, joint, width in ((truth, TRUTH, TRUTH, 1), (pose and pose.keypoints, BONE, JOINT, 2)):

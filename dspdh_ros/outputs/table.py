@@ -6,11 +6,11 @@ from typing import TextIO
 
 import numpy as np
 
+from dspdh_ros.geometry import quaternions
 from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.clearance import Clearance
 from dspdh_ros.sensing.frames import Origin
-from dspdh_ros.geometry import quaternions
 
 
 def _text(cell: str) -> str:
@@ -31,7 +31,11 @@ class Table:
         fields = ("x", "y", "z", "confidence", "uncertainty") + ("qx", "qy", "qz", "qw") * fitted
         columns = ["stamp", "status", *(f"{name}.{field}" for name in robot.names for field in fields)]
         if fitted:
-            columns += [f"{name}.{field}" for name in robot.kinematics.variables for field in ("position", "position_uncertainty")]
+            columns += [
+                f"{name}.{field}"
+                for name in robot.kinematics.variables
+                for field in ("position", "position_uncertainty")
+            ]
             columns += [f"base_pose.{field}" for field in ("tx", "ty", "tz", "rx", "ry", "rz", "rw")] + ["residual"]
         columns += ["clearance", "clearance_link"] * clearance + ["warnings"] * encoders
         self._writer.writerow(map(_text, columns))

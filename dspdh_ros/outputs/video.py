@@ -35,7 +35,9 @@ class Video:
         assert self._first
         height, width = self._first[0].shape[:2]
         self._size = width + width % 2, height + height % 2
-        self._writer = cv2.VideoWriter(str(self._path), cv2.VideoWriter.fourcc(*_CODECS[self._path.suffix.lower()]), fps, self._size)
+        self._writer = cv2.VideoWriter(
+            str(self._path), cv2.VideoWriter.fourcc(*_CODECS[self._path.suffix.lower()]), fps, self._size
+        )
         if not self._writer.isOpened():
             raise DspdhError(f"OpenCV cannot write {self._path.name}")
         self._add(self._first[0])

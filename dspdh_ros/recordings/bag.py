@@ -18,7 +18,9 @@ SUFFIXES = (".db3", ".mcap", ".bag")
 
 def in_order(paths: Collection[Path]) -> list[Path]:
     """Sorted as people number files: 2 before 10."""
-    return sorted(paths, key=lambda path: [f"{part:0>24}" if part.isdigit() else part for part in re.split(r"(\d+)", str(path))])
+    return sorted(
+        paths, key=lambda path: [f"{part:0>24}" if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+    )
 
 
 def is_bag(path: Path) -> bool:
@@ -27,7 +29,9 @@ def is_bag(path: Path) -> bool:
 
 
 def _storage_files(path: Path) -> list[Path]:
-    return in_order([*path.glob("*.db3"), *path.glob("*.mcap")]) if path.is_dir() else [path] * (path.suffix in SUFFIXES)
+    return (
+        in_order([*path.glob("*.db3"), *path.glob("*.mcap")]) if path.is_dir() else [path] * (path.suffix in SUFFIXES)
+    )
 
 
 class Bag:
@@ -69,7 +73,10 @@ class Bag:
         reason = " ".join(str(cause).split()).rstrip(".") or type(cause).__name__
         if not self.counts:
             raise RecordingError(f"cannot read the bag {self.path}: {reason}")
-        self.damage = f"{self.path} is cut off or damaged ({reason}); the {self.counts.total()} messages that could be read were used"
+        self.damage = (
+            f"{self.path} is cut off or damaged ({reason}); the {self.counts.total()} messages that could be read "
+            "were used"
+        )
 
     def _scan(self) -> Iterator[Record]:
         for file in _storage_files(self.path):

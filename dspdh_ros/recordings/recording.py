@@ -1,7 +1,7 @@
 """What every kind of recording offers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from dspdh_ros.settings import StreamSettings
 class ReadOptions:
     """How to read a recording. None means: find it."""
 
-    stream: StreamSettings = StreamSettings()
+    stream: StreamSettings = field(default_factory=StreamSettings)
     depth_topic: str | None = None
     info_topic: str | None = None
     camera: Path | None = None

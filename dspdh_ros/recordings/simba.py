@@ -71,12 +71,16 @@ class Simba(Recording):
             joints = self.path / f"joints_run_{listing.stem.rpartition('_')[2]}"
             for line in filter(None, map(str.strip, listing.read_text("utf-8-sig").splitlines())):
                 # The lists hold paths on the authors' machine, so only their ends are of use.
-                *above, camera, sequence, part, name = line.replace("\\", "/").replace("rgb", "depth16_registered").split("/")
+                *above, camera, sequence, part, name = (
+                    line.replace("\\", "/").replace("rgb", "depth16_registered").split("/")
+                )
                 top = max(index for index, folder in enumerate(above) if "depth16_registered" in folder)
                 if (self.path / above[top - 1]).is_dir() and not (self.path / above[top]).is_dir():
                     top -= 1
                 stem = Path(name).stem
-                file = self.path.joinpath(*above[top:], camera, sequence, part, f"{stem.replace('color', 'depth')}_16bit.png")
+                file = self.path.joinpath(
+                    *above[top:], camera, sequence, part, f"{stem.replace('color', 'depth')}_16bit.png"
+                )
                 labels = joints / sequence / part / f"{stem.replace('_color', '')}.json"
                 yield Sample(file, count * 10**9, partial(_synthetic_joints, labels, camera))
                 count += 1
@@ -88,7 +92,9 @@ class Simba(Recording):
             for file in sorted(stamps, key=stamps.__getitem__):
                 # Stamps count from 1970 in an unstated unit; as nanoseconds they have 19 digits.
                 nanoseconds = stamps[file] * 10 ** max(19 - len(str(stamps[file])), 0)
-                yield Sample(file, nanoseconds, partial(_real_joints, folder.parents[1], camera_from_base, stamps[file]))
+                yield Sample(
+                    file, nanoseconds, partial(_real_joints, folder.parents[1], camera_from_base, stamps[file])
+                )
 
 
 def _synthetic_joints(file: Path, camera: str, links: Sequence[str]) -> Array:

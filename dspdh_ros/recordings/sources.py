@@ -43,7 +43,9 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
-def replay(recording: Recording, estimator: Estimator, truth: bool = False, tf_pose: bool = False) -> Iterator[tuple[Item, Pose]]:
+def replay(
+    recording: Recording, estimator: Estimator, truth: bool = False, tf_pose: bool = False
+) -> Iterator[tuple[Item, Pose]]:
     """A pose for every image, bad ones included. With `tf_pose`, the recording supplies the camera's pose.
 
     Raises `RecordingError` at the end if no image could be used.
@@ -63,7 +65,9 @@ def replay(recording: Recording, estimator: Estimator, truth: bool = False, tf_p
             if faults.total() >= recording.count:
                 raise RecordingError(f"no frame of {recording.path} can be used: {error}") from error
             if faults[error.kind] == 1 or faults[error.kind] % 1000 == 0:
-                _log.warning("Bad frame at %.3f s (%d of its kind so far): %s", frame.origin.seconds, faults[error.kind], error)
+                _log.warning(
+                    "Bad frame at %.3f s (%d of its kind so far): %s", frame.origin.seconds, faults[error.kind], error
+                )
             item = item._replace(frame=BadFrame(frame.origin, error))
             pose = Pose.unknown(estimator.robot, Status.BAD_FRAME, frame.origin.seconds)
         yield item, pose

@@ -1,7 +1,7 @@
 """Finding the depth image, its camera_info and the joint states among a bag's topics."""
 
 from contextlib import closing
-from os.path import commonprefix
+from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +58,12 @@ def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
             return sibling
     frames = {topic: getattr(getattr(bag.first(topic), "header", None), "frame_id", "") for topic in (depth, *infos)}
     related = [topic for topic in infos if frames[topic] and frames[topic] == frames[depth]]
-    related = related or [topic for topic in infos if "depth" in commonprefix([topic, image]).lower()]
+    related = related or [topic for topic in infos if "depth" in commonpath([f"/{topic}", f"/{image}"]).lower()]
     if not related:
         others = f"; or choose with --info-topic: {', '.join(infos)}" if infos else ""
-        raise RecordingError(f"{bag.path} has no camera_info for {depth}: give the calibration with --camera FILE{others}")
+        raise RecordingError(
+            f"{bag.path} has no camera_info for {depth}: give the calibration with --camera FILE{others}"
+        )
     return _only(bag, related, "camera_info", "--info-topic")
 
 

@@ -25,7 +25,7 @@ class CameraSettings(Group):
     sensor: str = setting("kinect2", "The camera and its noise.", SIMULATED_CAMERAS)
     protocol: str = setting("moving", "What happens.", ("moving", "person", "empty"))
     rate: float = setting(30.0, "Frames a second.", limits=(1, 200))
-    seed: int = setting(3, "Chooses the room, the view and the motion.", limits=(0, 2**32 - 1))
+    seed: int = setting(10, "Chooses the room, the view and the motion.", limits=(0, 2**32 - 1))
 
 
 class SimulatedCamera(Node):  # type: ignore[misc]
@@ -44,7 +44,9 @@ class SimulatedCamera(Node):  # type: ignore[misc]
         self.create_timer(1 / settings.rate, self._publish)
 
     def _publish(self) -> None:
-        for topic, message in simulated.moment_messages(BUILD, self._studio, self._moment, self.get_clock().now().nanoseconds, False):
+        for topic, message in simulated.moment_messages(
+            BUILD, self._studio, self._moment, self.get_clock().now().nanoseconds, False
+        ):
             if topic not in self._outlets:
                 self._outlets[topic] = self.create_publisher(type(message), _TOPICS.get(topic, topic), 5)
             self._outlets[topic].publish(message)

@@ -20,7 +20,9 @@ class _NeverReady(MutuallyExclusiveCallbackGroup):  # type: ignore[misc]
 class Inbox:
     """Without a callback, messages wait for `take`."""
 
-    def __init__(self, node: Any, topic: str, kind: str, depth: int, callback: Callable[[Any], None] | None = None) -> None:
+    def __init__(
+        self, node: Any, topic: str, kind: str, depth: int, callback: Callable[[Any], None] | None = None
+    ) -> None:
         self._node, self._kind, self._depth, self._callback = node, kind, depth, callback
         self.topic: str = node.resolve_topic_name(topic)
         self.publishers = 0
@@ -38,16 +40,17 @@ class Inbox:
         A reliable subscriber cannot hear a best-effort driver, and a best-effort one loses a reliable driver's
         large images, so neither will do for all.
         """
-        for topic, kind in self._routes():
-            offers = [info.qos_profile for info in self._node.get_publishers_info_by_topic(topic)]
-            if offers:
-                break
-        self.publishers = len(offers)
+        routes = [(*route, self._node.get_publishers_info_by_topic(route[0])) for route in self._routes()]
+        topic, kind, publishers = next((route for route in routes if route[2]), routes[0])
+        offers, self.publishers = [publisher.qos_profile for publisher in publishers], len(publishers)
         if not offers and self._subscription:
             return
-        topic, kind = (topic, kind) if offers else self._routes()[0]
         lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
-        latched = bool(offers) and not self._callback and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
+        latched = (
+            bool(offers)
+            and not self._callback
+            and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
+        )
         if (topic, lossy, latched) != self._terms:
             self.close()
             qos = QoSProfile(
@@ -56,14 +59,18 @@ class Inbox:
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
             group, callback = (None, self._callback) if self._callback else (_NeverReady(), lambda _: None)
-            self._subscription = self._node.create_subscription(message_type(kind), topic, callback, qos, callback_group=group)
+            self._subscription = self._node.create_subscription(
+                message_type(kind), topic, callback, qos, callback_group=group
+            )
             self._terms = topic, lossy, latched
 
     def take(self) -> list[Any]:
         """The messages that are waiting, oldest first."""
         messages, subscription = [], self._subscription
         with subscription.handle:
-            while len(messages) < self._depth and (taken := subscription.handle.take_message(subscription.msg_type, False)):
+            while len(messages) < self._depth and (
+                taken := subscription.handle.take_message(subscription.msg_type, False)
+            ):
                 messages.append(taken[0])
         return messages
 
@@ -80,5 +87,7 @@ class ImageInbox(Inbox):
     def _routes(self) -> list[tuple[str, str]]:
         if image_topic(self.topic) != self.topic:
             return [(self.topic, "sensor_msgs/CompressedImage")]
-        copies = [(self.topic + suffix, "sensor_msgs/CompressedImage") for suffix in ("/compressedDepth", "/compressed")]
+        copies = [
+            (self.topic + suffix, "sensor_msgs/CompressedImage") for suffix in ("/compressedDepth", "/compressed")
+        ]
         return [(self.topic, self._kind), *copies]

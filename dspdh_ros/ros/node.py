@@ -24,7 +24,9 @@ class DspdhNode(LifecycleNode):  # type: ignore[misc]
         self._loaded: tuple[Estimator, monitor.Monitor] | None = None
         self._session: Session | None = None
         self._failure: Exception | None = None
-        parameters.declare(self, [Settings, StreamSettings, SafetySettings, NodeSettings], changeable=lambda: self._loaded is None)
+        parameters.declare(
+            self, [Settings, StreamSettings, SafetySettings, NodeSettings], changeable=lambda: self._loaded is None
+        )
         self._starting = parameters.read(self, NodeSettings).autostart
         for transition in (self.trigger_configure, self.trigger_activate) if self._starting else ():
             if transition() != TransitionCallbackReturn.SUCCESS:
@@ -59,7 +61,9 @@ class DspdhNode(LifecycleNode):  # type: ignore[misc]
     def on_activate(self, state: Any) -> Any:
         assert self._loaded
         try:
-            self._session = Session(self, parameters.read(self, NodeSettings), parameters.read(self, StreamSettings), *self._loaded)
+            self._session = Session(
+                self, parameters.read(self, NodeSettings), parameters.read(self, StreamSettings), *self._loaded
+            )
         except Exception as error:
             return self._failed(error)
         self.get_logger().info(f"Looking for {self._loaded[0].robot.name}")

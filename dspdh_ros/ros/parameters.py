@@ -22,7 +22,9 @@ def declare(node: Any, groups: Sequence[type[Group]], changeable: Callable[[], b
             description = ParameterDescriptor(
                 description=entry.metadata["help"], additional_constraints=allowed(entry), dynamic_typing=True
             )
-            node.declare_parameter(entry.name, list(entry.default) if entry.default == () else entry.default, description)
+            node.declare_parameter(
+                entry.name, list(entry.default) if entry.default == () else entry.default, description
+            )
         read(node, group)
     for name in node._parameter_overrides:
         if not node.has_parameter(name) and not name.startswith("qos_overrides"):
@@ -35,7 +37,10 @@ def declare(node: Any, groups: Sequence[type[Group]], changeable: Callable[[], b
                 group = owners[parameter.name]
                 group(**{**asdict(read(node, group)), parameter.name: parameter.value})
                 if not changeable():
-                    raise DspdhError(f"{parameter.name} is read at start-up: restart the node, or deactivate it and clean it up first")
+                    raise DspdhError(
+                        f"{parameter.name} is read at start-up: restart the node, or deactivate it and clean it "
+                        "up first"
+                    )
         except DspdhError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)

@@ -37,14 +37,16 @@ class Player(Node):  # type: ignore[misc]
         parameters.declare(self, [PlayerSettings], changeable=lambda: False)
         self._settings = settings = parameters.read(self, PlayerSettings)
         self._bag = bag = Bag(Path(settings.bag).expanduser())
-        kinds = {topic: "tf2_msgs/msg/TFMessage" for topic in bag.of_type("TFMessage", "tfMessage")}
+        kinds = dict.fromkeys(bag.of_type("TFMessage", "tfMessage"), "tf2_msgs/msg/TFMessage")
         for topic in (settings.depth_topic, settings.info_topic, *bag.of_type("JointState")):
             if topic not in bag.types:
                 raise RecordingError(f"{bag.path} has no topic {topic!r}; it has {', '.join(bag.types)}")
             kinds[topic] = bag.types[topic]
         self._kinds, self._store = kinds, get_typestore(Stores.ROS2_HUMBLE)
         self._outlets = {
-            topic: self.create_publisher(message_type(kind), topic, LATCHED if topic.endswith(("tf_static", "info")) else 10)
+            topic: self.create_publisher(
+                message_type(kind), topic, LATCHED if topic.endswith(("tf_static", "info")) else 10
+            )
             for topic, kind in kinds.items()
         }
         self._time = self.create_publisher(Clock, "/clock", 10)
@@ -54,7 +56,9 @@ class Player(Node):  # type: ignore[misc]
         self._timer = self.create_timer(0.002, self._play)
 
     def _send(self, topic: str, data: bytes) -> None:
-        self._outlets[topic].publish(bytes(self._store.ros1_to_cdr(data, self._kinds[topic]) if self._bag.ros1 else data))
+        self._outlets[topic].publish(
+            bytes(self._store.ros1_to_cdr(data, self._kinds[topic]) if self._bag.ros1 else data)
+        )
 
     def _play(self) -> None:
         if self._due is None:

@@ -34,15 +34,24 @@ class _Job:
 class Services:
     """One request at a time."""
 
-    def __init__(self, node: Any, settings: NodeSettings, estimator: Estimator, monitor: Monitor, timeline: Timeline) -> None:
-        self._node, self._settings, self._estimator, self._monitor, self._timeline = node, settings, estimator, monitor, timeline
+    def __init__(
+        self, node: Any, settings: NodeSettings, estimator: Estimator, monitor: Monitor, timeline: Timeline
+    ) -> None:
+        self._node, self._settings, self._estimator, self._monitor, self._timeline = (
+            node,
+            settings,
+            estimator,
+            monitor,
+            timeline,
+        )
         self._job: _Job | None = None
         self._calibrator: Calibrator | None = None
         self._origin = Origin(0)
         self._finishers: dict[str, Callable[[], str]] = {"calibrate": self._calibrated, "learn_scene": self._learnt}
         group = ReentrantCallbackGroup()  # frames must go on being handled while a request waits
         self._services = [
-            node.create_service(Trigger, f"~/{name}", partial(self._serve, name), callback_group=group) for name in self._finishers
+            node.create_service(Trigger, f"~/{name}", partial(self._serve, name), callback_group=group)
+            for name in self._finishers
         ]
 
     async def _serve(self, name: str, _: Any, response: Any) -> Any:
@@ -75,7 +84,11 @@ class Services:
 
     def tick(self) -> None:
         """End the request whose time is up, whether or not frames came."""
-        if self._job and not self._job.answer.done() and time.monotonic() - self._job.began > self._settings.gather_seconds:
+        if (
+            self._job
+            and not self._job.answer.done()
+            and time.monotonic() - self._job.began > self._settings.gather_seconds
+        ):
             self._job.answer.set_result(True)
 
     def _new_file(self, kind: str, suffix: str) -> Path:

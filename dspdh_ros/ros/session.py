@@ -34,11 +34,15 @@ _PER_FRAME = ("~/keypoints", "~/clearance")
 class Session:
     """Lives from activation to deactivation."""
 
-    def __init__(self, node: Any, settings: NodeSettings, stream: StreamSettings, estimator: Estimator, monitor: Monitor) -> None:
+    def __init__(
+        self, node: Any, settings: NodeSettings, stream: StreamSettings, estimator: Estimator, monitor: Monitor
+    ) -> None:
         self._node, self._settings, self._estimator, self._monitor = node, settings, estimator, monitor
         fitted = not estimator.settings.keypoints_only
         prefix = (settings.tf_prefix or node.get_fully_qualified_name()).strip("/") + "/"
-        self._outputs = Outputs(BUILD, estimator.robot, prefix, fitted, monitor.settings.max_clearance, settings.upright_frame)
+        self._outputs = Outputs(
+            BUILD, estimator.robot, prefix, fitted, monitor.settings.max_clearance, settings.upright_frame
+        )
         topics = [topic for topic in TOPICS if fitted or topic in ("~/keypoints", "/tf", "~/skeleton", "~/overlay")]
         self._publishers = {topic: node.create_publisher(message_type(TOPICS[topic]), topic, 10) for topic in topics}
         self._health, self._encoders = Health(node, estimator.device), EncoderCheck(estimator.robot)
@@ -71,7 +75,9 @@ class Session:
             self._health.frame(self._process(frame), time.monotonic() - began)
             return
         except FrameError as error:
-            self._health.fault(error.kind, f"nothing has arrived on {self._infos.topic}" if error.kind == "no_info" else str(error))
+            self._health.fault(
+                error.kind, f"nothing has arrived on {self._infos.topic}" if error.kind == "no_info" else str(error)
+            )
         except DeviceError as error:
             self._health.fault("device", str(error), "error")
         except Exception as error:  # no message may end the node
@@ -104,7 +110,9 @@ class Session:
             self._timeline.add_joints(message, now)
 
     def _publish(self, origin: Origin, pose: Pose, look: Look | None, topics: tuple[str, ...]) -> None:
-        wanted = {t for t in topics if t in self._publishers and (t == "/tf" or self._publishers[t].get_subscription_count())}
+        wanted = {
+            t for t in topics if t in self._publishers and (t == "/tf" or self._publishers[t].get_subscription_count())
+        }
         needy = wanted & {*SELF_FILTER, *CLEARANCE}
         if look and needy and not self._has_envelope():
             wanted -= needy
@@ -114,7 +122,9 @@ class Session:
             self._publishers[topic].publish(message)
         if look and wanted & {*CLEARANCE}:
             found = look.clearance
-            self._health.notes["clearance"] = found.reason or (f"{found.distance:.3f} m from {found.link}" if found.link else "clear")
+            self._health.notes["clearance"] = found.reason or (
+                f"{found.distance:.3f} m from {found.link}" if found.link else "clear"
+            )
         else:
             self._health.notes.pop("clearance", None)
 
@@ -141,7 +151,9 @@ class Session:
 
     def _clear(self) -> None:
         if self._shown:
-            self._publish(self._shown, Pose.unknown(self._estimator.robot, Status.NO_ROBOT), None, tuple(self._publishers))
+            self._publish(
+                self._shown, Pose.unknown(self._estimator.robot, Status.NO_ROBOT), None, tuple(self._publishers)
+            )
         self._shown, self._health.warnings = None, {}
 
     def close(self) -> None:

@@ -50,15 +50,26 @@ class Calibrator:
         if pose.status is Status.TRACKING and np.isfinite(pose.base_covariance).all():
             determined = bool(np.isfinite(pose.camera_from_base).all())
             shape, information = self._estimator.robot.locate(pose.fitted_poses), np.linalg.inv(pose.base_covariance)
-            self._readings.append(_Reading(pose.fitted_poses[0], information, determined, shape, pose.residual, any(np.isfinite(value) for value in (encoders or {}).values())))
+            self._readings.append(
+                _Reading(
+                    pose.fitted_poses[0],
+                    information,
+                    determined,
+                    shape,
+                    pose.residual,
+                    any(np.isfinite(value) for value in (encoders or {}).values()),
+                )
+            )
 
     def result(self, camera_frame: str = "") -> Calibration:
         """The pose that the frames agree on. Raises `DspdhError`, with what is needed, if there is none."""
         robot = self._estimator.robot
         if len(self._readings) < _FEWEST:
             raise DspdhError(
-                f"the robot was verified in {len(self._readings)} of {self.frames} frames, and {_FEWEST} are needed: keep it "
-                f"in view, {robot.camera_distance[0]} to {robot.camera_distance[1]} m away, and check the model and the joint states"
+                f"the robot was verified in {len(self._readings)} of {self.frames} frames, and {_FEWEST} are "
+                "needed: keep it "
+                f"in view, {robot.camera_distance[0]} to {robot.camera_distance[1]} m away, and check the model "
+                "and the joint states"
             )
         readings = [reading for reading in self._readings if reading.determined]
         first_joint = robot.kinematics.variables[0]
@@ -67,28 +78,38 @@ class Calibrator:
             if any(reading.encoders for reading in self._readings):
                 raise DspdhError(f"the frames do not determine the turn about the base's axis: {motion}")
             raise DspdhError(
-                f"the frames do not determine the turn about the base's axis, since turning {first_joint} looks the same: "
+                f"the frames do not determine the turn about the base's axis, since turning {first_joint} looks "
+                "the same: "
                 f"give joint states, and {motion}"
             )
-        seed = max((r.camera_from_base for r in readings[:: len(readings) // 20 + 1]), key=lambda b: len(_agreeing(readings, b)))
+        seed = max(
+            (r.camera_from_base for r in readings[:: len(readings) // 20 + 1]),
+            key=lambda b: len(_agreeing(readings, b)),
+        )
         base, information = _mean(_agreeing(readings, seed), seed)
         kept = _agreeing(readings, base)
         if len(kept) < max(_FEWEST, 0.7 * len(readings)):
             raise DspdhError(
-                f"only {len(kept)} of {len(readings)} frames agree on one camera pose: keep the camera and the base still, "
+                f"only {len(kept)} of {len(readings)} frames agree on one camera pose: keep the camera and the "
+                "base still, "
                 "and check that the joint states belong to the images' stamps"
             )
         base, information = _mean(kept, base)
         # Frames of one pose share their errors, and a sensor's own bias never averages out.
         covariance = np.linalg.inv(information / len(kept) * min(_distinct(kept), 4))
-        position, rotation = (1.6 * float(np.sqrt(np.trace(block))) for block in (covariance[:3, :3], covariance[3:, 3:]))
+        position, rotation = (
+            1.6 * float(np.sqrt(np.trace(block))) for block in (covariance[:3, :3], covariance[3:, 3:])
+        )
         if position > _WORST[0] or rotation > _WORST[1]:
             raise DspdhError(
-                f"the frames give the pose only to {1000 * position:.0f} mm and {np.degrees(rotation):.1f} deg: {motion}"
+                f"the frames give the pose only to {1000 * position:.0f} mm and {np.degrees(rotation):.1f} deg: "
+                f"{motion}"
             )
         figures = 1000 * float(np.median([r.residual for r in kept])), 1000 * position, float(np.degrees(rotation))
         frames = len(kept), self.frames - len(kept)
-        return Calibration(np.linalg.inv(base), robot.kinematics.links[0], camera_frame, *frames, *(round(f, 2) for f in figures))
+        return Calibration(
+            np.linalg.inv(base), robot.kinematics.links[0], camera_frame, *frames, *(round(f, 2) for f in figures)
+        )
 
 
 def _step(base: Array, reading: _Reading) -> Array:
@@ -135,5 +156,7 @@ def describe(calibration: Calibration, timeline: Timeline | None, origin: Origin
         + f" --frame-id {shlex.quote(base)} --child-frame-id {shlex.quote(root)}",
     ]
     if root in timeline.parents:
-        lines.append(f"First stop whatever publishes {timeline.parents[root]} -> {root}: a frame can have only one parent.")
+        lines.append(
+            f"First stop whatever publishes {timeline.parents[root]} -> {root}: a frame can have only one parent."
+        )
     return "\n".join(lines)

@@ -33,7 +33,9 @@ class EncoderCheck:
         self._knocked = _KNOCK_SHOWN if pose.camera_moved else self._knocked - seconds
         warnings = {CAMERA: "the camera or the robot's base has moved"} if self._knocked > 0 else {}
         for joint in np.flatnonzero(self._wrong >= _PERSIST):
-            amount = f"{np.degrees(off[joint]):+.1f} deg" if self._kinematics.revolute[joint] else f"{off[joint]:+.3f} m"
+            amount = (
+                f"{np.degrees(off[joint]):+.1f} deg" if self._kinematics.revolute[joint] else f"{off[joint]:+.3f} m"
+            )
             name = pose.joint_names[joint]
             warnings[name] = f"{name} is seen {amount if np.isfinite(off[joint]) else 'away'} from its encoder"
         return warnings

@@ -50,11 +50,15 @@ class Envelope:
         self._bodies: dict[int, tuple[Solid, Solid]] = {}
         for link in np.unique(carriers[links]).tolist():
             own = links[carriers[links] == link]
-            local = [apply((np.linalg.inv(poses[link]) @ poses)[own], points[carriers[links] == link]) for poses in stops]
+            local = [
+                apply((np.linalg.inv(poses[link]) @ poses)[own], points[carriers[links] == link]) for poses in stops
+            ]
             exact = swept = self._solid(np.vstack(local), np.tile(own, len(stops)))
             if link in kinematics.variable_link[loose]:
                 turns = [rigid(kinematics.tree.axis[link] * angle) for angle in np.linspace(0, 2 * np.pi, 48, False)]
-                swept = self._solid(np.vstack([apply(turn, exact.points) for turn in turns]), np.tile(exact.links, len(turns)))
+                swept = self._solid(
+                    np.vstack([apply(turn, exact.points) for turn in turns]), np.tile(exact.links, len(turns))
+                )
             self._bodies[link] = exact, swept
 
     def _solid(self, points: Array, links: Array) -> Solid:
@@ -65,7 +69,9 @@ class Envelope:
         empty[tuple(cells.T)] = False
         inside = binary_fill_holes(distance_transform_edt(empty) * voxel <= self.margin)
         dense, sparse = (_thinned(points - corner, spacing) for spacing in (0.012, SPARSE))
-        return Solid(inside, corner, voxel, points[dense].astype(np.float32), links[dense], points[sparse].astype(np.float32))
+        return Solid(
+            inside, corner, voxel, points[dense].astype(np.float32), links[dense], points[sparse].astype(np.float32)
+        )
 
     def placed(self, pose: Pose) -> list[tuple[Solid, Array]]:
         """The bodies whose place is known, each with its `camera_from_body`."""

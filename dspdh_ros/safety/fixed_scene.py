@@ -80,7 +80,9 @@ class SceneLearner:
         down = _continued(depth.T, self._hidden.T)[0].T
         depth = np.where(smooth, across, np.minimum(across, down))
         side = 2 * max(round(0.004 * self._camera.fx), 1) + 1  # edges jitter
-        return FixedScene(self._camera, cv2.erode(depth, np.ones((side, side), np.uint8)), np.median(self._bases, axis=0))
+        return FixedScene(
+            self._camera, cv2.erode(depth, np.ones((side, side), np.uint8)), np.median(self._bases, axis=0)
+        )
 
 
 def _continued(depth: Array, hidden: Array) -> tuple[Array, Array]:

@@ -32,7 +32,9 @@ class Monitor:
     def __init__(self, estimator: Estimator, **settings: Any) -> None:
         self.settings, self._robot = SafetySettings(**settings), estimator.robot
         attachments, scene = self.settings.attachments, self.settings.scene
-        self._surface = with_attachments(self._robot, Path(attachments).expanduser()) if attachments else self._robot.surface
+        self._surface = (
+            with_attachments(self._robot, Path(attachments).expanduser()) if attachments else self._robot.surface
+        )
         self.scene = FixedScene.load(scene) if scene else None
         self._learner = SceneLearner()
 

@@ -31,7 +31,9 @@ def robot_mask(envelope: Envelope, pose: Pose, depth: Array, camera: Camera) -> 
         window = np.array([box.min(0) - slack, box.max(0) + slack + 2]) if np.isfinite(box).all() else [0 * size, size]
         grid_from_camera = np.linalg.inv(camera_from_body)[:3]
         grid_from_camera[:, 3] -= solid.corner
-        _mark(mask, depth, rays, solid.inside, grid_from_camera / solid.voxel, np.clip(window, 0, size).astype(np.int64))
+        _mark(
+            mask, depth, rays, solid.inside, grid_from_camera / solid.voxel, np.clip(window, 0, size).astype(np.int64)
+        )
     _mark_strays(mask, depth, max(round(camera.fx / 300), 1))
     return mask
 
@@ -45,7 +47,9 @@ def _mark(mask: Array, depth: Array, rays: Array, inside: Array, m: Array, windo
             i = m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3]
             j = m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3]
             k = m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3]
-            within = (z > 0) & (min(i, j, k) >= 0) & (i < inside.shape[0]) & (j < inside.shape[1]) & (k < inside.shape[2])
+            within = (
+                (z > 0) & (min(i, j, k) >= 0) & (i < inside.shape[0]) & (j < inside.shape[1]) & (k < inside.shape[2])
+            )
             if within and inside[int(i), int(j), int(k)]:
                 mask[v, u] = 255
 

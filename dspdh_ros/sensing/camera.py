@@ -104,7 +104,8 @@ class Camera:
     def _of(
         cls, window: tuple[int, ...], binning: tuple[int, int], k: Any, d: Any, p: Any, model: str, rect: bool
     ) -> "Camera":
-        fx, fy, cx, cy = (p[0], p[5], p[2], p[6]) if rect and p[0] and k[0] else (k[0], k[4], k[2], k[5])
+        calibrated = all(map(math.isfinite, k)) and k[0] > 0  # a P beside a bad K is not to be believed
+        fx, fy, cx, cy = (p[0], p[5], p[2], p[6]) if rect and p[0] and calibrated else (k[0], k[4], k[2], k[5])
         model = model.strip().lower()
         fisheye = model in _FISHEYE_MODELS and not rect
         terms = () if rect else tuple(d)

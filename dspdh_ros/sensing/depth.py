@@ -39,8 +39,12 @@ def _raw(image: Any, data: memoryview) -> Array:
 
 
 def _not_depth(encoding: str) -> FrameError:
-    colour = encoding.lower().startswith(("rgb", "bgr", "yuv", "uyvy", "yuyv", "nv", "bayer")) or encoding.endswith(("C3", "C4"))
-    what = "a colour image" if colour else "8-bit, too coarse for depth" if encoding in ("mono8", "8UC1") else "not depth"
+    colour = encoding.lower().startswith(("rgb", "bgr", "yuv", "uyvy", "yuyv", "nv", "bayer")) or encoding.endswith(
+        ("C3", "C4")
+    )
+    what = (
+        "a colour image" if colour else "8-bit, too coarse for depth" if encoding in ("mono8", "8UC1") else "not depth"
+    )
     return FrameError("encoding", f"the encoding {encoding!r} is {what}: {_USE_DEPTH}")
 
 

@@ -57,7 +57,13 @@ class Timeline:
             parent, child = edge.header.frame_id.lstrip("/"), edge.child_frame_id.lstrip("/")
             t, q = edge.transform.translation, edge.transform.rotation
             value = (t.x, t.y, t.z, q.x, q.y, q.z, q.w)
-            if parent and child and parent != child and math.isfinite(sum(value)) and abs(math.hypot(*value[3:]) - 1) < 0.01:
+            if (
+                parent
+                and child
+                and parent != child
+                and math.isfinite(sum(value))
+                and abs(math.hypot(*value[3:]) - 1) < 0.01
+            ):
                 self.parents[child] = parent
                 if static:
                     self.static[child] = value

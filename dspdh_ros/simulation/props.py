@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,7 @@ class Props:
         """A shape from `a` to `b`, of half-width `width` and half-depth `depth` (by default the same)."""
         self._rows.append((shape, *a, *b, width, depth or width, spin))
 
-    def upright(
-        self, shape: int, foot: Point, height: float, width: float, depth: float = 0, yaw: float = 0
-    ) -> None:
+    def upright(self, shape: int, foot: Point, height: float, width: float, depth: float = 0, yaw: float = 0) -> None:
         """A shape that stands on `foot`."""
         self.rod(shape, foot, (foot[0], foot[1], foot[2] + height), width, depth, yaw)
 
@@ -34,7 +33,7 @@ class Props:
 
     def limb(self, joints: Sequence[Point], radius: float, taper: float = 1.0) -> None:
         """Cylinders through the points, rounded where they meet."""
-        for a, b in zip(joints, joints[1:], strict=False):
+        for a, b in pairwise(joints):
             self.rod(CYLINDER, a, b, radius)
             if radius > 0.02:
                 self.ball(b, radius)

@@ -1,9 +1,9 @@
 """Simulated recordings: scenes over time, as a given camera reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
-from typing import NamedTuple
+from itertools import count, cycle, islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,14 @@ _APART = 10.0
 """Seconds between unrelated scenes."""
 _SEQUENCE = 100
 """Frames in each sequence of the SimBa++ protocol."""
+
+
+T = TypeVar("T")
+
+
+def to_and_fro(items: Sequence[T]) -> Iterator[T]:
+    """Endless, with no jump in the motion."""
+    return cycle([*items, *items[-2:0:-1]])
 
 
 class Moment(NamedTuple):
@@ -79,7 +87,9 @@ class Studio:
         view = self.world.view(self.rng, path(0), hard=False) if view is None else view
         scene = self.world.furnish(self.rng, path(0), view, hard=False)
         room = scene.carriers == 0
-        scene = replace(scene, shapes=scene.shapes[room], placements=scene.placements[room], carriers=scene.carriers[room])
+        scene = replace(
+            scene, shapes=scene.shapes[room], placements=scene.placements[room], carriers=scene.carriers[room]
+        )
         return (replace(scene, positions=path(frame / self.fps)) for frame in count())
 
     def _stills(self, hard: bool = False) -> Iterator[tuple[float, Scene, Sensor]]:

@@ -65,7 +65,9 @@ def assess(fitter: Fitter, fit: Fit, supplied: Array, remembered: Array) -> Cert
     covariance = np.linalg.inv(information + supplied + carried + np.eye(size))
 
     def spread(jacobians: Array, of: Array = covariance) -> Array:
-        return np.asarray(np.sqrt(((jacobians.reshape(-1, size) @ of).reshape(jacobians.shape) * jacobians).sum((1, 2))))
+        return np.asarray(
+            np.sqrt(((jacobians.reshape(-1, size) @ of).reshape(jacobians.shape) * jacobians).sum((1, 2)))
+        )
 
     turns = twists[:, :, :3].transpose(0, 2, 1).copy()
     keypoints = point_jacobians(twists, fitter.body.links, fitter.robot.locate(fit.poses))

@@ -20,6 +20,8 @@ class Fit:
     state: State
     poses: Array
     skin: Skin
+    drawn_at: Array
+    """The poses for which the skin was found."""
     targets: Targets
     losses: Array
     agreement: float
@@ -53,7 +55,9 @@ class Fit:
         total, distance = self.total, max(self.state.base[2, 3], 1.0)
         right, free = total[MATCH] / (total[MATCH] + total[THROUGH]), total[FREE] / total[OUTLINE]
         size = np.log(min(total[MATCH], 0.4) / 0.06)
-        return float(12.6 * self.agreement + 15.5 * right + 8.5 * free - 840 * self.misfit / distance**0.5 + 2.8 * size - 19.9)
+        return float(
+            12.6 * self.agreement + 15.5 * right + 8.5 * free - 840 * self.misfit / distance**0.5 + 2.8 * size - 19.9
+        )
 
     @cached_property
     def contradicted(self) -> Array:

@@ -65,7 +65,9 @@ def tracked_pose(blank: Pose, robot: Robot, track: Track, optics: Resampler) -> 
         joint_positions=_where(joints, middle + kinematics.wrapped(fit.state.positions - middle)),
         joint_uncertainty=_where(joints, bounds.joints),
         link_poses=link_poses,
-        base_covariance=to_ros @ _base_covariance(track, bool(turned[0])) @ to_ros.T if placed[0] else blank.base_covariance,
+        base_covariance=to_ros @ _base_covariance(track, bool(turned[0])) @ to_ros.T
+        if placed[0]
+        else blank.base_covariance,
         fitted_poses=_where(_roughly_placed(robot, sound, bounds.origins), poses),
         residual=fit.residual,
         hidden_share=float((fit.total[HIDDEN] + fit.total[BLANK]) / fit.total[: BLANK + 1].sum()),

@@ -27,6 +27,8 @@ _SUPPLIED = np.repeat([np.radians(0.7), 0.007], 3)
 _ENCODER = np.radians(0.2)
 _RECENT = 1.0
 """Seconds for which a state is worth starting from."""
+_RECHECK = 90
+"""Frames between routine checks for a mirrored limb."""
 _PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
 MAX_ANGLE_BOUND = np.radians(12)
@@ -53,8 +55,8 @@ class Track:
     """Frames for which the base has rested."""
     searched: int = 0
     """Frames since the last search."""
-    unchecked: bool = False
-    """Something has happened that a search should confirm."""
+    unchecked: int = 0
+    """Mirror images still to be tried, one a frame."""
     moved: bool = False
 
     @property
@@ -99,8 +101,10 @@ class Tracker:
         if self._since > _PATIENCE:
             self.track = None
         last = self.track
-        track = self._follow(last, depth, sightings, supplied) if last and sightings and self._since <= _RECENT else None
-        if track is None or (last and self._needs_search(track, last, supplied)):
+        track = (
+            self._follow(last, depth, sightings, supplied) if last and sightings and self._since <= _RECENT else None
+        )
+        if track is None or (last and self._needs_search(track, last, depth, supplied)):
             found = self._search(depth, sightings, supplied, workspace, track or last)
             track = self._better(track, found) if track else found
         if track and workspace is not None and not _inside(track.fit, workspace):
@@ -122,9 +126,11 @@ class Tracker:
             gain, close = found.fit.score() - followed.fit.score(), margin(followed.fit) / 3
             if gain > close or found.calibrated > followed.calibrated:
                 shift = np.linalg.norm(found.fit.state.base[:3, 3] - followed.fit.state.base[:3, 3])
-                return replace(found, settled=followed.settled if shift < 0.005 else 1, moved=found.moved or followed.moved)
+                return replace(
+                    found, settled=followed.settled if shift < 0.005 else 1, moved=found.moved or followed.moved
+                )
             followed.doubt = found.doubt if followed.doubt else None
-        return replace(followed, searched=0, unchecked=False, excused=followed.excused | followed.fit.contradicted)
+        return replace(followed, searched=0, unchecked=0, excused=followed.excused | followed.fit.contradicted)
 
     def _follow(self, last: Track, depth: Depth, sightings: list[Sighting], supplied: Prior | None) -> Track | None:
         fitter, seconds = self._fitter, self._since
@@ -141,7 +147,7 @@ class Tracker:
             believed[:6, :6] = remembered[:6, :6] * min(settled, _SETTLE)
             prior = _combined(fitter, Prior(predicted, believed), known)
             start = fitter.to_keypoints(predicted, targets, prior, depth, far=False)[0]
-            fit = fitter.refine(start, targets, prior, depth, last.fit.residual)
+            fit = fitter.refine(start, targets, prior, depth, last.fit.residual, last.fit)
             certainty = assess(fitter, fit, known.information, remembered)
             remembered[:6, :6] = 0
             if _base_pull(certainty, remembered) < _MOVED:
@@ -169,17 +175,22 @@ class Tracker:
             moved=self._was_knocked(fit, last),
         )
 
-    def _needs_search(self, track: Track, last: Track, supplied: Prior | None) -> bool:
+    def _needs_search(self, track: Track, last: Track, depth: Depth, supplied: Prior | None) -> bool:
         """Soon when the followed state looks wrong; seldom when it is only open to doubt."""
         fit, published = track.fit, self._fitter.published
         elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[published].any()
         if elsewhere or (fit.contradicted & ~track.excused).any():
             return track.searched >= 2
+        if track.doubt or (supplied and not track.calibrated):
+            return track.searched >= 30
         # An arm that comes back into view, or out of a singular pose, may have come back mirrored.
-        track.unchecked |= bool((track.certainty.pinned_joints & ~last.certainty.pinned_joints).any())
-        if track.unchecked or track.doubt:
-            return track.searched >= 15
-        return track.searched >= (30 if supplied and not track.calibrated else 150)
+        regained = (track.certainty.pinned_joints & ~last.certainty.pinned_joints).any()
+        if not track.unchecked and (regained or track.searched % _RECHECK == 0):
+            track.unchecked = self._solver.mirrors
+        if not track.unchecked:
+            return False
+        track.unchecked -= 1
+        return self._solver.mirror_rivals(fit, track.unchecked, supplied or self._fitter.nothing, depth)
 
     def _search(
         self, depth: Depth, sightings: list[Sighting], supplied: Prior | None, box: Array | None, last: Track | None
@@ -204,11 +215,16 @@ class Tracker:
         for known in (supplied, fitter.nothing) if supplied else (fitter.nothing,):
             fit, rivals = self._solver(targets, known, depth)
             familiar = last and self._since <= _RECENT and not self._is_another(fit, last)
-            if fit.evidence > (last.to_keep + 1 if last and familiar else TO_FIND) and _strain(fit.state, known) < _MOVED:
+            if (
+                fit.evidence > (last.to_keep + 1 if last and familiar else TO_FIND)
+                and _strain(fit.state, known) < _MOVED
+            ):
                 certainty = assess(fitter, fit, known.information, fitter.nothing.information)
                 trust = last.trust if last and familiar else fit.evidence
                 doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
-                return Track(fit, certainty, doubt, still, _anchor(certainty), fit.contradicted, known is supplied, trust)
+                return Track(
+                    fit, certainty, doubt, still, _anchor(certainty), fit.contradicted, known is supplied, trust
+                )
         return None
 
     def _is_another(self, fit: Fit, last: Track) -> bool:

@@ -1,5 +1,6 @@
 """Writing a model folder, with an ONNX graph that is checked against torch."""
 
+import gzip
 import logging
 import os
 import warnings
@@ -12,49 +13,79 @@ import torch
 from onnx import helper, numpy_helper
 
 from dspdh_ros.errors import ModelError
-from dspdh_ros.inference.model import GRAPH, MANIFEST, WEIGHTS, Model
-from dspdh_ros.inference.runtime import open_runtime
+from dspdh_ros.inference.heatmaps import decode
+from dspdh_ros.inference.model import GRAPH, INT8_GRAPH, MANIFEST, WEIGHTS, Model
+from dspdh_ros.inference.runtime import CpuRuntime
 from dspdh_ros.networks import catalogue
 from dspdh_ros.networks.blocks import Deployed, Network
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.simulation.scene import ELEVATIONS, World
-from dspdh_ros.training.feed import Simulated
+from dspdh_ros.training.feed import Feed, Shot, Simulated
+from dspdh_ros.training.quantise import quantise
 
 _OPSET, _IR_VERSION = 18, 8
 """Old enough for every ONNX Runtime that Python 3.10 can install."""
+_INT8_FRAMES, _INT8_LOSS = 200, 1.05
 _TOLERANCE = 0.02
 """Of a heatmap's height. The graph's fp16 weights cost about a tenth of it."""
 
 
-def export(network: Network, architecture: str, robot: Robot, history: list[str], folder: Path) -> float:
-    """Write the model's files into `folder`; return the largest gap between ONNX's heatmaps and torch's."""
+def export(network: Network, architecture: str, robot: Robot, history: list[str], folder: Path) -> str:
+    """Write the model's files into `folder`, and say how the graphs compare with torch."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        draft = Path(scratch)
+        draft, layout = Path(scratch), network.layout
         catalogue.write_weights(network, draft / WEIGHTS)
-        reference, folded = (Deployed(catalogue.load(architecture, len(robot.keypoints), draft / WEIGHTS)) for _ in "ab")
+        reference, folded = (
+            Deployed(catalogue.load(architecture, len(robot.keypoints), draft / WEIGHTS)) for _ in "ab"
+        )
         catalogue.fold_norms(folded)
-        layout = network.layout
-        frames = [layout.rays()[None] * shot.depth for shot in Simulated(World(robot), layout.camera).validation(3)]
-        onnx.save(_graph(folded.eval(), torch.from_numpy(frames[0])), draft / GRAPH)
+        source, compact = Simulated(World(robot), layout.camera), architecture == "compact"
+        shots = source.validation(_INT8_FRAMES if compact else 2)
+        frames = [layout.rays() * shot.depth for shot in shots[:3]]
+        graph = _graph(folded.eval(), torch.from_numpy(frames[0][None]))
+        if compact:
+            batch = next(iter(Feed(source, 24, [0], crop=False, paper=False)))
+            int8 = quantise(graph, [layout.rays() * depth for depth in batch.images.numpy()])
+            (draft / INT8_GRAPH).write_bytes(gzip.compress(int8, mtime=0))
+        onnx.save(_with_half_kernels(graph), draft / GRAPH)
         model = Model(draft, robot, architecture, layout, history)
         model.write()
-        runtime, gaps = open_runtime(Model.load(draft), "cpu"), []
+        runtime, gaps = CpuRuntime(Model.load(draft), int8=False), []
         for xyz in frames:
             with torch.no_grad():
-                wanted = [maps[0].numpy() for maps in reference(torch.from_numpy(xyz))]
-            gaps += [abs(a - b).max() / max(1, abs(b).max()) for a, b in zip(runtime(xyz[0]), wanted, strict=True)]
+                wanted = [maps[0].numpy() for maps in reference(torch.from_numpy(xyz[None]))]
+            gaps += [abs(a - b).max() / max(1, abs(b).max()) for a, b in zip(runtime(xyz), wanted, strict=True)]
         gap = float(np.max(gaps))
         if not gap < _TOLERANCE:
             raise ModelError(f"the ONNX graph differs from torch by {gap:.3g} of a peak, so it was not written")
-        (draft / "README.md").write_text(_card(model), "utf-8")
+        verdict = f"The ONNX graph's heatmaps are within {gap:.4f} of torch's."
+        if compact:
+            exact, rough = (_error(run, model, shots) for run in (runtime, CpuRuntime(model, int8=True)))
+            verdict += (
+                f" The median error on {len(shots)} simulated frames is {exact:.2f} cm in fp32 and {rough:.2f} cm in "
+                "int8"
+            )
+            if not rough <= _INT8_LOSS * exact:
+                (draft / INT8_GRAPH).unlink()
+                model.write()
+            verdict += "." if model.has_int8 else ", so the int8 graph was left out."
+        (draft / "README.md").write_text(_card(model, verdict), "utf-8")
         for file in sorted(draft.iterdir(), key=lambda file: file.name == MANIFEST):  # no model without all files
             os.replace(file, folder / file.name)
-    return gap
+    return verdict
+
+
+def _error(runtime: CpuRuntime, model: Model, shots: list[Shot]) -> float:
+    """The median in cm, since one peak that jumps would swamp a mean."""
+    layout, rays, count, errors = model.layout, model.layout.rays(), len(model.robot.names), []
+    for depth, keypoints, _ in shots:
+        points = decode(*runtime(rays * depth), layout).points[:count, 0]
+        errors += list(np.linalg.norm(points - keypoints[:count], axis=1)[layout.camera.sees(keypoints[:count])])
+    return 100 * float(np.median(errors))
 
 
 def _graph(network: Deployed, xyz: torch.Tensor) -> onnx.ModelProto:
-    """An fp32 graph whose kernels are stored in fp16, behind Cast nodes that ONNX Runtime folds on loading."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
@@ -67,6 +98,12 @@ def _graph(network: Deployed, xyz: torch.Tensor) -> onnx.ModelProto:
     del graph.value_info[:]
     for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del item.metadata_props[:]  # stack traces, with the paths of the machine that exported
+    return model
+
+
+def _with_half_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Store the kernels in fp16, behind Cast nodes that ONNX Runtime folds on loading."""
+    graph = model.graph
     kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     for tensor in graph.initializer:
         if (name := tensor.name) in kernels:
@@ -75,7 +112,7 @@ def _graph(network: Deployed, xyz: torch.Tensor) -> onnx.ModelProto:
     return model
 
 
-def _card(model: Model) -> str:
+def _card(model: Model, verdict: str) -> str:
     robot = model.robot
     helpers = [keypoint.name for keypoint in robot.keypoints if keypoint.helper]
     history = "\n".join(f"{number}. {step}" for number, step in enumerate(model.history, 1))
@@ -93,6 +130,8 @@ from {-ELEVATIONS[0]:.0f}° below to {ELEVATIONS[1]:.0f}° above |
 ## How the weights were trained
 
 {history}
+
+{verdict}
 
 To make such a model, with the robot's name, URDF or robot file:
 

@@ -56,7 +56,9 @@ def validate(network: Network, shots: list[Shot], joints: int) -> float:
             maps = [x[:, :joints].cpu().contiguous().numpy() for x in network.heatmaps(*outputs)]
         for shot, uv, uz in zip(group, *maps, strict=True):
             truth = shot.keypoints[:joints]
-            errors += list(np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)[layout.camera.sees(truth)])
+            errors += list(
+                np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)[layout.camera.sees(truth)]
+            )
     return 100 * float(np.mean(errors))
 
 
@@ -83,7 +85,9 @@ class Loop:
         began -= progress.seconds
         losses: list[Tensor] = []
         style = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining} {desc}"
-        with tqdm(total=1.0, initial=min(self.budget.used(progress), 1), bar_format=style, disable=rank > 0 or None) as bar:
+        with tqdm(
+            total=1.0, initial=min(self.budget.used(progress), 1), bar_format=style, disable=rank > 0 or None
+        ) as bar:
             for batch in self._batches(progress, device, rank):
                 self.network.train(self.budget.used(progress) < self.recipe.free_norms_until)
                 images, _, *truth = (tensor.to(device, non_blocking=True) for tensor in batch)
@@ -120,7 +124,9 @@ class Loop:
             seed = [self.seed, progress.steps, rank]
             feed = Feed(self.source, self.batch, seed, crop, self.recipe.paper_augmentation, max(workers, 1))
             context = "spawn" if workers else None
-            for batch in DataLoader(feed, None, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context):
+            for batch in DataLoader(
+                feed, None, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context
+            ):
                 yield batch
                 if self.budget.used(progress) >= until:
                     break

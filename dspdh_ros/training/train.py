@@ -107,9 +107,9 @@ def train(run: Run) -> None:
             f"{after:.2f} cm on {len(shots)} validation frames of the same kind"
             + (f", from {before:.2f} cm." if known else ".")
         )
-    export(network, run.architecture, robot, history, run.out)
+    verdict = export(network, run.architecture, robot, history, run.out)
     saved.unlink()
-    print(f"Wrote {run.out}")
+    print(f"Wrote {run.out}. {verdict}")
 
 
 def _starting_model(run: Run, robot: Robot) -> Model | None:

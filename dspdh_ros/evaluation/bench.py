@@ -1,0 +1,199 @@
+"""Speed through every interface, beside the authors' pipeline in the same run."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from dspdh_ros import resources
+from dspdh_ros.estimator import Estimator
+from dspdh_ros.outputs import simulated
+from dspdh_ros.outputs.bag_writer import BagWriter
+from dspdh_ros.pose import Status
+from dspdh_ros.sensing.depth import decode_message
+from dspdh_ros.settings import Settings
+from dspdh_ros.simulation.takes import Moment, Studio, to_and_fro
+
+Row = dict[str, Any]
+_FILMED = 90
+
+
+def _spread(seconds: Iterable[float]) -> Row:
+    median, p99 = 1000 * np.percentile(list(seconds), (50, 99))
+    return {"median_ms": float(median), "p99_ms": float(p99)}
+
+
+def _timed(work: Callable[[Any], object], inputs: Iterable[Any]) -> Row:
+    seconds = []
+    for value in inputs:
+        began = time.perf_counter()
+        work(value)
+        seconds.append(time.perf_counter() - began)
+    return _spread(seconds[3:])
+
+
+@dataclass
+class Bench:
+    """Yields a row per measurement: `interface`, `size`, `case`, and its figures."""
+
+    settings: Settings
+    sensors: list[str]
+    interfaces: list[str]
+    frames: int
+    seed: int
+
+    def rows(self) -> Iterator[Row]:
+        """Run it."""
+        self._full = Estimator(**asdict(self.settings))
+        self._network = Estimator(**{**asdict(self.settings), "keypoints_only": True})
+        self._baseline: float | None = None
+        yield {"interface": "machine", "size": "", "case": f"{resources.cores()} cores, {self._full.device}"}
+        for index, sensor in enumerate(self.sensors):
+            studio = Studio(self._full.robot, sensor, self.seed, parallel=False)
+            moments = [moment._replace(clean=None) for moment in studio.film("moving", min(_FILMED, self.frames))]  # type: ignore[arg-type]
+            steps = [self._authors] * (index == 0) + [getattr(self, f"_{name}") for name in self.interfaces]
+            for step in steps:
+                for row in step(studio, moments):
+                    yield {
+                        "interface": step.__name__[1:],
+                        "size": f"{studio.camera.width}x{studio.camera.height}",
+                        **row,
+                    }
+
+    def _authors(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+        if not importlib.util.find_spec("torch"):
+            yield {"case": "not run, so no ratios: it needs dspdh_ros[train]"}
+            return
+        from dspdh_ros.evaluation.baseline import authors_pipeline
+
+        gpu = not self._full.device.startswith("cpu")
+        row = _timed(
+            authors_pipeline(gpu), (moment.depth for moment in islice(to_and_fro(moments), self.frames // 6 + 5))
+        )
+        self._baseline = row["median_ms"]
+        time.sleep(0.5)  # torch's threads spin for a while after their work
+        yield {"case": "spdh-hrnet32, eager fp32", **row}
+        if gpu:
+            exact = Estimator(**{**asdict(self._network.settings), "device": "cpu", "cpu_precision": "fp32"})
+            pairs = [
+                [e.estimate(moment.depth, studio.camera).keypoints for e in (exact, self._network)]
+                for moment in moments
+            ]
+            gaps = 1000 * np.linalg.norm(np.diff(pairs, axis=1), axis=-1)
+            yield {
+                "case": "our keypoints, GPU against the CPU's fp32",
+                "mean_mm": np.nanmean(gaps),
+                "max_mm": np.nanmax(gaps),
+            }
+
+    def _api(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+        images = [moment.depth for moment in moments]
+        empty = [moment.depth for moment in studio.film("empty", 8)]
+        cases = (
+            ("keypoints only", self._network, images, self.frames, True),
+            ("steady tracking", self._full, images, self.frames, True),
+            ("first detection", self._full, images[::3], self.frames // 6 + 5, False),
+            ("empty room", self._full, empty, self.frames // 2 + 5, True),
+        )
+        for case, estimator, pictures, count, stamped in cases:
+            laps, found = [], 0
+            estimator.reset()
+            for number, depth in enumerate(islice(to_and_fro(pictures), count)):
+                found += (
+                    estimator.estimate(depth, studio.camera, number / 30 if stamped else None).status is Status.TRACKING
+                )
+                laps.append(estimator.stopwatch.laps)
+            row = {"case": case, **_spread(sum(lap.values()) for lap in laps[3:]), "found": found / count}
+            if self._baseline and case in ("keypoints only", "steady tracking"):
+                row["times_baseline"] = self._baseline / row["median_ms"]
+            yield row | {"stages": {stage: _spread(lap.get(stage, 0) for lap in laps[3:]) for stage in laps[-1]}}
+        build = BagWriter.builder
+        packed = [build.compressed_depth(build.header(0, ""), image) for image in images[:20]]
+        yield {"case": "decoding compressedDepth", **_timed(decode_message, packed)}
+
+    def _cli(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+        """The whole command on a bag, less the same on a bag of one frame."""
+        options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
+        for compress in (False, True):
+            seconds = []
+            for count in (1, self.frames):
+                with TemporaryDirectory() as scratch:
+                    with BagWriter(Path(scratch, "bag")) as bag:
+                        for number, moment in enumerate(islice(to_and_fro(moments), count)):
+                            stamp = (30 + number) * 10**9 // 30
+                            for topic, message in simulated.moment_messages(
+                                bag.builder, studio, moment, stamp, compress
+                            ):
+                                bag.write(topic, stamp, message)
+                    os.sync()
+                    command = [
+                        sys.executable,
+                        "-m",
+                        "dspdh_ros",
+                        "run",
+                        f"{scratch}/bag",
+                        f"--csv={scratch}/out.csv",
+                        *options,
+                    ]
+                    began = time.perf_counter()
+                    subprocess.run(command, check=True, capture_output=True)
+                    seconds.append(time.perf_counter() - began)
+            speed = (self.frames - 1) / max(seconds[1] - seconds[0], 1e-3)
+            yield {
+                "case": f"run --csv, {'compressed' if compress else 'raw'}",
+                "per_second": speed,
+                "start_s": seconds[0],
+            }
+
+    def _node(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+        if not importlib.util.find_spec("rclpy"):
+            yield {"case": "not run: it needs ROS 2"}
+            return
+        from dspdh_ros.evaluation.live import Feeder
+        from dspdh_ros.ros.probe import Probe
+
+        parameters, seconds = {name: getattr(self.settings, name) for name in SETTINGS}, self.frames / 60
+        for compress, rates in ((False, (30, 60, 110) if studio.camera.width < 1000 else (30,)), (True, (30,))):
+            with Probe() as probe:
+                feeder = Feeder(probe, studio.camera, [moment.depth for moment in moments], compress, **parameters)
+                for rate in rates:
+                    sent, elapsed, latencies = feeder.measure(rate, seconds)
+                    case = f"{'compressed' if compress else 'raw'} at {rate} Hz, publish to pose"
+                    figures = {"per_second": len(latencies) / elapsed, "lost": sent - len(latencies)}
+                    yield {"case": case, **(_spread(latencies) if latencies else {}), **figures}
+                if not compress:
+                    probe.spin(0.7)
+                    before = feeder.node.cpu_seconds
+                    probe.spin(seconds)
+                    idle = 100 * (feeder.node.cpu_seconds - before) / seconds
+                    yield {
+                        "case": "the process",
+                        "start_s": feeder.first_pose,
+                        "resident_mb": feeder.node.resident_mb,
+                        "idle_cpu_percent": idle,
+                    }
+
+
+SETTINGS = ("model", "device", "threads", "cpu_precision")
+"""Those that the benchmark passes on to each interface."""
+
+
+def line(row: Row) -> str:
+    """A row for the terminal."""
+    words = [f"{row['median_ms']:7.2f} ms (99%: {row['p99_ms']:.2f})"] if "median_ms" in row else []
+    shown = ("interface", "size", "case", "median_ms", "p99_ms", "stages")
+    words += [f"{key} {value:.3g}" for key, value in row.items() if key not in shown]
+    text = f"{row['interface']:8}{row['size']:10}{row['case']:38}{', '.join(words)}".rstrip()
+    stages = ", ".join(
+        f"{name} {ms['median_ms']:.2f} ({ms['p99_ms']:.2f})" for name, ms in row.get("stages", {}).items()
+    )
+    return text + (f"\n{'':22}{stages}" if stages else "")

@@ -1,0 +1,66 @@
+"""Feeds the live node for a long time, with some bad frames, and checks that it neither dies, grows nor slows.
+
+Run it where ROS 2 is available, for example after `source scripts/environment.sh && prepare -e '.[cpu]'`.
+"""
+
+import argparse
+import copy
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+from dspdh_ros.evaluation.live import Feeder
+from dspdh_ros.inference.model import Model
+from dspdh_ros.ros.probe import Probe
+from dspdh_ros.simulation.takes import Studio
+
+FAULTS = {
+    "data": lambda image: image.data[: len(image.data) // 2],
+    "encoding": lambda image: random.choice(("rgb8", "mono8", "", "32FC1")),
+    "width": lambda image: random.choice((0, image.width // 2, 100_000)),
+    "step": lambda image: 0,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=int, default=20)
+    parser.add_argument("--rate", type=float, default=60)
+    parser.add_argument("--bad", type=float, default=0.05, help="share of the frames")
+    arguments, spoilt = parser.parse_args(), []
+    random.seed(0)
+
+    def spoil(image: Any) -> Any:
+        if random.random() >= arguments.bad:
+            return image
+        field, broken = random.choice(list(FAULTS)), copy.copy(image)
+        setattr(broken, field, FAULTS[field](image))
+        spoilt.append(field)
+        return broken
+
+    studio = Studio(Model.load("baxter").robot, fps=arguments.rate)
+    images = [moment.depth for moment in studio.film("moving", 600)]
+    with Probe() as probe:
+        feeder, sent = Feeder(probe, studio.camera, images), 0
+        feeder.feed(arguments.rate, 10, spoil)
+        before, feeder.latencies, spoilt[:] = feeder.node.resident_mb, [], []
+        for minute in range(arguments.minutes):
+            sent += feeder.feed(arguments.rate, 60, spoil)
+            if feeder.node.process.poll() is not None:
+                print(f"The node died:\n{feeder.node.log}")
+                return 1
+            growth, (median, p99) = feeder.node.resident_mb - before, 1000 * np.percentile(feeder.latencies, (50, 99))
+            print(
+                f"{minute + 1:3} min: {sent} frames, {len(spoilt)} bad, {len(feeder.latencies)} poses; "
+                f"memory {growth:+.1f} MB; latency {median:.1f} ms, 99% {p99:.1f} ms",
+                flush=True,
+            )
+    passed = growth < 20 and p99 <= 2 * median and feeder.node.process.returncode == 0
+    print("passed" if passed else "FAILED: wanted under 20 MB of growth, 99% within twice the median, and a clean exit")
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import settings
+from support import dspdh
+
+from dspdh_ros import Estimator
+from dspdh_ros.inference.model import Model
+from dspdh_ros.simulation.takes import Studio
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("fuzz", deadline=2000, database=None, max_examples=30_000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def baxter():
+    return Model.load("baxter").robot
+
+
+@pytest.fixture(scope="session")
+def xarm7():
+    return Model.load("xarm7").robot
+
+
+@pytest.fixture(scope="session")
+def estimators():
+    return {name: Estimator(name, device="cpu") for name in ("baxter", "xarm7")}
+
+
+@pytest.fixture
+def estimator(estimators):
+    return estimators["baxter"].fork()
+
+
+@pytest.fixture
+def xarm_estimator(estimators):
+    return estimators["xarm7"].fork()
+
+
+@pytest.fixture(scope="session")
+def film(baxter):
+    """A studio, and 30 frames of Baxter at work."""
+    studio = Studio(baxter, seed=10)
+    return studio, list(studio.film("moving", 30))
+
+
+@pytest.fixture(scope="session")
+def bag(tmp_path_factory):
+    """The frames of `film`, with ground truth."""
+    path = tmp_path_factory.mktemp("bags") / "moving"
+    assert dspdh("simulate", "--frames", 30, "--seed", 10, "--out", path) == 0
+    return path

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import trimesh
+from support import write_arm
+
+from dspdh_ros import DspdhError
+from dspdh_ros.robot.importer import import_robot
+
+
+def hand_size(robot):
+    return np.ptp(robot.surface.pieces()[robot.kinematics.link("hand")][0], axis=0)
+
+
+def test_keypoints_bones_and_helpers_come_from_the_tree(tmp_path):
+    robot = import_robot(write_arm(tmp_path))
+    assert robot.names == ("foot", "upper", "lower", "hand")  # no world, no twin of the foot, no fingers
+    assert robot.bones == (("foot", "upper"), ("upper", "lower"), ("lower", "hand"))
+    (helper,) = robot.keypoints[4:]
+    assert helper.helper and helper.link == "hand" and helper.offset[0] > 0.15
+
+
+def test_continuous_prismatic_and_mimic_joints(tmp_path):
+    kinematics = import_robot(write_arm(tmp_path)).kinematics
+    assert kinematics.variables == ["pan", "lift", "bend", "roll", "grip"]
+    poses = kinematics.forward(np.array([np.pi / 2, np.pi / 2, 0, 0, 0.03]))
+    np.testing.assert_allclose(
+        poses[[kinematics.link("left"), kinematics.link("right")], :3, 3],
+        [[-0.03, 0.9, 0.4], [0.04, 0.9, 0.4]],
+        atol=1e-9,
+    )
+
+
+@pytest.mark.parametrize("suffix", ["stl", "dae", "obj"])
+def test_meshes_are_found_in_their_package_and_scaled(tmp_path, suffix):
+    (tmp_path / "checkout/meshes").mkdir(parents=True)
+    (tmp_path / "checkout/package.xml").write_text("<package><name>arm_description</name></package>")
+    trimesh.creation.box((300, 60, 60)).export(tmp_path / f"checkout/meshes/hand.{suffix}")
+    mesh = f'<mesh filename="package://arm_description/meshes/hand.{suffix}" scale="0.001 0.001 0.001"/>'
+    np.testing.assert_allclose(
+        hand_size(import_robot(write_arm(tmp_path / "checkout/urdf", mesh))), (0.3, 0.06, 0.06), atol=1e-6
+    )
+
+
+def test_a_robot_file_overrides_the_choices_and_the_range_scales(tmp_path):
+    usual = import_robot(write_arm(tmp_path))
+    (tmp_path / "small.yaml").write_text(
+        "urdf: arm.urdf.xacro\nxacro_arguments: {length: 0.2}\nhelpers: []\n"
+        "keypoints: [foot, lower, {name: tip, link: hand, offset: [0.2, 0, 0]}]\n"
+    )
+    small = import_robot(tmp_path / "small.yaml")
+    assert small.name == "small" and [keypoint.name for keypoint in small.keypoints] == ["foot", "lower", "tip"]
+    assert small.camera_distance[1] < 0.75 * usual.camera_distance[1]
+
+
+@pytest.mark.parametrize(
+    ("hand", "config", "cause"),
+    [
+        ('<mesh filename="gone.stl"/>', "", "link hand: the mesh gone.stl is missing"),
+        ('<mesh filename="package://nowhere/a.stl"/>', "", "package://nowhere/a.stl"),
+        ('<box size="300 60 60"/>', "", "millimetres"),
+        ("<box", "", "cannot read"),
+        ('<sphere radius="0.1"/>', "keypoints: [foot, elbow, hand]", "unknown link 'elbow'"),
+        ('<sphere radius="0.1"/>', "keypoint: [foot]", "unknown key 'keypoint'"),
+        ('<sphere radius="0.1"/>', "camera_distance: 2", "camera_distance"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, hand, config, cause):
+    write_arm(tmp_path, hand)
+    (tmp_path / "arm.yaml").write_text(f"urdf: arm.urdf.xacro\n{config}\n")
+    with pytest.raises(DspdhError, match=cause):
+        import_robot(tmp_path / "arm.yaml")
+
+
+def test_baxter_has_the_papers_joints_and_bones(baxter):
+    arm = ["upper_shoulder", "lower_shoulder", "upper_elbow", "lower_elbow", "upper_forearm", "lower_forearm", "wrist"]
+    assert baxter.names == ("head", *(f"{side}_{link}" for side in ("right", "left") for link in arm), "base")
+    assert len(baxter.bones) == 15 and ("base", "left_upper_shoulder") in baxter.bones
+    assert import_robot("baxter").keypoints == baxter.keypoints

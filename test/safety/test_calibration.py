@@ -1,0 +1,120 @@
+import json
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import BUILD, dspdh, read_csv
+
+from dspdh_ros import Calibrator, DspdhError
+from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.geometry import from_quaternion, rigid, turn_between
+from dspdh_ros.safety.calibration import describe
+from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.timeline import Timeline
+from dspdh_ros.simulation.takes import Studio
+
+FORMAT_1 = """{
+  "format": 1,
+  "base_from_camera": [[0.0, 0.0, -1.0, 2.0], [1.0, 0.0, 0.0, 0.0], [0.0, -1.0, 0.0, 0.5], [0.0, 0.0, 0.0, 1.0]],
+  "base_frame": "base",
+  "camera_frame": "optical",
+  "frames": 90,
+  "rejected_frames": 1,
+  "residual_mm": 3.4,
+  "position_uncertainty_mm": 4.7,
+  "rotation_uncertainty_deg": 0.31
+}
+"""
+
+
+def off(base_from_camera, scene):
+    found = np.linalg.inv(base_from_camera)
+    turn = turn_between(found, scene.camera_from_base)
+    return 1000 * np.linalg.norm(found[:3, 3] - scene.camera_from_base[:3, 3]), np.degrees(np.linalg.norm(turn))
+
+
+@pytest.mark.parametrize("options", [[], ["--no-encoders"]])
+def test_baxter_is_calibrated_and_the_file_serves_run_and_eval(bag, film, tmp_path, capsys, options):
+    file = tmp_path / "camera.json"
+    assert dspdh("calibrate", bag, "--json", file, "--frames", 10, *options) == 0
+    assert "--frame-id base --child-frame-id camera_depth_optical_frame" in capsys.readouterr().out
+    result = json.loads(file.read_text())
+    mm, degrees = off(np.array(result["base_from_camera"]), film[1][0].scene)
+    assert mm < min(3, result["position_uncertainty_mm"]) and degrees < min(0.3, result["rotation_uncertainty_deg"])
+    assert dspdh("eval", bag, "--calibration", file, "--fail-above", 0.6) == 0
+    assert dspdh("run", bag, "--calibration", file, "--check-encoders", "--csv", tmp_path / "out.csv") == 0
+    assert {row["warnings"] for row in read_csv(tmp_path / "out.csv")} == {""}
+
+
+def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator, xarm7):
+    studio = Studio(xarm7, seed=2)
+    moments = list(studio.film("moving", 90))[::15]
+    upright = [
+        studio.shoot(0, replace(m.scene, positions=np.array([0, 0, 0, 2.75, 0, 0.6, 0])), studio.sensor())
+        for m in moments
+    ]
+
+    def calibrate(shots, encoders):
+        calibrator = Calibrator(xarm_estimator)
+        for shot in shots:
+            readings = dict(zip(xarm7.kinematics.variables, shot.scene.positions, strict=True))
+            calibrator.add(shot.depth, studio.camera, readings if encoders else None)
+        return calibrator.result()
+
+    with pytest.raises(DspdhError, match="give joint states"):
+        calibrate(moments, False)
+    with pytest.raises(DspdhError, match="stretch the arm out"):
+        calibrate(upright, True)
+    mm, degrees = off(calibrate(moments, True).base_from_camera, moments[0].scene)
+    assert mm < 4 and degrees < 0.6
+
+
+def test_stray_frames_are_left_out_and_a_moving_camera_is_refused(estimator, film):
+    studio, moments = film
+    scene, calibrator = moments[0].scene, Calibrator(estimator)
+    moved = studio.shoot(
+        0, replace(scene, camera_from_base=rigid((0, 0.02, 0)) @ scene.camera_from_base), studio.sensor()
+    )
+    for depth in (moved.depth, moved.depth * 0, *(moment.depth for moment in moments[:6])):
+        calibrator.add(depth, studio.camera)
+    result = calibrator.result()
+    assert (result.frames, result.rejected_frames) == (6, 2) and off(result.base_from_camera, scene)[0] < 4
+    for _ in range(4):
+        calibrator.add(moved.depth, studio.camera)
+    with pytest.raises(DspdhError, match="keep the camera and the base still"):
+        calibrator.result()
+
+
+def test_the_printed_line_hangs_the_root_of_the_cameras_tree_from_the_base():
+    timeline, link_from_optical, base_from_camera = (
+        Timeline(1, 0),
+        rigid((1, 2, 0), (0.1, 0, 0)),
+        rigid((0, 1, 0), (2, 0, 1)),
+    )
+    timeline.add_transforms(
+        BUILD.transforms(0, ["camera link; x"], ["optical"], link_from_optical[None]), 0, static=True
+    )
+    timeline.add_transforms(BUILD.transforms(0, ["odom"], ["camera link; x"], np.eye(4)[None]), 0, static=False)
+    _, command, note = describe(Calibration(base_from_camera, "base"), timeline, Origin(0, "optical")).splitlines()
+    values = shlex.split(command)[5::2]
+    assert values[7:] == ["base", "camera link; x"] and "odom -> camera link; x" in note
+    numbers = np.array(values[:7], float)
+    np.testing.assert_allclose(
+        from_quaternion(numbers[3:], numbers[:3]) @ link_from_optical, base_from_camera, atol=1e-5
+    )
+
+
+def test_format_1_opens_whole_and_what_is_newer_or_not_rigid_does_not(tmp_path):
+    file = tmp_path / "camera.json"
+    file.write_text(FORMAT_1)
+    calibration = Calibration.load(file)
+    assert calibration.base_from_camera[0, 3] == 2 and calibration.rotation_uncertainty_deg == 0.31
+    for old, new, cause in (
+        ('"format": 1', '"format": 2', "upgrade"),
+        ("-1.0, 2.0", "-2.0, 2.0", "rotation"),
+        ("frames", "farmes", "unknown key"),
+    ):
+        file.write_text(FORMAT_1.replace(old, new))
+        with pytest.raises(DspdhError, match=cause):
+            Calibration.load(file)

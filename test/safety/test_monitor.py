@@ -1,0 +1,136 @@
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+from dspdh_ros import DspdhError, EncoderCheck, Monitor
+from dspdh_ros.geometry import apply, rigid
+from dspdh_ros.robot.mesh import BOX
+from dspdh_ros.safety.fixed_scene import FixedScene
+from dspdh_ros.safety.self_filter import pixel_rays
+from dspdh_ros.simulation.props import Props
+from dspdh_ros.simulation.takes import Studio
+
+
+class Cell:
+    """A robot at work, watched frame by frame."""
+
+    def __init__(self, estimator, seed=10, device="kinect2", **settings):
+        self.estimator, self.monitor = estimator, Monitor(estimator, **settings)
+        self.studio, self.time = Studio(estimator.robot, device, seed), 0.0
+        self.sensor, self.scenes = self.studio.sensor(), self.studio.at_work()
+        self.samples = estimator.robot.surface.sample(100_000)
+
+    def look(self, change=lambda scene: scene):
+        self.time += 1 / 30
+        self.moment = self.studio.shoot(self.time, change(next(self.scenes)), self.sensor)
+        depth, camera = self.moment.depth, self.studio.camera
+        return self.monitor.look(depth, camera, self.estimator.estimate(depth, camera, self.time))
+
+    def learn(self, frames=30):
+        for _ in range(frames):
+            self.monitor.learn(self.look())
+        return self.monitor.finish_learning()
+
+    def skin(self):
+        return KDTree(apply(self.studio.world.link_poses(self.moment.scene)[self.samples[1]], self.samples[0]))
+
+    def points(self, depth):
+        return np.dstack([pixel_rays(self.studio.camera), np.ones_like(depth)]) * depth[..., None]
+
+
+def with_hand(cell, gap):
+    """A forearm that reaches for an elbow from the camera's side."""
+
+    def change(scene):
+        elbow = cell.studio.robot.locate(cell.studio.robot.kinematics.forward(scene.positions))[3]
+        way = np.linalg.inv(scene.camera_from_base)[:3, 3] * (0.1, 0.1, 0) + (0, 0, 1)
+        way, arm = way / np.linalg.norm(way), Props()
+        arm.limb([elbow + way * (gap + 0.5), elbow + way * (gap + 0.12)], 0.04)
+        return scene.with_props(arm)
+
+    return change
+
+
+def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
+    cell = Cell(estimator)
+    for _ in range(3):
+        look = [cell.look() for _ in range(5)][-1]
+        read, clean = look.depth > 0, cell.moment.clean
+        robot = read & (clean.instance >= 0) & (clean.instance < len(cell.moment.scene.links))
+        far = read & (cell.skin().query(cell.points(clean.depth), distance_upper_bound=0.1)[0] > 0.1)
+        assert (look.filtered[robot] == 0).mean() > 0.99 and (look.filtered == look.depth)[far].mean() > 0.99
+    floats = cell.monitor.look(look.depth / 1000, look.camera, look.pose).filtered
+    assert floats.dtype == np.float32 and np.isnan(floats[look.mask > 0]).mean() > 0.999
+
+
+def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(estimator):
+    cell = Cell(estimator)
+    assert np.isnan((look := cell.look()).clearance.distance) and "no fixed scene" in look.clearance.reason
+    cell.learn(8)
+    look = cell.look(lambda scene: replace(scene, links=scene.links[:0]))
+    assert not look.mask.any() and np.array_equal(look.filtered, look.depth)
+    assert np.isnan(look.clearance.distance) and "lost or hidden" in look.clearance.reason
+
+
+def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator):
+    cell = Cell(estimator)
+    cell.learn()
+    distances = np.array([cell.look().clearance.distance for _ in range(90)])
+    assert not np.isfinite(distances).any() and np.isinf(distances).mean() > 0.9
+    for gap in (0.4, 0.25, *[0.12] * 20):
+        found, clean = cell.look(with_hand(cell, gap)).clearance, cell.moment.clean
+        hand = clean.instance >= len(cell.moment.scene.links) + len(cell.moment.scene.shapes) - 2
+        assert found.distance == pytest.approx(cell.skin().query(cell.points(clean.depth)[hand])[0].min(), abs=0.02)
+        assert found.link in cell.studio.robot.kinematics.links
+        assert np.linalg.norm(found.point - found.robot_point) == pytest.approx(found.distance, abs=1e-4)
+    assert cell.look(with_hand(cell, -0.06)).clearance.distance == 0
+
+
+def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
+    cell = Cell(estimator)
+    cell.learn(15).save(tmp_path / "scene")
+    cell.monitor = Monitor(estimator, scene=tmp_path / "scene")
+    assert cell.look().clearance.distance == np.inf
+    moved = cell.look(lambda scene: replace(scene, camera_from_base=rigid((0, 0.04, 0)) @ scene.camera_from_base))
+    assert np.isnan(moved.clearance.distance) and "camera has moved" in moved.clearance.reason
+    (tmp_path / "scene").write_bytes((tmp_path / "scene").read_bytes()[:500])
+    with pytest.raises(DspdhError, match="learn it again"):
+        FixedScene.load(tmp_path / "scene")
+
+
+def test_an_attached_payload_is_part_of_the_robot(estimator, tmp_path):
+    (tmp_path / "tool.yaml").write_text(
+        "attachments:\n- {link: torso, box: [0.3, 0.2, 0.2], xyz: [0, 0, 1.15], rpy: [0, 0, 0]}"
+    )
+    payload = Props()
+    payload.upright(BOX, (0, 0, 1.05), 0.2, 0.15, 0.1)
+    for settings, removed in (({}, False), ({"attachments": tmp_path / "tool.yaml"}, True)):
+        cell = Cell(estimator.fork(), **settings)
+        cell.learn(8)
+        look = cell.look(lambda scene: scene.with_props(payload))
+        box = (cell.moment.clean.instance == cell.moment.clean.instance.max()) & (look.depth > 0)
+        assert (look.mask[box] > 0).mean() == pytest.approx(float(removed), abs=0.02)
+        assert np.isinf(look.clearance.distance) == removed
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [("{link: claw, sphere: 0.1}", "unknown link"), ("{link: head, box: [300, 20, 20]}", "in metres")],
+)
+def test_a_bad_attachment_is_named(estimator, tmp_path, entry, cause):
+    (tmp_path / "tool.yaml").write_text(f"attachments: [{entry}]")
+    with pytest.raises(DspdhError, match=cause):
+        Monitor(estimator, attachments=tmp_path / "tool.yaml")
+
+
+def test_an_encoder_fault_is_flagged_within_half_a_second_and_a_sound_robot_is_not(estimator, baxter):
+    studio, check, joint = Studio(baxter, seed=10), EncoderCheck(baxter), baxter.kinematics.variables.index("left_e1")
+    warnings = []
+    for frame, moment in enumerate(islice(studio.film("moving", None), 60)):
+        encoders = moment.scene.positions + np.radians(10) * (frame >= 45) * (np.arange(17) == joint)
+        warnings.append(check.update(estimator.estimate(moment.depth, studio.camera, moment.seconds), encoders))
+    assert not any(warnings[:45]) and list(warnings[-1]) == ["left_e1"]
+    assert float(warnings[-1]["left_e1"].split()[3]) == pytest.approx(-10, abs=2)

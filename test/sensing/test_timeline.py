@@ -1,0 +1,40 @@
+import numpy as np
+from support import BUILD
+
+from dspdh_ros.geometry import rigid
+from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.timeline import Timeline
+
+MS = 10**6
+
+
+def timeline():
+    line = Timeline(keep=10, hold=0.002)
+    line.add_transforms(BUILD.transforms(0, ["/base"], ["camera"], rigid((0, 0, 0), (0, 0, -2))[None]), 0, static=True)
+    for ms, angle, x in ((100, 0.0, 0.0), (200, 0.4, 1.0), (5000, 0.0, 0.0)):
+        line.add_transforms(
+            BUILD.transforms(ms * MS, ["base"], ["arm"], rigid((0, 0, angle), (x, 0, 0))[None]), 0, False
+        )
+    return line
+
+
+def test_transforms_are_interpolated_to_the_stamp():
+    (pose,) = timeline().camera_from(["arm"], Origin(125 * MS, "camera"))
+    np.testing.assert_allclose(pose, rigid((0, 0, 0.1), (0.25, 0, 2)), atol=1e-3)
+
+
+def test_nothing_is_made_up_across_a_gap_beyond_the_ends_or_between_trees():
+    for frame, ms in (("arm", 50), ("arm", 1000), ("arm", 6000), ("stranger", 100)):
+        assert np.isnan(timeline().camera_from([frame], Origin(ms * MS, "camera"))).all()
+
+
+def test_an_x_forward_frame_gives_optical_coordinates():
+    (pose,) = timeline().camera_from(["arm"], Origin(200 * MS, "camera", x_forward=True))
+    np.testing.assert_allclose(pose[:3, 3], (0, -2, 1), atol=1e-9)
+
+
+def test_joint_states_may_be_partial_and_may_wrap():
+    line = Timeline(keep=10, hold=0.002)
+    for ms, name, position in ((0, "a", 3.1), (10, "b", 1.0), (100, "a", -3.1)):
+        line.add_joints(BUILD.joint_state(ms * MS, [name], np.array([position])), 0)
+    np.testing.assert_allclose(line.joints(["a", "b"], 50 * MS), [np.pi, np.nan])

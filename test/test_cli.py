@@ -1,0 +1,141 @@
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+from io import StringIO
+
+import cv2
+import numpy as np
+import pytest
+from support import ROOT, camera_yaml, csv_points, dspdh, read_csv
+
+from dspdh_ros.outputs.table import Table
+from dspdh_ros.recordings.bag import Bag
+
+
+@pytest.fixture
+def images(film, tmp_path):
+    studio, moments = film
+    (tmp_path / "images").mkdir()
+    for number, moment in zip((2, 9, 10), moments, strict=False):
+        cv2.imwrite(str(tmp_path / f"images/{number}.png"), moment.depth)
+    (tmp_path / "camera.yaml").write_text(camera_yaml(studio.camera))
+    return [tmp_path / "images", "--camera", tmp_path / "camera.yaml"]
+
+
+def test_csv_bag_video_and_api_agree(bag, film, estimator, tmp_path):
+    studio, moments = film
+    outputs = ["--csv", tmp_path / "a.csv", "--bag", tmp_path / "out", "--video", tmp_path / "a.mp4"]
+    assert dspdh("run", bag, *outputs, "--self-filter", "--learn-scene", 0.5, "--save-scene", tmp_path / "scene") == 0
+    rows = read_csv(tmp_path / "a.csv")
+    poses = [
+        estimator.estimate(m.depth, studio.camera, float(row["stamp"])) for m, row in zip(moments, rows, strict=True)
+    ]
+    np.testing.assert_allclose(csv_points(rows, poses[0].names), [pose.keypoints for pose in poses], atol=2e-6)
+    assert (
+        rows[1]["stamp"] == "1700000000.033333333"
+        and rows[1]["status"] == "tracking"
+        and rows[1]["left_w2.position"] == ""
+    )
+    assert float(rows[1]["left_s0.position"]) == pytest.approx(poses[1].joint_positions[9], abs=1e-6)
+    assert (rows[0]["clearance"], rows[-1]["clearance"]) == ("", "inf") and (tmp_path / "scene").exists()
+    with closing(Bag(tmp_path / "out")) as written:
+        assert {
+            written.counts[f"/dspdh/{name}"] for name in ("keypoints", "skeleton", "depth_filtered", "clearance")
+        } == {30}
+        cloud = written.first("/dspdh/keypoints").data.view(np.float32).reshape(16, 4)
+        np.testing.assert_allclose(cloud[:, :3], poses[0].keypoints, atol=1e-6)
+        assert "dspdh/left_lower_elbow" in [edge.child_frame_id for edge in written.first("/tf").transforms]
+    assert cv2.VideoCapture(str(tmp_path / "a.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 30
+
+
+def test_image_files_go_in_number_order_and_a_bad_one_gets_its_row(images, film, estimator, tmp_path):
+    studio, moments = film
+    (tmp_path / "images/11.png").write_bytes(b"\x89PNG")
+    np.save(tmp_path / "images/12.npy", np.zeros((424, 512)))
+    assert dspdh("run", *images, "--csv", tmp_path / "a.csv") == 0
+    rows = read_csv(tmp_path / "a.csv")
+    assert [row["status"] for row in rows] == ["tracking"] * 3 + ["bad_frame", "no_robot"]
+    wanted = [estimator.estimate(moment.depth, studio.camera).keypoints for moment in moments[:3]]
+    np.testing.assert_allclose(csv_points(rows[:3], studio.robot.names), wanted, atol=2e-6)
+    assert set(list(rows[3].values())[2:]) == {""}
+
+
+def test_a_failed_run_leaves_the_old_output_and_no_partial_file(images, film, tmp_path, capsys):
+    (tmp_path / "camera.yaml").write_text(camera_yaml(replace(film[0].camera, width=640)))
+    (tmp_path / "a.csv").write_text("old")
+    assert (
+        dspdh("run", *images, "--csv", tmp_path / "a.csv", "--bag", tmp_path / "out", "--video", tmp_path / "v.mp4")
+        == 2
+    )
+    assert "512x424 but its camera_info describes 640x424" in capsys.readouterr().err.splitlines()[-1]
+    assert (tmp_path / "a.csv").read_text() == "old" and sorted(os.listdir(tmp_path)) == [
+        "a.csv",
+        "camera.yaml",
+        "images",
+    ]
+
+
+def test_no_input_is_overwritten(images, bag, tmp_path, capsys):
+    for source, output in (
+        (images, tmp_path / "camera.yaml"),
+        (images, tmp_path / "images/2.png"),
+        ([bag], bag / "metadata.yaml"),
+    ):
+        before = output.read_bytes()
+        assert dspdh("run", *source, "--csv", output) == 2 and "is an input" in capsys.readouterr().err
+        assert output.read_bytes() == before
+    assert dspdh("run", bag, "--bag", bag) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "nowhere"], "no such file"),
+        (["run", ROOT / "README.md"], "is no bag"),
+        (["eval", ROOT, "--model", "sawyer"], "baxter, xarm7"),
+        (["simulate"], "--out"),
+    ],
+)
+def test_a_mistake_gives_one_line(arguments, cause, capsys):
+    assert dspdh(*arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("dspdh: ") and cause in line
+
+
+def test_a_links_name_is_no_formula_in_the_csv(xarm7):
+    robot, file = replace(xarm7, keypoints=(replace(xarm7.keypoints[0], name="=1+1"),)), StringIO()
+    Table(file, robot, False, False, False)
+    assert file.getvalue().startswith("stamp,status,'=1+1.x,")
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys; from dspdh_ros.cli.main import parser; parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "dspdh_ros.cli.train" in loaded and not {"numpy", "cv2", "torch"} & {*loaded}
+
+
+def test_a_wheel_runs_outside_the_checkout_without_torch_or_ros(bag, tmp_path):
+    source = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    )
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--ignore-installed"]
+    subprocess.run([*pip, "--prefix", tmp_path / "prefix", source], check=True)
+    shutil.rmtree(source)
+    (packages,) = (path.parent for path in (tmp_path / "prefix").rglob("*-packages/dspdh_ros"))
+    (command,) = (tmp_path / "prefix").rglob("bin/dspdh")
+    environment = {**os.environ, "PYTHONPATH": str(packages), "PYTHONPROFILEIMPORTTIME": "1"}
+    result = subprocess.run(
+        [command, "run", bag, "--keypoints-only", "--device=cpu"],
+        env=environment,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert (
+        result.stdout == "30 frames: 30 tracking\n" and "onnxruntime" in imported and not {"torch", "rclpy"} & imported
+    )
+    assert list(packages.rglob("*.nbi")), "the installed copy did not run"
