@@ -65,9 +65,19 @@ class Pose:
             return np.full(shape, np.nan)
 
         return cls(
-            *(status, stamp, keypoints, blank(len(keypoints), 3), blank(len(keypoints)), blank(len(keypoints))),
-            *(joints, blank(len(joints)), blank(len(joints))),
-            *(links, blank(len(links), 4, 4), blank(6, 6), blank(len(links), 4, 4)),
+            status,
+            stamp,
+            names=keypoints,
+            keypoints=blank(len(keypoints), 3),
+            confidence=blank(len(keypoints)),
+            uncertainty=blank(len(keypoints)),
+            joint_names=joints,
+            joint_positions=blank(len(joints)),
+            joint_uncertainty=blank(len(joints)),
+            link_names=links,
+            link_poses=blank(len(links), 4, 4),
+            base_covariance=blank(6, 6),
+            fitted_poses=blank(len(links), 4, 4),
         )
 
     @property

@@ -47,7 +47,8 @@ def add_settings(parser: argparse.ArgumentParser, group: type[Group], *only: str
     for entry in fields(group):
         if only and entry.name not in only:
             continue
-        flag, kind, text = "--" + entry.name.replace("_", "-"), type(entry.default), entry.metadata["help"]
+        flag, text = "--" + entry.name.replace("_", "-"), entry.metadata["help"]
+        kind: type = type(entry.default)
         text = text.replace("%", "%%") + (f" Default: {entry.default}." if entry.default else "")
         if kind is bool:
             parser.add_argument(flag, action="store_true", help=text)

@@ -33,6 +33,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     from dspdh_ros import resources
     from dspdh_ros.files import whole
+    from dspdh_ros.geometry import Array
     from dspdh_ros.inference.model import MANIFEST, Model
     from dspdh_ros.outputs import overlay, simulated
     from dspdh_ros.outputs.bag_writer import BagWriter
@@ -50,7 +51,7 @@ def main(arguments: argparse.Namespace) -> None:
         from dspdh_ros.robot.importer import import_robot
 
         robot = import_robot(a.robot)
-    studio, tiles = Studio(robot, a.sensor, a.seed, a.fps), []
+    studio, tiles = Studio(robot, a.sensor, a.seed, a.fps), list[Array]()
     with ExitStack() as stack:
         bag = stack.enter_context(BagWriter(stack.enter_context(whole(a.out)))) if a.out else None
         if bag:

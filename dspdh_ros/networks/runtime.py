@@ -37,7 +37,7 @@ class TorchRuntime:
         self._network = half_network(model).to("cuda", memory_format=torch.channels_last)  # type: ignore[call-overload]
         camera = model.layout.camera
         self._xyz = torch.zeros(1, 3, camera.height, camera.width).pin_memory()
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        stream = torch.cuda.Stream()
         with torch.cuda.stream(stream):
             for _ in range(3):
                 maps = self._network(self._xyz.cuda())

@@ -66,7 +66,7 @@ class Builder:
 
     def joint_state(self, nanoseconds: int, names: Sequence[str], positions: Array) -> Any:
         """sensor_msgs/JointState of the positions that are known."""
-        known = np.flatnonzero(np.isfinite(positions))
+        known = np.flatnonzero(np.isfinite(positions)).tolist()
         header = self.header(nanoseconds, "")
         return self.make(
             "sensor_msgs/JointState", header=header, name=[names[i] for i in known], position=positions[known].tolist()

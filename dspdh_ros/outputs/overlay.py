@@ -23,11 +23,11 @@ def draw(robot: Robot, depth: Array, camera: Camera, pose: Pose | None, truth: A
     )
     picture = cv2.cvtColor(cv2.applyColorMap(nearness, cv2.COLORMAP_BONE), cv2.COLOR_BGR2RGB)
     scale = max(picture.shape[1] / 512, 1)
-    for points, bone, joint, width in ((truth, TRUTH, TRUTH, 1), (pose and pose.keypoints, BONE, JOINT, 2)):
+    for points, bone, joint, width in ((truth, TRUTH, TRUTH, 1), (pose.keypoints if pose else None, BONE, JOINT, 2)):
         if points is None:
             continue
         pixels = camera.project(points) / step
-        shown = (abs(pixels) < 1e4).all(1)
+        shown = np.asarray((abs(pixels) < 1e4).all(1))
         fixed = [tuple(pixel) for pixel in (np.where(shown[:, None], pixels, 0) * 16).astype(int).tolist()]
         for a, b in robot.bone_ends[shown[robot.bone_ends].all(1)]:
             cv2.line(picture, fixed[a], fixed[b], bone, round(width * scale), cv2.LINE_AA, 4)

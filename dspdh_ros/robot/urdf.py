@@ -104,7 +104,7 @@ def _link_mesh(link: str, parts: list[Any], near: Path) -> tuple[Array, Array]:
         meshes.append(mesh if part.origin is None else mesh.apply_transform(part.origin))
     if not meshes:
         return np.empty((0, 3)), np.empty((0, 3), int)
-    joined = trimesh.util.concatenate(meshes)
+    joined: Any = trimesh.util.concatenate(meshes)
     joined.merge_vertices(digits_vertex=5)
     return np.array(joined.vertices), np.array(joined.faces)
 

@@ -28,7 +28,7 @@ class CameraSettings(Group):
     seed: int = setting(10, "Chooses the room, the view and the motion.", limits=(0, 2**32 - 1))
 
 
-class SimulatedCamera(Node):  # type: ignore[misc]
+class SimulatedCamera(Node):
     """Publishes `depth` and `camera_info`."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from dspdh_ros.ros.conversion import message_type
 from dspdh_ros.sensing.frames import image_topic
 
 
-class _NeverReady(MutuallyExclusiveCallbackGroup):  # type: ignore[misc]
+class _NeverReady(MutuallyExclusiveCallbackGroup):
     """Keeps a subscription out of the executor's wait set, so a fast topic wakes nothing."""
 
     def can_execute(self, entity: Any) -> bool:
@@ -66,7 +66,7 @@ class Inbox:
 
     def take(self) -> list[Any]:
         """The messages that are waiting, oldest first."""
-        messages, subscription = [], self._subscription
+        messages, subscription = list[Any](), self._subscription
         with subscription.handle:
             while len(messages) < self._depth and (
                 taken := subscription.handle.take_message(subscription.msg_type, False)

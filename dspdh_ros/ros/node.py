@@ -16,7 +16,7 @@ from dspdh_ros.sensing import rvl
 from dspdh_ros.settings import NodeSettings, SafetySettings, Settings, StreamSettings
 
 
-class DspdhNode(LifecycleNode):  # type: ignore[misc]
+class DspdhNode(LifecycleNode):
     """Raises `DspdhError` if it is to start by itself and cannot."""
 
     def __init__(self) -> None:

@@ -29,7 +29,7 @@ class PlayerSettings(Group):
     loop: bool = setting(False, "Start again at the end.")
 
 
-class Player(Node):  # type: ignore[misc]
+class Player(Node):
     """Unlike `ros2 bag play` it waits for the node, which so misses no frame while it loads."""
 
     def __init__(self) -> None:

@@ -160,7 +160,9 @@ class Session:
         """Clear the outputs, and leave the graph."""
         self._clear()
         self._node.destroy_timer(self._timer)
-        for part in (*self._inboxes, self._services, self._health):
-            part.close()
+        self._services.close()
+        self._health.close()
+        for inbox in self._inboxes:
+            inbox.close()
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)

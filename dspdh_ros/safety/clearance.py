@@ -52,12 +52,12 @@ def measure(
     dense = np.hstack([_moved(transform, solid.points) for solid, transform in bodies])
     distances = _distances(points, dense)
     # The very nearest reading is as near as noise ever makes it.
-    index = np.argsort(distances)[min(2, len(points) - 1)]
+    index = np.argsort(distances)[min(1, len(points) - 1)]
     distance, nearest = float(distances[index]), np.square(dense.T - points[index]).sum(1).argmin()
     if distance > limit:
         return Clearance(math.inf)
     link = pose.link_names[np.concatenate([solid.links for solid, _ in bodies])[nearest]]
-    return Clearance(distance * (distance > envelope.margin + 0.005), "", link, dense[:, nearest], points[index])
+    return Clearance(distance * (distance > envelope.margin(pose) + 0.005), "", link, dense[:, nearest], points[index])
 
 
 def _moved(transform: Array, points: Array) -> Array:
@@ -68,30 +68,53 @@ def _moved(transform: Array, points: Array) -> Array:
 
 @njit(cache=True, nogil=True)
 def _foreign(depth: Array, mask: Array, fixed: Array, rays: Array, step: int) -> Array:
-    """The readings before the fixed scene that form a surface. Flying pixels scatter in depth, and do not."""
+    """The readings before the fixed scene that form a surface. Flying pixels scatter in depth, and do not.
+
+    Where the robot hid the scene while it was learnt, a reading behind its place counts if it continues a new one.
+    """
     rows, columns = depth.shape[0] // step, depth.shape[1] // step
-    new = np.zeros((rows, columns), np.float32)
-    for v in range(rows):
-        for u in range(columns):
-            z = depth[v * step, u * step]
-            if z > 0 and not mask[v * step, u * step] and z < fixed[v * step, u * step] - 0.02 - 0.003 * z * z:
-                new[v, u] = z
-    points, count = np.empty((rows * columns, 3), np.float32), 0
+    new, open_to_doubt = np.zeros((rows, columns), np.float32), np.zeros((rows, columns), np.float32)
     for v in range(2, rows - 2):
         for u in range(2, columns - 2):
-            z = new[v, u]
-            if z > 0:
-                support, total = 0, 0.0
-                for row in range(v - 2, v + 3):
-                    for column in range(u - 2, u + 3):
-                        if abs(new[row, column] - z) < 0.015 + 0.005 * z:
-                            support, total = support + 1, total + new[row, column]
-                if support >= 12:
-                    points[count, 2] = total / support
-                    for axis in range(2):
-                        points[count, axis] = rays[v * step, u * step, axis] * points[count, 2]
-                    count += 1
-    return points[:count]
+            z, limit = depth[v * step, u * step], fixed[v * step, u * step]
+            if z > 0 and not mask[v * step, u * step]:
+                if z < abs(limit) - 0.02:
+                    new[v, u] = z
+                elif limit <= 0:
+                    open_to_doubt[v, u] = z
+    cells, count = np.empty((rows * columns, 2), np.int32), 0
+    for v in range(2, rows - 2):
+        for u in range(2, columns - 2):
+            if new[v, u] > 0 and _surface(new, v, u, 12) > 0:
+                cells[count, 0], cells[count, 1], count = v, u, count + 1
+            elif new[v, u] > 0:  # perhaps the rim of a surface, which is often its nearest part
+                open_to_doubt[v, u] = new[v, u]
+    done = 0
+    while done < count:
+        v, u, done = cells[done, 0], cells[done, 1], done + 1
+        for row in range(v - 2, v + 3):
+            for column in range(u - 2, u + 3):
+                if abs(open_to_doubt[row, column] - new[v, u]) < 0.02:
+                    new[row, column], open_to_doubt[row, column] = open_to_doubt[row, column], 0
+                    cells[count, 0], cells[count, 1], count = row, column, count + 1
+    points = np.empty((count, 3), np.float32)
+    for n in range(count):
+        v, u = cells[n, 0], cells[n, 1]
+        points[n, 2] = _surface(new, v, u, 3)
+        for axis in range(2):
+            points[n, axis] = rays[v * step, u * step, axis] * points[n, 2]
+    return points[points[:, 2] > 0]
+
+
+@njit(cache=True)
+def _surface(depth: Array, v: int, u: int, fewest: int) -> float:
+    """The mean depth of the readings that lie with a pixel's, or 0 if they are too few to be a surface."""
+    support, total = 0, 0.0
+    for row in range(v - 2, v + 3):
+        for column in range(u - 2, u + 3):
+            if abs(depth[row, column] - depth[v, u]) < 0.015 + 0.005 * depth[v, u]:
+                support, total = support + 1, total + depth[row, column]
+    return total / support if support >= fewest else 0.0
 
 
 @njit(cache=True, nogil=True, fastmath=True)

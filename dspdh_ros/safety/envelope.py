@@ -11,13 +11,14 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.mesh import Mesh
 
 _SAMPLES = 300_000
+_NOISE_MARGIN = 0.05
 
 
 class Solid(NamedTuple):
     """One body, in the frame of the link that carries it."""
 
-    inside: Array
-    """Voxels within the margin."""
+    distances: Array
+    """Of each voxel from the body, in metres, as far out as the margin can reach."""
     corner: Array
     voxel: float
     points: Array
@@ -35,7 +36,7 @@ class Envelope:
     """Where the roll of a hand is not known, it stands for everything that the hand could be covering."""
 
     def __init__(self, robot: Robot, surface: Mesh, margin: float) -> None:
-        self.robot, self.margin, kinematics = robot, margin, robot.kinematics
+        self.robot, self._margin, kinematics = robot, margin, robot.kinematics
         points, links = surface.sample(_SAMPLES)
         loose = ~robot.shaping & kinematics.revolute
         # Slides that move no keypoint, such as fingers, ride on the body before them, over their whole travel.
@@ -62,16 +63,22 @@ class Envelope:
             self._bodies[link] = exact, swept
 
     def _solid(self, points: Array, links: Array) -> Solid:
-        voxel = max(0.006, float(np.ptp(points, axis=0).max()) / 100)
-        corner = points.min(0) - self.margin - 2 * voxel
+        reach = self._margin + _NOISE_MARGIN
+        voxel = max(0.007, float(np.ptp(points, axis=0).max() + 2 * reach) / 100)
+        corner = points.min(0) - reach - 2 * voxel
         cells = ((points - corner) / voxel).astype(int)
-        empty = np.ones(cells.max(0) + int(self.margin / voxel) + 4, bool)
+        empty = np.ones(cells.max(0) + int(reach / voxel) + 4, bool)
         empty[tuple(cells.T)] = False
-        inside = binary_fill_holes(distance_transform_edt(empty) * voxel <= self.margin)
+        distances = (distance_transform_edt(empty) * voxel).astype(np.float32)
+        distances[binary_fill_holes(distances <= self._margin) & (distances > self._margin)] = 0
         dense, sparse = (_thinned(points - corner, spacing) for spacing in (0.012, SPARSE))
         return Solid(
-            inside, corner, voxel, points[dense].astype(np.float32), links[dense], points[sparse].astype(np.float32)
+            distances, corner, voxel, points[dense].astype(np.float32), links[dense], points[sparse].astype(np.float32)
         )
+
+    def margin(self, pose: Pose) -> float:
+        """The user's, and up to 5 cm more where the readings scatter further round the surface than a Kinect's."""
+        return self._margin + min(max(7 * (pose.residual - 0.003), 0), _NOISE_MARGIN)
 
     def placed(self, pose: Pose) -> list[tuple[Solid, Array]]:
         """The bodies whose place is known, each with its `camera_from_body`."""

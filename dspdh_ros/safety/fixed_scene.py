@@ -15,6 +15,8 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.camera import Camera
 
 FORMAT = 1
+_FEWEST = 4
+"""Frames in which a pixel must be clear of the robot."""
 _FAR = np.float32(1000)
 
 
@@ -24,7 +26,10 @@ class FixedScene:
 
     camera: Camera
     depth: Array
-    """The nearest that each pixel's fixed surface was read, in metres; very far where there is none."""
+    """Metres before which each pixel shows something new; very far if it is empty.
+
+    Negative where the robot always hid the scene: what lies before that depth is new, and the rest is not known.
+    """
     base: Array
     """Where the robot's base was, in the optical frame."""
 
@@ -57,42 +62,36 @@ class SceneLearner:
     def add(self, depth: Array, mask: Array, camera: Camera, base: Array) -> None:
         """One frame in metres, with the robot's pixels."""
         if camera != self._camera:
-            self._camera, self._bases = camera, []
-            self._nearest, self._hidden = np.full((2, *depth.shape), _FAR), np.zeros(depth.shape, bool)
-        halo = 2 * round(0.012 * camera.fx) + 1  # readings beside the robot are partly the robot
-        robot = cv2.dilate(mask, np.ones((halo, halo), np.uint8)) > 0
-        readings = np.where((depth > 0) & ~robot, depth, _FAR)
-        first, second = self._nearest
-        np.minimum(second, np.maximum(first, readings), out=second)
-        np.minimum(first, readings, out=first)
-        self._hidden |= robot
+            self._camera, self._bases, self._last = camera, [], np.zeros_like(depth)
+            self._nearest, self._front = np.full((2, *depth.shape), _FAR)
+            self._views, self._pairs, self._change = np.zeros((3, *depth.shape), np.float32)
+        # Readings beside the robot are partly the robot, and blanks further out may be its shadow.
+        halo, shadow = (_grown(mask, angle * camera.fx) > 0 for angle in (0.012, 0.05))
+        clear = ~np.where(depth > 0, halo, shadow)
+        readings = depth * clear
+        np.minimum(self._nearest, np.where(readings > 0, readings, _FAR), out=self._nearest)
+        np.minimum(self._front, np.where(depth > 0, depth, _FAR), out=self._front)
+        paired = (readings > 0) & (self._last > 0)
+        self._views += clear
+        self._pairs += paired
+        self._change += np.minimum(abs(readings - self._last), 0.05 * readings) * paired
+        self._last = readings
         self._bases.append(base)
 
     def result(self) -> FixedScene:
-        """The scene; what the robot always hid is continued from both sides of it."""
-        if self._camera is None or len(self._bases) < 5:
+        """The scene, brought forward by its noise."""
+        if self._camera is None or len(self._bases) < 2 * _FEWEST:
             raise DspdhError(
-                f"the scene was not learnt: the whole robot was seen in {len(self._bases)} frames, and 5 are needed"
+                f"the scene was not learnt: the whole robot was seen in {len(self._bases)} frames, "
+                f"and {2 * _FEWEST} are needed"
             )
-        first, second = self._nearest
-        depth = np.where(second < _FAR, second, first)  # a single stray reading is no surface
-        across, smooth = _continued(depth, self._hidden)
-        down = _continued(depth.T, self._hidden.T)[0].T
-        depth = np.where(smooth, across, np.minimum(across, down))
-        side = 2 * max(round(0.004 * self._camera.fx), 1) + 1  # edges jitter
+        noise = cv2.blur(self._change, (9, 9)) / np.maximum(cv2.blur(self._pairs, (9, 9)), 0.01)
+        depth = -_grown(3 * noise - self._nearest, max(0.004 * self._camera.fx, 1))  # edges jitter
+        front = -_grown(-self._front, 0.05 * self._camera.fx) - 0.06
         return FixedScene(
-            self._camera, cv2.erode(depth, np.ones((side, side), np.uint8)), np.median(self._bases, axis=0)
+            self._camera, np.where(self._views >= _FEWEST, depth, -front.clip(0)), np.median(self._bases, axis=0)
         )
 
 
-def _continued(depth: Array, hidden: Array) -> tuple[Array, Array]:
-    """Fill the gaps in each row that the robot made: along a plane if both ends lie on one, else at the nearer."""
-    filled, smooth = depth.copy(), np.ones(depth.shape, bool)
-    for row in np.flatnonzero((hidden & (depth == _FAR)).any(1)):
-        line = np.concatenate([[_FAR], depth[row], [_FAR]])
-        for start, end in np.flatnonzero(np.diff(np.pad(depth[row] == _FAR, 1))).reshape(-1, 2):
-            if hidden[row, start:end].any():
-                a, b = line[start], line[end + 1]
-                smooth[row, start:end] = flat = abs(a - b) < 0.1 * min(a, b)
-                filled[row, start:end] = 1 / np.linspace(1 / a, 1 / b, end - start) if flat else min(a, b)
-    return filled, smooth
+def _grown(image: Array, pixels: float) -> Array:
+    return cv2.dilate(image, np.ones((2 * round(pixels) + 1,) * 2, np.uint8))

@@ -26,20 +26,26 @@ def robot_mask(envelope: Envelope, pose: Pose, depth: Array, camera: Camera) -> 
     mask, rays = np.zeros(depth.shape, np.uint8), pixel_rays(camera)
     size = np.array([camera.width, camera.height])
     for solid, camera_from_body in envelope.placed(pose):
-        box = camera.project(apply(camera_from_body, solid.corner + _CORNERS * solid.inside.shape * solid.voxel))
+        box = camera.project(apply(camera_from_body, solid.corner + _CORNERS * solid.distances.shape * solid.voxel))
         slack = 0.1 * np.ptp(box, axis=0) * bool(camera.distortion)  # a lens bends the box's edges
         window = np.array([box.min(0) - slack, box.max(0) + slack + 2]) if np.isfinite(box).all() else [0 * size, size]
         grid_from_camera = np.linalg.inv(camera_from_body)[:3]
         grid_from_camera[:, 3] -= solid.corner
         _mark(
-            mask, depth, rays, solid.inside, grid_from_camera / solid.voxel, np.clip(window, 0, size).astype(np.int64)
+            mask,
+            depth,
+            rays,
+            solid.distances,
+            envelope.margin(pose),
+            grid_from_camera / solid.voxel,
+            np.clip(window, 0, size).astype(np.int64),
         )
     _mark_strays(mask, depth, max(round(camera.fx / 300), 1))
     return mask
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _mark(mask: Array, depth: Array, rays: Array, inside: Array, m: Array, window: Array) -> None:
+def _mark(mask: Array, depth: Array, rays: Array, distances: Array, margin: float, m: Array, window: Array) -> None:
     for v in range(window[0, 1], window[1, 1]):
         for u in range(window[0, 0], window[1, 0]):
             z = depth[v, u]
@@ -48,9 +54,13 @@ def _mark(mask: Array, depth: Array, rays: Array, inside: Array, m: Array, windo
             j = m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3]
             k = m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3]
             within = (
-                (z > 0) & (min(i, j, k) >= 0) & (i < inside.shape[0]) & (j < inside.shape[1]) & (k < inside.shape[2])
+                (z > 0)
+                & (min(i, j, k) >= 0)
+                & (i < distances.shape[0])
+                & (j < distances.shape[1])
+                & (k < distances.shape[2])
             )
-            if within and inside[int(i), int(j), int(k)]:
+            if within and distances[int(i), int(j), int(k)] <= margin:
                 mask[v, u] = 255
 
 
@@ -80,5 +90,5 @@ def _mark_strays(mask: Array, depth: Array, reach: int) -> None:
 def warm_up() -> None:
     """Compile now, and not on a live frame."""
     mask, depth, rays = np.zeros((8, 8), np.uint8), np.zeros((8, 8), np.float32), np.zeros((8, 8, 2), np.float32)
-    _mark(mask, depth, rays, np.zeros((2, 2, 2), bool), np.zeros((3, 4)), np.zeros((2, 2), np.int64))
+    _mark(mask, depth, rays, np.zeros((2, 2, 2), np.float32), 0.0, np.zeros((3, 4)), np.zeros((2, 2), np.int64))
     _mark_strays(mask, depth, 1)

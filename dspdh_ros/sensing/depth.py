@@ -101,7 +101,7 @@ def decode_file(data: memoryview) -> Array:
 
 
 def _tiff_size(data: memoryview) -> tuple[int, int]:
-    order = "<" if data[:2] == b"II" else ">"
+    order = "<" if bytes(data[:2]) == b"II" else ">"
     (start,) = struct.unpack_from(order + "I", data, 4)
     sizes: dict[int, list[int]] = {256: [], 257: []}
     for entry in range(struct.unpack_from(order + "H", data, start)[0]):

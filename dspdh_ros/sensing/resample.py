@@ -1,7 +1,7 @@
 """Any camera's image as the model camera would have seen it."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -21,7 +21,7 @@ class Resampler:
         turn, shape = self.camera_from_view[:2, :2], (target.height, target.width)
         rays = target.rays(np.indices(shape)[::-1].reshape(2, -1).T) @ turn.T
         pixels = np.floor(source.project(np.column_stack([rays, np.ones(len(rays))])) + 0.5)
-        inside = ((pixels >= 0) & (pixels < (source.width, source.height))).all(1)
+        inside: Any = ((pixels >= 0) & (pixels < (source.width, source.height))).all(1)
         self._map = np.where(inside[:, None], pixels, -1).astype(np.int16).reshape(*shape, 2)
         self.covered = inside.reshape(shape)
         """Which of the target's pixels the source has."""
@@ -37,7 +37,7 @@ class Resampler:
                 f"the image is {depth.shape[1]}x{depth.shape[0]} but its camera_info describes "
                 f"{self.source.width}x{self.source.height}: use the camera_info of this image's own topic",
             )
-        return View(metres(cv2.remap(depth, self._map, None, cv2.INTER_NEAREST)), self)  # type: ignore[call-overload]
+        return View(metres(cv2.remap(depth, self._map, None, cv2.INTER_NEAREST)), self)
 
     def sees(self, points: Array) -> Array:
         """Which points (N, 3) of the view's frame lie in both cameras' images."""

@@ -106,8 +106,8 @@ class Timeline:
 
         def top_from(chain: tuple[Any, ...]) -> Array:
             if chain not in products:
-                products[chain] = top_from(chain[1:]) @ edges[chain[0]]  # type: ignore[index]
-            return products[chain]  # type: ignore[index]
+                products[chain] = top_from(chain[1:]) @ edges[chain[0]]
+            return products[chain]
 
         for index, route in enumerate(routes):
             if route and all(frame in edges for side in route for frame in side):

@@ -70,3 +70,9 @@ class Fit:
         """The links that the image shows where they should be."""
         match, hidden = self.tally[:, MATCH], self.tally[:, HIDDEN]
         return np.asarray(~self.contradicted & (match > 0.3 * (match + hidden)))
+
+    @cached_property
+    def plain(self) -> Array:
+        """The links that it shows so clearly that a peak elsewhere must be the network's mistake."""
+        match, hidden, through = self.tally[:, [MATCH, HIDDEN, THROUGH]].T
+        return np.asarray((match > 0.002) & (match > 2 * hidden) & (match > 15 * through))

@@ -56,7 +56,7 @@ class Search:
         if len(self._limbs) < 2:  # a lone limb shares its first angle with the base, so they go together
             self._limbs = [_Limb(*(np.ones(n, bool) for n in (len(low), len(kinematics.links), len(moved))))]
         self._rolls = robot.shaping & kinematics.revolute & (high - low > 1.5 * np.pi)
-        self.mirrors = int(max((limb.joints & self._rolls).sum() for limb in self._limbs))
+        self._mirrors = int(max((limb.joints & self._rolls).sum() for limb in self._limbs))
         """The most roll joints in one limb."""
 
     def __call__(self, targets: Targets, prior: Prior, depth: Depth) -> tuple[Fit, list[State]]:
@@ -66,7 +66,7 @@ class Search:
             fits.append(fitter.refine(state, targets, prior, depth))
             if fits[0].evidence < TO_FIND - 13:  # no other shape would make this the robot
                 return fits[0], []
-        for rank in range(self.mirrors):
+        for rank in range(self._mirrors):
             flipped = self._flipped(self._best(fits), rank, targets, prior, depth)
             if all(self._differ(flipped, fit.state) for fit in fits):
                 fits.append(fitter.refine(flipped, targets, prior, depth))
@@ -79,17 +79,17 @@ class Search:
         ]
         return best, [rival for rival in rivals if self._differ(rival, best.state)]
 
-    def mirror_rivals(self, fit: Fit, rank: int, prior: Prior, depth: Depth) -> bool:
-        """Whether a limb, mirrored at its n-th roll joint, suits the image about as well. Far cheaper than a search."""
-        flipped = self._flipped(fit.state, rank, fit.targets, prior, depth)
-        changed = [limb for limb in self._limbs if self._differ(flipped, fit.state, limb)]
-        if not changed:
-            return False
-        other = self._fitter.refine(flipped, fit.targets, prior, depth, fit.residual)
-        return any(
-            self._differ(other.state, fit.state, limb) and limb.score(other) > limb.score(fit) - margin(fit, limb.links)
-            for limb in changed
-        )
+    def has_mirror_rival(self, fit: Fit, prior: Prior, depth: Depth) -> bool:
+        """Whether a limb, mirrored at a roll joint, suits the image about as well. Far cheaper than a search."""
+        for rank in range(self._mirrors):
+            flipped = self._flipped(fit.state, rank, fit.targets, prior, depth)
+            if self._differ(flipped, fit.state):
+                other = self._fitter.refine(flipped, fit.targets, prior, depth, fit.residual)
+                for limb in self._limbs:
+                    close = limb.score(other) > limb.score(fit) - margin(fit, limb.links)
+                    if close and self._differ(other.state, fit.state, limb):
+                        return True
+        return False
 
     def candidates(self, targets: Targets, prior: Prior, depth: Depth) -> list[State]:
         """The state that explains the keypoints best, and others of another shape that come near it."""

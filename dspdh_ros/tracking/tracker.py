@@ -27,7 +27,7 @@ _SUPPLIED = np.repeat([np.radians(0.7), 0.007], 3)
 _ENCODER = np.radians(0.2)
 _RECENT = 1.0
 """Seconds for which a state is worth starting from."""
-_RECHECK = 90
+_RECHECK = 30
 """Frames between routine checks for a mirrored limb."""
 _PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
@@ -55,8 +55,6 @@ class Track:
     """Frames for which the base has rested."""
     searched: int = 0
     """Frames since the last search."""
-    unchecked: int = 0
-    """Mirror images still to be tried, one a frame."""
     moved: bool = False
 
     @property
@@ -130,7 +128,7 @@ class Tracker:
                     found, settled=followed.settled if shift < 0.005 else 1, moved=found.moved or followed.moved
                 )
             followed.doubt = found.doubt if followed.doubt else None
-        return replace(followed, searched=0, unchecked=0, excused=followed.excused | followed.fit.contradicted)
+        return replace(followed, searched=0, excused=followed.excused | followed.fit.contradicted)
 
     def _follow(self, last: Track, depth: Depth, sightings: list[Sighting], supplied: Prior | None) -> Track | None:
         fitter, seconds = self._fitter, self._since
@@ -172,25 +170,23 @@ class Tracker:
             trust=0.97 * last.trust + 0.03 * fit.evidence,
             settled=settled + 1,
             searched=last.searched + 1,
-            moved=self._was_knocked(fit, last),
+            moved=_was_knocked(fit, bounds, last),
         )
 
     def _needs_search(self, track: Track, last: Track, depth: Depth, supplied: Prior | None) -> bool:
         """Soon when the followed state looks wrong; seldom when it is only open to doubt."""
-        fit, published = track.fit, self._fitter.published
-        elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[published].any()
-        if elsewhere or (fit.contradicted & ~track.excused).any():
+        fit, fitter = track.fit, self._fitter
+        elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[fitter.published]
+        if (elsewhere & ~fit.plain[fitter.body.links[fitter.published]]).any() or (
+            fit.contradicted & ~track.excused
+        ).any():
             return track.searched >= 2
         if track.doubt or (supplied and not track.calibrated):
             return track.searched >= 30
         # An arm that comes back into view, or out of a singular pose, may have come back mirrored.
         regained = (track.certainty.pinned_joints & ~last.certainty.pinned_joints).any()
-        if not track.unchecked and (regained or track.searched % _RECHECK == 0):
-            track.unchecked = self._solver.mirrors
-        if not track.unchecked:
-            return False
-        track.unchecked -= 1
-        return self._solver.mirror_rivals(fit, track.unchecked, supplied or self._fitter.nothing, depth)
+        due = regained or track.searched % (3 if elsewhere.any() else _RECHECK) == 0
+        return due and self._solver.has_mirror_rival(fit, supplied or fitter.nothing, depth)
 
     def _search(
         self, depth: Depth, sightings: list[Sighting], supplied: Prior | None, box: Array | None, last: Track | None
@@ -206,7 +202,7 @@ class Tracker:
                 return None  # ours may only be hidden; had the camera moved, its place would be empty
         track = max(found, key=lambda track: (track.calibrated, track.fit.score()), default=None)
         if track and last:
-            track.moved = self._was_knocked(track.fit, last)
+            track.moved = _was_knocked(track.fit, track.bounds, last)
         return track
 
     def _find(self, depth: Depth, sighting: Sighting, supplied: Prior | None, last: Track | None) -> Track | None:
@@ -230,9 +226,10 @@ class Tracker:
     def _is_another(self, fit: Fit, last: Track) -> bool:
         return bool(np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3]) > self._apart)
 
-    def _was_knocked(self, fit: Fit, last: Track) -> bool:
-        shift = np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3])
-        return bool(last.settled >= _SETTLE and shift > max(0.015, last.bounds.origins[0]))
+
+def _was_knocked(fit: Fit, bounds: Bounds, last: Track) -> bool:
+    shift = np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3])
+    return bool(last.settled >= _SETTLE and shift > bounds.origins[0] + last.bounds.origins[0])
 
 
 def _inside(fit: Fit, box: Array) -> bool:

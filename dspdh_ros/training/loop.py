@@ -97,7 +97,7 @@ class Loop:
                     outputs = model((windows * images[:, None]).contiguous(memory_format=torch.channels_last))
                 loss = self.recipe.loss(self.network, outputs, Truth(*truth))
                 model.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 if not torch.nn.utils.clip_grad_norm_(model.parameters(), 50.0).isfinite():
                     raise DspdhError("training diverged: run the same command again to go on from the last checkpoint")
                 self.optimiser.step(self.rate * self.recipe.rate(self.budget.used(progress)))

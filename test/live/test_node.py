@@ -64,8 +64,15 @@ class Rig:
         return points(self.clouds[-1])
 
     def last(self, topic):
-        self.probe.spin(0.3)
-        return self.heard[topic][-1]
+        """The topic's message for the frame that was answered last. DDS may have to send it again."""
+        heard, stamp = self.heard[topic], self.clouds[-1].header.stamp
+        self.probe.spin(0.2)
+
+        def header(message):
+            return (getattr(message, "markers", None) or getattr(message, "transforms", [message]))[0].header
+
+        self.probe.wait(lambda: heard and header(heard[-1]).stamp == stamp, topic, 10)
+        return heard[-1]
 
     @property
     def report(self):

@@ -69,7 +69,7 @@ def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
 def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(estimator):
     cell = Cell(estimator)
     assert np.isnan((look := cell.look()).clearance.distance) and "no fixed scene" in look.clearance.reason
-    cell.learn(8)
+    cell.learn(10)
     look = cell.look(lambda scene: replace(scene, links=scene.links[:0]))
     assert not look.mask.any() and np.array_equal(look.filtered, look.depth)
     assert np.isnan(look.clearance.distance) and "lost or hidden" in look.clearance.reason
@@ -87,6 +87,14 @@ def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator
         assert found.link in cell.studio.robot.kinematics.links
         assert np.linalg.norm(found.point - found.robot_point) == pytest.approx(found.distance, abs=1e-4)
     assert cell.look(with_hand(cell, -0.06)).clearance.distance == 0
+
+
+def test_a_thing_seen_only_against_the_robots_body_is_not_missed(estimator):
+    cell, ball = Cell(estimator), Props()
+    cell.learn(10)
+    eye = np.linalg.inv(cell.moment.scene.camera_from_base)[:3, 3] - (0, 0, 0.3)
+    ball.ball(0.45 * eye / np.linalg.norm(eye) + (0, 0, 0.3), 0.04)
+    assert 0.1 < cell.look(lambda scene: scene.with_props(ball)).clearance.distance < 0.4
 
 
 def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
@@ -109,7 +117,7 @@ def test_an_attached_payload_is_part_of_the_robot(estimator, tmp_path):
     payload.upright(BOX, (0, 0, 1.05), 0.2, 0.15, 0.1)
     for settings, removed in (({}, False), ({"attachments": tmp_path / "tool.yaml"}, True)):
         cell = Cell(estimator.fork(), **settings)
-        cell.learn(8)
+        cell.learn(10)
         look = cell.look(lambda scene: scene.with_props(payload))
         box = (cell.moment.clean.instance == cell.moment.clean.instance.max()) & (look.depth > 0)
         assert (look.mask[box] > 0).mean() == pytest.approx(float(removed), abs=0.02)
