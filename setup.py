@@ -35,7 +35,7 @@ setup(
     extras_require={
         # The two builds of ONNX Runtime share one folder, so only one may be installed.
         "cpu": ["onnxruntime>=1.18"],
-        "gpu": ["onnxruntime-gpu>=1.18", "onnx"],
+        "gpu": ["onnxruntime-gpu[cuda,cudnn]>=1.21", "onnx"],
         "train": [
             "example-robot-data",
             "matplotlib",

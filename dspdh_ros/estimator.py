@@ -17,6 +17,7 @@ from dspdh_ros.pose import Pose, Status
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import as_depth
+from dspdh_ros.sensing.frames import NOMINAL_GAP
 from dspdh_ros.sensing.resample import View, resampler
 from dspdh_ros.settings import Settings
 from dspdh_ros.stopwatch import Stopwatch
@@ -27,8 +28,6 @@ from dspdh_ros.tracking.tracker import Tracker, supplied_prior
 
 _MAX_GAP = 1.0
 """Seconds between stamps past which two frames are unrelated."""
-_NOMINAL_GAP = 1 / 30
-"""Assumed between frames whose stamps do not advance."""
 _WORTH_FITTING = 0.15
 _CONVINCING = 0.72
 """Mean peak heights: below the first a sighting is dropped; above the second it stands without a fit."""
@@ -70,9 +69,15 @@ class Estimator:
     def base_from_camera(self, transform: ArrayLike | None) -> None:
         self._base_from_camera = None if transform is None else as_transform(transform, "base_from_camera")
 
-    def take_camera_pose(self, camera_from_base: Array) -> None:
-        """Supply the camera's pose as TF gives it for the next frame: NaN if it does not."""
+    def take_camera_pose(self, camera_from_base: Array) -> bool:
+        """Supply the pose that TF gives for the next frame, NaN for none; return whether it will be used.
+
+        A calibration file goes before it.
+        """
+        if self.settings.calibration:
+            return False
         self._base_from_camera = np.linalg.inv(camera_from_base) if np.isfinite(camera_from_base).all() else None
+        return self._base_from_camera is not None
 
     def reset(self) -> None:
         """Forget all earlier frames."""
@@ -107,7 +112,7 @@ class Estimator:
             pose = self._keypoints(first, blank)
         else:
             readings = np.array([encoders.get(name, np.nan) for name in blank.joint_names]) if encoders else None
-            pose = self._track(self._views(first, image, fresh), 0.0 if fresh else gap or _NOMINAL_GAP, readings, blank)
+            pose = self._track(self._views(first, image, fresh), 0.0 if fresh else gap or NOMINAL_GAP, readings, blank)
         self._misses = 0 if pose.status is Status.TRACKING else self._misses + 1
         self.stopwatch.lap("report")
         return pose
@@ -132,6 +137,8 @@ class Estimator:
     def _views(self, first: View, image: Array, fresh: bool) -> Iterator[View]:
         """The turn that worked last; then all others in a new scene, or one of them now and then while lost."""
         yield first
+        if self.tracker.hopeful or (self.tracker.track and not fresh):
+            return
         others = (1, 2, 3) if fresh else (self._misses // 4 % 3 + 1,) if self._misses % 4 == 3 else ()
         for turns in others:
             yield resampler(first.optics.source, first.optics.target, (first.optics.quarter_turns + turns) % 4)(image)
@@ -146,6 +153,9 @@ class Estimator:
             sightings = self._sightings(view)
             track = tracker.update(Depth.of(view), sightings, seconds, supplied_prior(self.fitter, base, readings), box)
             self.stopwatch.lap("fit")
+            if tracker.hopeful:
+                self.tracker, self._turns = tracker, view.optics.quarter_turns
+                break
             if track and (best is None or track.fit.evidence > best[0].fit.evidence + 1):
                 best = track, tracker, view.optics
             if best and (best[0].fit.evidence > _CLEAR or seconds):
@@ -168,4 +178,4 @@ class Estimator:
         self._sightings(view)
         points = self.robot.locate(fitter.poses(state))
         for _ in range(2):
-            self.tracker.update(Depth.of(view), [Sighting(points, np.ones(len(points)))], _NOMINAL_GAP, None, None)
+            self.tracker.update(Depth.of(view), [Sighting(points, np.ones(len(points)))], NOMINAL_GAP, None, None)

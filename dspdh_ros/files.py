@@ -43,6 +43,10 @@ def read_mapping(path: Path, keys: Collection[str] | None = None) -> dict[str, A
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or new folder, and move it to `path` if the block ends well."""
+    if path.exists() and not path.is_file() and not path.is_dir():  # /dev/stdout or a pipe is no file to replace
+        yield path
+        return
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
         draft = Path(scratch) / path.name

@@ -28,10 +28,3 @@ def cache() -> Path:
 def cores() -> int:
     """How many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def versions(prefix: str) -> list[str]:
-    """The installed pip packages whose names start with `prefix`, with their versions."""
-    from importlib import metadata
-
-    return sorted(f"{d.name} {d.version}" for d in metadata.distributions() if (d.name or "").startswith(prefix))

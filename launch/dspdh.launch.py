@@ -1,5 +1,6 @@
 """The node beside a camera driver, or on a bag."""
 
+import re
 from pathlib import Path
 
 from ament_index_python.packages import get_package_share_directory
@@ -7,6 +8,8 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+
+from dspdh_ros.sensing.frames import image_topic
 
 CONFIG = Path(get_package_share_directory("dspdh_ros"), "config")
 PRESETS = {path.stem: path for path in sorted(CONFIG.glob("cameras/*.yaml"))}
@@ -19,8 +22,8 @@ ARGUMENTS = {
     "params": ("", "A parameter file for the node's other settings."),
     "model": ("", "A shipped model's name, or a model folder. Default: baxter."),
     "device": ("", "auto, cpu, cuda or tensorrt. Default: auto."),
-    "depth_topic": ("", "Takes the place of the preset's."),
-    "info_topic": ("", "Takes the place of the preset's."),
+    "depth_topic": ("", "Takes the place of the preset."),
+    "info_topic": ("", "By default the camera_info beside the depth topic."),
 }
 
 
@@ -38,29 +41,35 @@ def _text(values: dict[str, str]) -> dict[str, ParameterValue]:
 def _nodes(context: LaunchContext) -> list[Node]:
     given = {name: context.launch_configurations[name] for name in ARGUMENTS}
     namespace, clock = given["namespace"].strip("/"), {"use_sim_time": bool(given["bag"])}
-    topics, nodes, files = {name: given[name] for name in ("depth_topic", "info_topic")}, [], []
+    topics, nodes = {name: given[name] for name in ("depth_topic", "info_topic")}, []
+    files = [_existing(given["params"], "a parameter file")] if given["params"] else []
     if given["bag"]:
-        from dspdh_ros.recordings.topics import camera_topics
+        from dspdh_ros.recordings.topics import node_topics
 
         bag = _existing(given["bag"], "a bag")
-        topics = dict(zip(topics, camera_topics(Path(bag), *topics.values()), strict=True))
-        parameters = [_text({"bag": bag, **topics}), {"loop": given["loop"].lower() == "true"}]
+        found = node_topics(Path(bag), *topics.values())
+        parameters = [
+            _text({"bag": bag, **{name: found[name] for name in topics}}),
+            {"loop": given["loop"].lower() == "true"},
+        ]
         nodes.append(Node(package="dspdh_ros", executable="dspdh_play", parameters=parameters, on_exit=Shutdown()))
-    elif given["camera"] in PRESETS:
-        files.append(str(PRESETS[given["camera"]]))
-    else:
-        files.append(_existing(given["camera"], f"a file or one of the presets {', '.join(PRESETS)}"))
-    if given["params"]:
-        files.append(_existing(given["params"], "a parameter file"))
+        topics = found
+    elif given["camera"] not in PRESETS:
+        files.insert(0, _existing(given["camera"], f"a file or one of the presets {', '.join(PRESETS)}"))
+    elif topics["depth_topic"]:  # a preset's rectification and axes hold only for its own topic
+        topics["info_topic"] = topics["info_topic"] or str(
+            Path(image_topic(topics["depth_topic"])).with_name("camera_info")
+        )
+    elif not any(re.search(rb"(?m)^[^#\n]*depth_topic", Path(file).read_bytes()) for file in files):
+        files.insert(0, str(PRESETS[given["camera"]]))
     overrides: dict[str, object] = {**_text({"model": given["model"], "device": given["device"], **topics})}
     rviz = given["rviz"].lower() == "true"
     overrides |= {name: True for name, wanted in (("use_sim_time", given["bag"]), ("upright_frame", rviz)) if wanted}
-    if given["depth_topic"] and given["camera"] in PRESETS and not given["params"]:
-        overrides |= _text({"rectified": "auto"})  # the preset speaks of its own topic
     nodes.append(
         Node(
             package="dspdh_ros",
             executable="dspdh_node",
+            name="dspdh",  # so that the overrides go under its full name, after any section of the files
             namespace=namespace,
             parameters=[*files, overrides],
             output="screen",

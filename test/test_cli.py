@@ -78,6 +78,15 @@ def test_a_failed_run_leaves_the_old_output_and_no_partial_file(images, film, tm
     ]
 
 
+def test_an_output_may_be_a_link_or_a_device(images, tmp_path):
+    (tmp_path / "link.csv").symlink_to(tmp_path / "real.csv")
+    assert dspdh("run", *images, "--csv", tmp_path / "link.csv") == 0
+    assert (tmp_path / "link.csv").is_symlink() and len(read_csv(tmp_path / "real.csv")) == 3
+    read_end, write_end = os.pipe()
+    assert dspdh("run", *images, "--keypoints-only", "--csv", f"/dev/fd/{write_end}") == 0
+    assert os.read(read_end, 12) == b"stamp,status"
+
+
 def test_no_input_is_overwritten(images, bag, tmp_path, capsys):
     for source, output in (
         (images, tmp_path / "camera.yaml"),

@@ -35,6 +35,7 @@ def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.sensing.frames import BadFrame
 
     check_outputs(arguments, arguments.json)
+    arguments.joint_states = "" if arguments.no_encoders else arguments.joint_states
     with open_recording(arguments.source, read_options(arguments)) as recording:
         estimator = Estimator(**chosen(arguments, Settings))
         calibrator, every, fault = Calibrator(estimator), -(-recording.count // arguments.frames), None
@@ -43,7 +44,7 @@ def main(arguments: argparse.Namespace) -> None:
             try:
                 if isinstance(frame, BadFrame):
                     raise frame.error
-                positions = truth.positions if truth and not arguments.no_encoders else ()
+                positions = truth.positions if truth else ()
                 calibrator.add(
                     frame.depth, frame.camera, dict(zip(estimator.robot.kinematics.variables, positions, strict=False))
                 )

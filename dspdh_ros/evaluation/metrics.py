@@ -54,7 +54,10 @@ class Metrics:
         distances = np.linalg.norm(pose.keypoints - actual, axis=1)
         errors = np.where(in_view, distances, np.nan)
         self._add_motion(pose, actual, errors)
-        if truth is None or np.isnan(actual).all() or pose.status is Status.BAD_FRAME:
+        if pose.status is Status.BAD_FRAME:  # whatever was in view has been missed
+            self._sums["in_view"] += np.ones(len(errors), int)
+            return errors
+        if truth is None or np.isnan(actual).all():
             return errors
         scored = np.isfinite(errors)
         self._sums["scored"] += 1
@@ -142,7 +145,7 @@ class Metrics:
         curve = [ratio(pick(sums["curve"], n), in_view) for n in range(len(CURVE_CM))]
         return {
             "add_cm": add,
-            "reported": ratio(counts["error"], in_view),
+            "reported": ratio(counts["error"], in_view) if sums["scored"] else None,
             "add_std_cm": None if add is None or square is None else max(square - add**2, 0) ** 0.5,
             "frames": int(sums["frames"]),
             "frames_scored": int(sums["scored"]),

@@ -126,4 +126,5 @@ def _centroid(uv: Array, uz: Array, row: int, column: int) -> tuple[float, float
         for y in range(len(uz)):
             weight = float(uz[y, x]) ** 2
             depth_mass, z = depth_mass + weight, z + weight * y
-    return u / mass, v / mass, z / depth_mass
+    # With nothing in uz, the joint lies beyond the depth bins.
+    return u / mass, v / mass, z / depth_mass if depth_mass > 1e-4 * mass else len(uz)

@@ -3,6 +3,7 @@
 import gzip
 import importlib.util
 import logging
+import shutil
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
@@ -66,8 +67,10 @@ def _torch_runtime(model: Model, device: str) -> Runtime:
     # Importing torch costs seconds and hundreds of megabytes, which `auto` spends only where a GPU may be.
     if device == "auto" and not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg", "/dev/nvgpu")):
         raise DeviceError("there is no NVIDIA driver")
-    from dspdh_ros.networks.runtime import TorchRuntime
-
+    try:
+        from dspdh_ros.networks.runtime import TorchRuntime
+    except (ImportError, OSError) as error:
+        raise DeviceError(f"torch does not load: {error}") from error
     return TorchRuntime(model)
 
 
@@ -107,7 +110,7 @@ class _GpuRuntime:
     def __init__(self, model: Model, route: str) -> None:
         if _PROVIDERS[route] not in ort.get_available_providers():
             raise DeviceError(f"this ONNX Runtime has no {route} provider")
-        if hasattr(ort, "preload_dlls"):
+        if hasattr(ort, "preload_dlls"):  # Jetson builds can be older than 1.21
             ort.preload_dlls()
         for capture in (True, False):
             try:
@@ -124,12 +127,16 @@ class _GpuRuntime:
         graph = half_precision(model.folder / GRAPH)
         providers: list[Any] = [(_PROVIDERS["cuda"], {"enable_cuda_graph": capture and route == "cuda"})]
         if route == "tensorrt":
-            # An engine fits one graph and one set of libraries; TensorRT itself keys it on the GPU.
-            key = sha256(graph + repr((ort.__version__, resources.versions("tensorrt"))).encode()).hexdigest()[:16]
-            engines = resources.cache() / "tensorrt" / key
+            engines = resources.cache() / "tensorrt" / sha256(graph + ort.__version__.encode()).hexdigest()[:16]
+            if not capture:  # the first try may have failed on an engine from another TensorRT, or a half-written one
+                shutil.rmtree(engines, ignore_errors=True)
             engines.mkdir(parents=True, exist_ok=True)
-            options = {"trt_engine_cache_enable": True, "trt_timing_cache_enable": True, "trt_fp16_enable": True}
-            options |= {"trt_cuda_graph_enable": capture}
+            options = {
+                "trt_engine_cache_enable": True,
+                "trt_timing_cache_enable": True,
+                "trt_cuda_graph_enable": capture,
+            }
+            # No trt_fp16_enable: the graph states its own types, and that would let the lift drop to fp16.
             providers.insert(0, (_PROVIDERS[route], {**options, "trt_engine_cache_path": str(engines)}))
         self._session = ort.InferenceSession(graph, providers=providers, enable_fallback=0)
         if self._session.get_providers()[0] != _PROVIDERS[route]:
@@ -141,7 +148,8 @@ class _GpuRuntime:
         for name, value in zip(("uv", "uz"), self._maps, strict=True):
             self._binding.bind_ortvalue_output(name, value)
         for _ in range(3):
-            self(np.zeros(shapes[0][1:], np.float32))
+            if not all(np.isfinite(maps).all() for maps in self(np.zeros(shapes[0][1:], np.float32))):
+                raise DeviceError("its heatmaps are not finite")
 
     def __call__(self, xyz: Array) -> tuple[Array, Array]:
         try:

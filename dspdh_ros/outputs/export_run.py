@@ -23,7 +23,7 @@ from dspdh_ros.recordings.sources import replay
 from dspdh_ros.safety.clearance import Clearance
 from dspdh_ros.safety.encoders import EncoderCheck
 from dspdh_ros.safety.monitor import Monitor
-from dspdh_ros.sensing.frames import Frame
+from dspdh_ros.sensing.frames import Frame, elapsed
 
 _log = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class RunOutputs:
 def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, asked: RunOutputs) -> str:
     """Write the outputs, each whole or not at all, and return a line that sums the run up."""
     robot, fitted = estimator.robot, not estimator.settings.keypoints_only
-    measuring, learning = bool(asked.learn_scene or monitor.scene), bool(asked.learn_scene)
+    measuring, learning = bool(asked.learn_scene or monitor.scene), asked.learn_scene or 0.0
     topics = {*TOPICS} - {
         "~/overlay",
         "~/surface",
         *SELF_FILTER * (not asked.self_filter),
         *CLEARANCE * (not measuring),
     }
-    check, statuses, warned, compared, start = EncoderCheck(robot), Counter[str](), dict[str, str](), False, None
+    check, statuses, warned, compared, stamp = EncoderCheck(robot), Counter[str](), dict[str, str](), False, None
     with ExitStack() as stack:
         table = video = bag = None
         if asked.csv:
@@ -66,13 +66,13 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
         frames = replay(recording, estimator, asked.check_encoders, asked.tf_pose)
         for (frame, truth), pose in tqdm(frames, total=recording.count, unit="frame", disable=None):
             origin, warnings = frame.origin, {}
-            start = origin.seconds if start is None else start
             statuses[pose.status] += 1
             look = monitor.look(frame.depth, frame.camera, pose) if isinstance(frame, Frame) else None
-            if learning and origin.seconds - start >= (asked.learn_scene or 0):
-                learning, _ = False, monitor.finish_learning()
-            elif learning and look:
+            if learning > 0 and look:
                 monitor.learn(look)
+                learning, stamp = learning - elapsed(stamp, origin.seconds), origin.seconds
+                if learning <= 0:
+                    monitor.finish_learning()
             if asked.check_encoders and truth:
                 warnings, compared = (
                     check.update(pose, truth.positions),
@@ -90,7 +90,7 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
             if bag:
                 for topic, message in outputs.messages(origin, pose, look, topics.__contains__):
                     bag.write(topic.replace("~", "/dspdh"), max(origin.nanoseconds, 0), message)
-        if learning:
+        if learning > 0:
             monitor.finish_learning()
     if asked.save_scene and monitor.scene:
         monitor.scene.save(asked.save_scene)

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from dspdh_ros.errors import RecordingError
-from dspdh_ros.recordings.salvage import Record, scan
+from dspdh_ros.recordings.salvage import Record, scan, with_log_applied
 
 SUFFIXES = (".db3", ".mcap", ".bag")
 
@@ -67,6 +68,8 @@ class Bag:
 
     def _salvage(self, cause: Exception) -> None:
         self.types, self.counts = {}, Counter()
+        scratch = Path(self._stack.enter_context(TemporaryDirectory()))
+        self._files = [with_log_applied(file, scratch) for file in _storage_files(self.path)]
         for topic, kind, _, _ in self._scan():
             self.types[topic] = kind
             self.counts[topic] += 1
@@ -79,7 +82,7 @@ class Bag:
         )
 
     def _scan(self) -> Iterator[Record]:
-        for file in _storage_files(self.path):
+        for file in self._files:
             with suppress(Exception):
                 yield from scan(file)
 

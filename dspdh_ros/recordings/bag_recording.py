@@ -14,7 +14,7 @@ from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import BadFrame, Origin, Stream
 from dspdh_ros.sensing.timeline import Timeline
 
-_AHEAD, _BEHIND = 1.0, 3.0
+_AHEAD, _BEHIND = 1.5, 3.0
 """Seconds of recording time around an image in which its truth is looked for."""
 
 
@@ -63,7 +63,7 @@ class _TruthReader:
 
     def __init__(self, bag: Bag, robot: Robot, options: ReadOptions) -> None:
         self._robot, self._options = robot, options
-        self._ahead = _AHEAD + abs(options.time_offset)
+        self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # a larger one is between clocks, and no delay
         self.timeline = Timeline(2 * self._ahead + _BEHIND, hold=0.002)
         transforms = bag.of_type("TFMessage", "tfMessage")
         static = [topic for topic in transforms if topic.endswith("tf_static")]

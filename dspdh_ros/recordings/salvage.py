@@ -5,10 +5,9 @@ import shutil
 import sqlite3
 import struct
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 import lz4.frame
@@ -31,17 +30,24 @@ def scan(path: Path) -> Iterator[Record]:
             yield from _ros1(file, {})
 
 
+def with_log_applied(path: Path, scratch: Path) -> Path:
+    """A database that was not closed keeps its last messages in a log. Replaying that writes, so do it on a copy."""
+    if not (log := Path(f"{path}-wal")).exists():
+        return path
+    shutil.copyfile(log, scratch / log.name)
+    copy = shutil.copyfile(path, scratch / path.name)
+    with suppress(sqlite3.Error), closing(sqlite3.connect(copy)) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return copy
+
+
 def _sqlite(path: Path) -> Iterator[Record]:
-    with TemporaryDirectory() as scratch:
-        uri = f"{path.absolute().as_uri()}?immutable=1"
-        if (log := Path(f"{path}-wal")).exists():  # replaying the log writes, so do it on a copy
-            shutil.copyfile(log, Path(scratch, "bag-wal"))
-            uri = shutil.copyfile(path, Path(scratch, "bag")).as_uri()
-        with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as database:
-            database.execute("PRAGMA writable_schema = ON")  # lets a file be shorter than its header says
-            topics = {row[0]: row[1:] for row in database.execute("SELECT id, name, type FROM topics")}
-            for topic, time, data in database.execute("SELECT topic_id, timestamp, data FROM messages"):
-                yield *topics[topic], time, data
+    uri = f"{path.absolute().as_uri()}?immutable=1"
+    with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as database:
+        database.execute("PRAGMA writable_schema = ON")  # lets a file be shorter than its header says
+        topics = {row[0]: row[1:] for row in database.execute("SELECT id, name, type FROM topics")}
+        for topic, time, data in database.execute("SELECT topic_id, timestamp, data FROM messages"):
+            yield *topics[topic], time, data
 
 
 def _mcap(file: BinaryIO) -> Iterator[Record]:

@@ -1,6 +1,6 @@
 """Finding the depth image, its camera_info and the joint states among a bag's topics."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from os.path import commonpath
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from dspdh_ros.errors import FrameError, RecordingError
 from dspdh_ros.recordings.bag import Bag
 from dspdh_ros.sensing.depth import decode_message
-from dspdh_ros.sensing.frames import image_topic
+from dspdh_ros.sensing.frames import COMPRESSED, image_topic
 
 
 def _named(bag: Bag, wanted: str, choices: list[str], what: str) -> str:
@@ -35,7 +35,7 @@ def _refusal(message: Any) -> str | None:
 
 def depth_topic(bag: Bag, wanted: str | None) -> str:
     """The one depth topic. Infrared is 16-bit too, so names with "depth" go first."""
-    images = bag.of_type("Image", "CompressedImage")
+    images = sorted(bag.of_type("Image", "CompressedImage"), key=lambda topic: [*map(topic.endswith, COMPRESSED[::-1])])
     if wanted:
         return _named(bag, wanted, images, "image")
     refusals = {topic: _refusal(bag.first(topic)) for topic in images}
@@ -68,8 +68,10 @@ def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
 
 
 def joint_topic(bag: Bag, wanted: str | None) -> str | None:
-    """`/joint_states`, or the only topic of its type that is not this package's own output."""
+    """`/joint_states`, or the only topic of its type that is not this package's own output. "" asks for none."""
     topics = bag.of_type("JointState")
+    if wanted == "":
+        return None
     if wanted:
         return _named(bag, wanted, topics, "joint states")
     topics = [topic for topic in topics if not topic.endswith("/dspdh/joint_states")]
@@ -77,8 +79,11 @@ def joint_topic(bag: Bag, wanted: str | None) -> str | None:
     return _only(bag, topics, "joint states", "--joint-states") if topics else None
 
 
-def camera_topics(path: Path, depth: str | None, info: str | None) -> tuple[str, str]:
-    """A bag's depth and camera_info topics."""
+def node_topics(path: Path, depth: str | None, info: str | None) -> dict[str, str]:
+    """The node's topic parameters for a bag."""
     with closing(Bag(path)) as bag:
         found = depth_topic(bag, depth)
-        return found, info_topic(bag, found, info)
+        topics = {"depth_topic": found, "info_topic": info_topic(bag, found, info)}
+        with suppress(RecordingError):  # the node does without joint states
+            topics["joint_states_topic"] = joint_topic(bag, None) or ""
+        return topics

@@ -76,14 +76,15 @@ def _keypoint(entry: Any, helper: bool) -> Keypoint:
 
 
 def _camera_distance(config: dict[str, Any], size: float) -> tuple[float, float]:
-    farthest = min(2.3 * size, 3.7)  # the depth bins end at 4.74 m
-    value = config.get("camera_distance", (farthest / 3, farthest))
+    # The depth bins run from 0.3 to 4.74 m.
+    farthest = min(max(2.3 * size, 1.0), 3.7)
+    value = config.get("camera_distance", (max(farthest / 3, 0.35 + min(size, 1) / 2.5), farthest))
     try:
         near, far = (round(float(distance), 2) for distance in value)
     except (TypeError, ValueError):
         near = far = 0
-    if not 0.15 <= near < far <= 4.5:
-        raise RobotError(f"`camera_distance` must be [near, far], from 0.15 to 4.5 metres, not {value}")
+    if not 0.35 <= near < far <= 4.5:
+        raise RobotError(f"`camera_distance` must be [near, far], from 0.35 to 4.5 metres, not {value}")
     return near, far
 
 

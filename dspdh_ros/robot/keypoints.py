@@ -54,13 +54,21 @@ class Survey:
 
 
 def choose_keypoints(survey: Survey) -> list[Keypoint]:
-    """The base and the origins of the major links, leaving out any that coincides with an earlier one."""
+    """The base and the origins of the major links, without any that coincides with an earlier one; and the far
+    end of a last link that swings wide."""
     kinematics, chosen = survey.kinematics, list[Keypoint]()
-    for link in (0, *survey.major_links()):
+    major = survey.major_links()
+    for link in (0, *major):
         keypoint = Keypoint(kinematics.links[link], kinematics.links[link])
         gaps = [np.linalg.norm(survey.path(keypoint) - survey.path(other), axis=1).max() for other in chosen]
         if min(gaps, default=np.inf) > _APART:
             chosen.append(keypoint)
+    for link in (link for link in major if kinematics.below[major, link].sum() == 1):
+        cloud, name = survey.carried(link), kinematics.links[link]
+        swing = np.linalg.norm(np.cross(cloud, kinematics.tree.axis[link]), axis=1)
+        if swing.max() > 0.25 * survey.size:  # a forearm, and not just a hand
+            end = cloud[swing > swing.max() - _APART].mean(0).round(4)
+            chosen.append(Keypoint(f"{name}_tip", name, tuple(end.tolist())))
     return chosen
 
 
@@ -85,9 +93,10 @@ def choose_helpers(survey: Survey, keypoints: Sequence[Keypoint]) -> list[Keypoi
 
 def choose_bones(kinematics: Kinematics, keypoints: Sequence[Keypoint]) -> list[tuple[str, str]]:
     """Join each keypoint to the nearest one above it in the tree."""
-    links, bones = [kinematics.link(keypoint.link) for keypoint in keypoints], []
-    for keypoint, link in zip(keypoints, links, strict=True):
-        above = [other for other in links if other != link and kinematics.below[link, other]]
-        if above:
-            bones.append((keypoints[links.index(max(above))].name, keypoint.name))
+    # Of two on one link, the one further from its origin hangs from the other.
+    places = [(kinematics.link(keypoint.link), float(np.linalg.norm(keypoint.offset))) for keypoint in keypoints]
+    bones = []
+    for keypoint, place in zip(keypoints, places, strict=True):
+        if above := [other for other in places if other < place and kinematics.below[place[0], other[0]]]:
+            bones.append((keypoints[places.index(max(above))].name, keypoint.name))
     return bones

@@ -39,10 +39,18 @@ class Mesh(NamedTuple):
         piece = np.repeat(np.arange(len(self.face_start) - 1), np.diff(self.face_start))
         return self.vertices[self.faces + self.vertex_start[piece, None]].astype(float), piece
 
+    def normals(self) -> Array:
+        """(F, 3), each as long as its face is large."""
+        corners, _ = self.triangles()
+        return np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
+
+    def areas(self) -> Array:
+        """(F,)"""
+        return np.linalg.norm(self.normals(), axis=1)
+
     def sample(self, count: int) -> tuple[Array, Array]:
         """Points (count, 3) spread evenly over the area, the same every time, and the piece of each."""
-        corners, piece = self.triangles()
-        areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
+        (corners, piece), areas = self.triangles(), self.areas()
         chosen = np.searchsorted(np.cumsum(areas), (np.arange(count) + 0.5) / count * areas.sum())
         weights = np.random.default_rng(0).dirichlet((1, 1, 1), count)
         return np.einsum("nc,nci->ni", weights, corners[chosen]), piece[chosen]

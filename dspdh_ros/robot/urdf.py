@@ -2,6 +2,7 @@
 
 import io
 import os
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,8 @@ def _paths(variable: str) -> list[str]:
 
 def resolve(uri: str, near: Path) -> Path:
     """The file that a `package://`, `file://` or plain path names, seen from the folder `near`."""
-    if uri.startswith("package://"):
-        package, _, rest = uri.removeprefix("package://").partition("/")
+    if uri.removeprefix("file://").startswith("package://"):
+        package, _, rest = uri.partition("package://")[2].partition("/")
         try:
             return find_package(package, near) / rest
         except RobotError as error:
@@ -57,7 +58,7 @@ def read_urdf(path: Path, arguments: dict[str, str]) -> tuple[str, Kinematics, l
     if not path.is_file():
         raise RobotError(f"no such robot description: {path}")
     # xacro's own $(find) knows only sourced workspaces, and needs ROS.
-    xacro.substitution_args._eval_find = lambda package: str(find_package(package, path.parent))
+    xacro.substitution_args._eval_find = partial(_find_or_defer, near=path.parent)
     try:
         text = xacro.process_file(str(path), mappings=dict(arguments)).toxml()
         urdf = yourdfpy.URDF.load(io.BytesIO(text.encode()), build_scene_graph=False, load_meshes=False).robot
@@ -69,10 +70,12 @@ def read_urdf(path: Path, arguments: dict[str, str]) -> tuple[str, Kinematics, l
             if name not in links:
                 raise RobotError(f"{path}: joint {joint.name} names the unknown link {name!r}")
     joints = [_joint(joint) for joint in urdf.joints]
-    mounts = [joint for joint in joints if joint.parent == "world"]
-    if len(mounts) == 1 and mounts[0].kind == "fixed":  # Gazebo's anchor is no part of the robot
-        joints.remove(mounts[0])
     kinematics = Kinematics(joints)
+    if kinematics.links[0] == "world":  # Gazebo's anchor, and a table fixed to it, are no part of the robot
+        mounts = [link for link, parent in enumerate(kinematics.tree.parent) if parent == 0]
+        carriers = [link for link in mounts if kinematics.below[kinematics.variable_link, link].any()]
+        if len(carriers) == 1 and not kinematics.moves[carriers[0]].any():
+            kinematics = Kinematics([j for j in joints if kinematics.below[kinematics.link(j.parent), carriers[0]]])
     if not kinematics.variables:
         raise RobotError(f"{path} has no joint that moves")
     drawn = "visuals" if any(link.visuals for link in urdf.links) else "collisions"
@@ -80,6 +83,14 @@ def read_urdf(path: Path, arguments: dict[str, str]) -> tuple[str, Kinematics, l
     if not any(len(faces) for _, faces in pieces):
         raise RobotError(f"{path} has neither visual nor collision geometry")
     return urdf.name, kinematics, pieces
+
+
+def _find_or_defer(package: str, near: Path) -> str:
+    """A missing package is an error only where something is read from it; a Gazebo plugin's is not."""
+    try:
+        return str(find_package(package, near))
+    except RobotError:
+        return f"package://{package}"
 
 
 def _joint(joint: Any) -> Joint:

@@ -7,7 +7,7 @@ from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from dspdh_ros.ros.conversion import message_type
-from dspdh_ros.sensing.frames import image_topic
+from dspdh_ros.sensing.frames import COMPRESSED, image_topic
 
 
 class _NeverReady(MutuallyExclusiveCallbackGroup):
@@ -87,7 +87,5 @@ class ImageInbox(Inbox):
     def _routes(self) -> list[tuple[str, str]]:
         if image_topic(self.topic) != self.topic:
             return [(self.topic, "sensor_msgs/CompressedImage")]
-        copies = [
-            (self.topic + suffix, "sensor_msgs/CompressedImage") for suffix in ("/compressedDepth", "/compressed")
-        ]
+        copies = [(self.topic + suffix, "sensor_msgs/CompressedImage") for suffix in COMPRESSED]
         return [(self.topic, self._kind), *copies]

@@ -1,6 +1,7 @@
 """The lifecycle node: configuring loads the model, activating subscribes."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
@@ -10,10 +11,20 @@ from rclpy.validate_topic_name import validate_topic_name
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.ros import parameters
+from dspdh_ros.ros.services import Services
 from dspdh_ros.ros.session import Session
 from dspdh_ros.safety import monitor
 from dspdh_ros.sensing import rvl
 from dspdh_ros.settings import NodeSettings, SafetySettings, Settings, StreamSettings
+
+
+def _refuse_invalid(change_state: Any, request: Any, response: Any) -> Any:
+    """rclpy raises, and so never answers, when a transition does not leave the present state."""
+    try:
+        return change_state(request, response)
+    except RuntimeError:
+        response.success = False
+        return response
 
 
 class DspdhNode(LifecycleNode):
@@ -27,6 +38,10 @@ class DspdhNode(LifecycleNode):
         parameters.declare(
             self, [Settings, StreamSettings, SafetySettings, NodeSettings], changeable=lambda: self._loaded is None
         )
+        self._services = Services(self)
+        for service in self.services:
+            if service.srv_name.endswith("change_state"):
+                service.callback = partial(_refuse_invalid, service.callback)
         self._starting = parameters.read(self, NodeSettings).autostart
         for transition in (self.trigger_configure, self.trigger_activate) if self._starting else ():
             if transition() != TransitionCallbackReturn.SUCCESS:
@@ -62,7 +77,11 @@ class DspdhNode(LifecycleNode):
         assert self._loaded
         try:
             self._session = Session(
-                self, parameters.read(self, NodeSettings), parameters.read(self, StreamSettings), *self._loaded
+                self,
+                parameters.read(self, NodeSettings),
+                parameters.read(self, StreamSettings),
+                *self._loaded,
+                self._services,
             )
         except Exception as error:
             return self._failed(error)

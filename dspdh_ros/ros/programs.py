@@ -49,7 +49,10 @@ def _spin(module: str, name: str) -> int:
     executor = SingleThreadedExecutor()  # the multi-threaded one cannot keep up with 60 Hz
     executor.add_node(node)
     while not stop:
-        executor.spin_once(0.5)
+        try:
+            executor.spin_once(0.5)
+        except Exception as error:  # no message may end a node
+            logger.error(f"a callback failed unexpectedly, please report it: {error!r}", throttle_duration_sec=5)
     node.destroy_node()
     rclpy.shutdown()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,12 +1,10 @@
 """`~/calibrate` and `~/learn_scene`: each watches the frames for a few seconds, and then answers."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.task import Future
@@ -24,90 +22,92 @@ from dspdh_ros.settings import NodeSettings
 _CALIBRATION_FRAMES = 30
 
 
-@dataclass
+class Context(NamedTuple):
+    """What a request works with."""
+
+    settings: NodeSettings
+    estimator: Estimator
+    monitor: Monitor
+    timeline: Timeline
+
+
 class _Job:
-    name: str
-    began: float = field(default_factory=time.monotonic)
-    answer: Any = field(default_factory=Future)
+    needs_tf = False
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.began, self.ended = context, time.monotonic(), Future()
+
+    @property
+    def progress(self) -> float:
+        return (time.monotonic() - self.began) / self.context.settings.gather_seconds
+
+    def new_file(self, kind: str, suffix: str) -> Path:
+        """A name of its own, so that no earlier result is lost."""
+        name = f"{kind}-{datetime.now():%Y%m%d-%H%M%S-%f}{suffix}"
+        return Path(self.context.settings.output_folder).expanduser().absolute() / name
+
+
+class _Calibration(_Job):
+    needs_tf = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._calibrator, self._origin = Calibrator(context.estimator), Origin(0)
+
+    def add(self, origin: Origin, look: Look, encoders: Array) -> None:
+        self._origin = origin
+        if self._calibrator.frames < _CALIBRATION_FRAMES * self.progress:
+            self._calibrator.add(look.depth, look.camera, dict(zip(look.pose.joint_names, encoders, strict=True)))
+
+    def finish(self) -> str:
+        calibration, path = self._calibrator.result(self._origin.frame_id), self.new_file("calibration", ".json")
+        calibration.save(path)
+        words = describe(calibration, self.context.timeline, self._origin, self.context.settings.base_frame)
+        return f"{words}\nSaved {path}"
+
+
+class _Learning(_Job):
+    def __init__(self, context: Context) -> None:
+        context.monitor.start_learning()
+        super().__init__(context)
+
+    def add(self, origin: Origin, look: Look, encoders: Array) -> None:
+        self.context.monitor.learn(look)
+
+    def finish(self) -> str:
+        path = self.new_file("scene", ".safetensors")
+        self.context.monitor.finish_learning().save(path)
+        return f"The fixed scene is learnt and in use. Saved {path}"
 
 
 class Services:
-    """One request at a time."""
+    """One request at a time. They outlive each activation, so that every caller gets an answer."""
 
-    def __init__(
-        self, node: Any, settings: NodeSettings, estimator: Estimator, monitor: Monitor, timeline: Timeline
-    ) -> None:
-        self._node, self._settings, self._estimator, self._monitor, self._timeline = (
-            node,
-            settings,
-            estimator,
-            monitor,
-            timeline,
-        )
-        self._job: _Job | None = None
-        self._calibrator: Calibrator | None = None
-        self._origin = Origin(0)
-        self._finishers: dict[str, Callable[[], str]] = {"calibrate": self._calibrated, "learn_scene": self._learnt}
+    def __init__(self, node: Any) -> None:
+        self.context: Context | None = None
+        """Set while the node is active."""
+        self.job: _Calibration | _Learning | None = None
         group = ReentrantCallbackGroup()  # frames must go on being handled while a request waits
-        self._services = [
-            node.create_service(Trigger, f"~/{name}", partial(self._serve, name), callback_group=group)
-            for name in self._finishers
-        ]
+        for name, kind in (("calibrate", _Calibration), ("learn_scene", _Learning)):
+            node.create_service(Trigger, f"~/{name}", partial(self._serve, kind), callback_group=group)
 
-    async def _serve(self, name: str, _: Any, response: Any) -> Any:
+    async def _serve(self, kind: type[_Calibration | _Learning], _: Any, response: Any) -> Any:
         try:
-            if self._job:
-                raise DspdhError(f"{self._job.name} is still running: call again when it has answered")
-            if self._estimator.settings.keypoints_only:
-                raise DspdhError(f"{name} needs the fit: turn keypoints_only off")
-            self._calibrator = Calibrator(self._estimator) if name == "calibrate" else None
-            if name == "learn_scene":
-                _ = self._monitor.envelope  # built before the clock starts
-            self._job = _Job(name)
-            try:
-                await self._job.answer
-                response.success, response.message = True, self._finishers[name]()
-            finally:
-                self._job = None
-        except (DspdhError, OSError) as error:
+            if self.job or not self.context:
+                raise DspdhError("another request is still running" if self.job else "the node is not active")
+            if self.context.estimator.settings.keypoints_only:
+                raise DspdhError("this needs the fit: turn keypoints_only off")
+            self.job = job = kind(self.context)
+            await job.ended
+            if job.context is not self.context:
+                raise DspdhError("the node was deactivated")
+            response.success, response.message = True, job.finish()
+        except Exception as error:
             response.success, response.message = False, str(error)
         return response
 
-    def frame(self, origin: Origin, look: Look, encoders: Array) -> None:
-        """Give a frame to the request that is running."""
-        if self._job and not self._job.answer.done():
-            self._origin, elapsed = origin, time.monotonic() - self._job.began
-            if self._calibrator is None:
-                self._monitor.learn(look)
-            elif self._calibrator.frames < _CALIBRATION_FRAMES * elapsed / self._settings.gather_seconds:
-                self._calibrator.add(look.depth, look.camera, dict(zip(look.pose.joint_names, encoders, strict=True)))
-
     def tick(self) -> None:
-        """End the request whose time is up, whether or not frames came."""
-        if (
-            self._job
-            and not self._job.answer.done()
-            and time.monotonic() - self._job.began > self._settings.gather_seconds
-        ):
-            self._job.answer.set_result(True)
-
-    def _new_file(self, kind: str, suffix: str) -> Path:
-        """A name of its own, so that no earlier result is lost."""
-        name = f"{kind}-{datetime.now():%Y%m%d-%H%M%S-%f}{suffix}"
-        return Path(self._settings.output_folder).expanduser().absolute() / name
-
-    def _calibrated(self) -> str:
-        assert self._calibrator
-        calibration, path = self._calibrator.result(self._origin.frame_id), self._new_file("calibration", ".json")
-        calibration.save(path)
-        return f"{describe(calibration, self._timeline, self._origin, self._settings.base_frame)}\nSaved {path}"
-
-    def _learnt(self) -> str:
-        path = self._new_file("scene", ".safetensors")
-        self._monitor.finish_learning().save(path)
-        return f"The fixed scene is learnt and in use. Saved {path}"
-
-    def close(self) -> None:
-        """Withdraw the services."""
-        for service in self._services:
-            self._node.destroy_service(service)
+        """End the request whose time is up, whether or not frames came, or whose node has been deactivated."""
+        if self.job and (self.job.progress > 1 or not self.context):
+            self.job.ended.set_result(True)
+            self.job = None

@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,11 @@ from dspdh_ros.pose import Pose, Status
 from dspdh_ros.ros.conversion import BUILD, message_type
 from dspdh_ros.ros.health import Health
 from dspdh_ros.ros.inbox import ImageInbox, Inbox
-from dspdh_ros.ros.services import Services
+from dspdh_ros.ros.robot_feed import RobotFeed
+from dspdh_ros.ros.services import Context, Services
 from dspdh_ros.safety.encoders import EncoderCheck
 from dspdh_ros.safety.monitor import Look, Monitor
-from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream
-from dspdh_ros.sensing.timeline import Timeline
+from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream, nanoseconds
 from dspdh_ros.settings import NodeSettings, StreamSettings
 
 _TICK = 0.1
@@ -35,7 +34,13 @@ class Session:
     """Lives from activation to deactivation."""
 
     def __init__(
-        self, node: Any, settings: NodeSettings, stream: StreamSettings, estimator: Estimator, monitor: Monitor
+        self,
+        node: Any,
+        settings: NodeSettings,
+        stream: StreamSettings,
+        estimator: Estimator,
+        monitor: Monitor,
+        services: Services,
     ) -> None:
         self._node, self._settings, self._estimator, self._monitor = node, settings, estimator, monitor
         fitted = not estimator.settings.keypoints_only
@@ -48,13 +53,9 @@ class Session:
         self._health, self._encoders = Health(node, estimator.device), EncoderCheck(estimator.robot)
         self._images = ImageInbox(node, settings.depth_topic, "sensor_msgs/Image", _QUEUE, self._on_image)
         self._infos = Inbox(node, settings.info_topic, "sensor_msgs/CameraInfo", 1)
-        self._static = Inbox(node, "/tf_static", "tf2_msgs/TFMessage", 100)
-        self._moving = Inbox(node, "/tf", "tf2_msgs/TFMessage", 200) if settings.base_frame else None
-        joints = settings.joint_states_topic
-        self._joints = Inbox(node, joints, "sensor_msgs/JointState", 200) if joints and fitted else None
-        self._inboxes = [box for box in (self._images, self._infos, self._static, self._moving, self._joints) if box]
-        self._stream, self._timeline = Stream(self._images.topic, stream), Timeline(keep=2.0, hold=0.05)
-        self._services = Services(node, settings, estimator, monitor, self._timeline)
+        self._robot = RobotFeed(node, settings.joint_states_topic * fitted)
+        self._stream, self._services = Stream(self._images.topic, stream), services
+        services.context = Context(settings, estimator, monitor, self._robot.timeline)
         self._envelope: Future[Any] | None = None
         self._shown: Origin | None = None
         """Of the last good frame, while its outputs stand."""
@@ -68,8 +69,10 @@ class Session:
         *skipped, image = image, *self._images.take()
         self._health.counts["dropped"] += len(skipped)
         self._stream.info = [self._stream.info, *self._infos.take()][-1]
-        frame = self._stream.frame(image)
+        if nanoseconds(image.header.stamp) <= 0:  # tf2 would keep only the first of a driver's unstamped frames
+            image.header.stamp = self._node.get_clock().now().to_msg()
         try:
+            frame = self._stream.frame(image)
             if isinstance(frame, BadFrame):
                 raise frame.error
             self._health.frame(self._process(frame), time.monotonic() - began)
@@ -83,31 +86,27 @@ class Session:
         except Exception as error:  # no message may end the node
             self._estimator.reset()
             self._health.fault("internal", f"a frame failed unexpectedly, please report it: {error!r}", "error")
-        self._publish(frame.origin, Pose.unknown(self._estimator.robot, Status.BAD_FRAME), None, _PER_FRAME)
+        self._publish(
+            self._stream.origin(image), Pose.unknown(self._estimator.robot, Status.BAD_FRAME), None, _PER_FRAME
+        )
 
     def _process(self, frame: Frame) -> str:
         origin, estimator = frame.origin, self._estimator
-        self._read_robot()
-        if self._moving and not estimator.settings.calibration:
-            camera_from_base = self._timeline.camera_from([self._settings.base_frame.lstrip("/")], origin)[0]
-            estimator.take_camera_pose(camera_from_base)
-            self._health.notes["camera_pose"] = "from TF" if np.isfinite(camera_from_base).all() else "not on TF"
+        job, base = self._services.job, self._settings.base_frame.lstrip("/")
+        self._robot.read(moving_tf=bool(base or (job and job.needs_tf)))
+        if base:
+            used = estimator.take_camera_pose(self._robot.timeline.camera_from([base], origin)[0])
+            self._health.notes["camera_pose"] = "from TF" if used else "not from TF"
         pose = estimator.estimate(frame.depth, frame.camera, origin.seconds)
         look = self._monitor.look(frame.depth, frame.camera, pose)
         self._publish(origin, pose, look, tuple(self._publishers))
         self._shown, self._good = origin, time.monotonic()
-        encoders = self._timeline.joints(pose.joint_names, origin.nanoseconds)
-        self._health.warnings = self._encoders.update(pose, encoders)
-        self._services.frame(origin, look, encoders)
+        encoders, warnings = self._robot.encoders(pose.joint_names, origin)
+        self._health.warnings = warnings | self._encoders.update(pose, encoders)
+        self._health.notes["encoders_checked"] = str(np.isfinite(encoders + pose.joint_positions).sum())
+        if job:
+            job.add(origin, look, encoders)
         return str(pose.status)
-
-    def _read_robot(self) -> None:
-        now = time.monotonic()
-        for inbox in filter(None, (self._static, self._moving)):
-            for message in inbox.take():
-                self._timeline.add_transforms(message, now, static=inbox is self._static)
-        for message in self._joints.take() if self._joints else ():
-            self._timeline.add_joints(message, now)
 
     def _publish(self, origin: Origin, pose: Pose, look: Look | None, topics: tuple[str, ...]) -> None:
         wanted = {
@@ -116,8 +115,6 @@ class Session:
         needy = wanted & {*SELF_FILTER, *CLEARANCE}
         if look and needy and not self._has_envelope():
             wanted -= needy
-        if origin.nanoseconds <= 0:  # tf2 would keep only the first of a driver's unstamped frames
-            origin = replace(origin, nanoseconds=self._node.get_clock().now().nanoseconds)
         for topic, message in self._outputs.messages(origin, pose, look, wanted.__contains__):
             self._publishers[topic].publish(message)
         if look and wanted & {*CLEARANCE}:
@@ -149,6 +146,10 @@ class Session:
         self._services.tick()
         health.tick()
 
+    @property
+    def _inboxes(self) -> list[Inbox]:
+        return [self._images, self._infos, *self._robot.inboxes.values()]
+
     def _clear(self) -> None:
         if self._shown:
             self._publish(
@@ -160,7 +161,8 @@ class Session:
         """Clear the outputs, and leave the graph."""
         self._clear()
         self._node.destroy_timer(self._timer)
-        self._services.close()
+        self._services.context = None
+        self._services.tick()
         self._health.close()
         for inbox in self._inboxes:
             inbox.close()

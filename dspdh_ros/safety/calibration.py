@@ -142,7 +142,7 @@ def describe(calibration: Calibration, timeline: Timeline | None, origin: Origin
     origin = replace(origin, frame_id=origin.frame_id or "camera_optical_frame")
     root, robots = origin.frame_id, {*timeline.ancestry(base), "world", "map", "odom"}
     for parent in timeline.ancestry(root)[1:]:
-        if root not in timeline.static or parent in robots:
+        if parent in robots or np.isnan(timeline.camera_from([parent], origin)).any():
             break
         root = parent
     transform = calibration.base_from_camera @ timeline.camera_from([root], origin)[0]

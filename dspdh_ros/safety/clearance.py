@@ -94,7 +94,7 @@ def _foreign(depth: Array, mask: Array, fixed: Array, rays: Array, step: int) ->
         v, u, done = cells[done, 0], cells[done, 1], done + 1
         for row in range(v - 2, v + 3):
             for column in range(u - 2, u + 3):
-                if abs(open_to_doubt[row, column] - new[v, u]) < 0.02:
+                if open_to_doubt[row, column] > 0 and abs(open_to_doubt[row, column] - new[v, u]) < 0.02:
                     new[row, column], open_to_doubt[row, column] = open_to_doubt[row, column], 0
                     cells[count, 0], cells[count, 1], count = row, column, count + 1
     points = np.empty((count, 3), np.float32)

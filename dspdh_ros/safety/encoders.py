@@ -5,6 +5,7 @@ import numpy as np
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
+from dspdh_ros.sensing.frames import elapsed
 
 _PERSIST = 0.25
 """Seconds of disagreement before a warning."""
@@ -24,8 +25,7 @@ class EncoderCheck:
 
     def update(self, pose: Pose, encoders: Array) -> dict[str, str]:
         """The current warnings, by joint name or `CAMERA`. `encoders` follow `pose.joint_names`; NaN for none."""
-        gap, self._stamp = (pose.stamp or 0.0) - self._stamp, pose.stamp or 0.0
-        seconds = min(gap, _PERSIST / 2) if gap > 0 else 1 / 30
+        seconds, self._stamp = min(elapsed(self._stamp, pose.stamp or 0.0), _PERSIST / 2), pose.stamp or 0.0
         off = self._kinematics.wrapped(pose.joint_positions - encoders)
         # One frame proves nothing, and one in which the joint is not known changes nothing much.
         change = np.where(np.isnan(off), -0.2, np.where(abs(off) > pose.joint_uncertainty + self._slack, 1, -1))

@@ -47,6 +47,10 @@ class Monitor:
         """What follows from one frame and its pose. Each result is worked out when it is first asked for."""
         return Look(self, as_depth(depth), camera, pose)
 
+    def start_learning(self) -> None:
+        """Forget the frames given to `learn` so far, and be ready for new ones."""
+        self._learner, _ = SceneLearner(), self.envelope
+
     def learn(self, look: "Look") -> None:
         """Take a frame, in which nobody is near, towards a new fixed scene."""
         if self.envelope.is_whole(look.pose):

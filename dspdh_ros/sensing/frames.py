@@ -10,6 +10,10 @@ from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import decode_message
 from dspdh_ros.settings import StreamSettings
 
+NOMINAL_GAP = 1 / 30
+COMPRESSED = ("/compressedDepth", "/compressed")
+"""image_transport's suffixes, best first: the second is often a JPEG."""
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -47,6 +51,12 @@ class BadFrame:
 def nanoseconds(stamp: Any) -> int:
     """A builtin_interfaces/Time as one number."""
     return int(stamp.sec) * 10**9 + int(stamp.nanosec)
+
+
+def elapsed(earlier: float | None, later: float) -> float:
+    """Seconds to count between two frames, also where the stamps stand still, go back or leap."""
+    gap = 0.0 if earlier is None else later - earlier
+    return min(gap, 1.0) if gap > 0 else NOMINAL_GAP
 
 
 def image_topic(topic: str) -> str:

@@ -11,7 +11,7 @@ from dspdh_ros.geometry import BODY_FROM_OPTICAL, Array, from_quaternion
 from dspdh_ros.sensing.frames import Origin, nanoseconds
 
 _MAX_GAP = 500_000_000
-"""Nanoseconds between two samples past which what lay between them is not known."""
+"""Nanoseconds between two samples past which what lay between them is not known; four times that if they are equal."""
 
 
 class _Series:
@@ -31,7 +31,7 @@ class _Series:
         for sample in reversed(self.samples):
             if sample[0] == stamp:
                 return sample[1], sample[1], 0.0
-            if later and sample[0] < stamp < later[0] <= sample[0] + _MAX_GAP:
+            if later and sample[0] < stamp < later[0] <= sample[0] + _MAX_GAP * (4 if sample[1] == later[1] else 1):
                 return sample[1], later[1], (stamp - sample[0]) / (later[0] - sample[0])
             if abs(sample[0] - stamp) <= hold:
                 nearest, hold = (sample[1], sample[1], 0.0), abs(sample[0] - stamp)

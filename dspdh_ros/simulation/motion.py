@@ -43,6 +43,9 @@ class Motion:
         heights = apply(survey.poses[0, survey.links], survey.points)[fixed, 2] if fixed.any() else np.zeros(1)
         self.foot = float(heights.min())
         self.on_floor = bool(np.ptp(heights) > _FLOOR_STANDING)
+        lowest = np.array([apply(poses[survey.links[::20]], survey.points[::20])[:, 2].min() for poses in survey.poses])
+        if (lowest < self.foot - 0.05 * self.size).mean() > 0.95:  # a gantry, or an arm that hangs
+            self.foot, self.on_floor = float(np.percentile(lowest, 10)), False
         major = survey.major_links()
         tips = [link for link in major if kinematics.below[major, link].sum() == 1]
         longest = max((kinematics.moves[tip].sum() for tip in tips), default=0)

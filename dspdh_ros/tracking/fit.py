@@ -34,6 +34,8 @@ class Fit:
     """Median distance from the skin to the readings paired with it, in metres."""
     misfit: float
     """The distance within which four fifths of them lie."""
+    scale: float
+    """1, or the robot's share of the surface of the smallest robot that the evidence was fitted to."""
 
     @cached_property
     def total(self) -> Array:
@@ -54,7 +56,7 @@ class Fit:
         """
         total, distance = self.total, max(self.state.base[2, 3], 1.0)
         right, free = total[MATCH] / (total[MATCH] + total[THROUGH]), total[FREE] / total[OUTLINE]
-        size = np.log(min(total[MATCH], 0.4) / 0.06)
+        size = np.log(min(total[MATCH] / self.scale, 0.4) / 0.06)
         return float(
             12.6 * self.agreement + 15.5 * right + 8.5 * free - 840 * self.misfit / distance**0.5 + 2.8 * size - 19.9
         )

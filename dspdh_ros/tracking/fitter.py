@@ -13,6 +13,8 @@ from dspdh_ros.tracking.solver import Body, Prior, State, Targets, solve
 _FROM_AFAR = np.array([0.3] * 5 + [0.1] * 4 + [0.03] * 3 + [0.0] * 4)
 _FROM_NEAR = np.array([0.05, 0.02, 0.0, 0.0])
 _ONTO_DEPTH = np.array([0.012, 0.006, 0.002, 0.0])
+_SMALLEST = 0.35
+"""Square metres of surface: a little under an xArm7's."""
 _REDRAW = 0.06
 """Radians or metres by which a link may move before the visible skin is found anew."""
 _NOISE = (0.003, 0.015)
@@ -29,6 +31,7 @@ class Fitter:
 
     def __init__(self, robot: Robot, camera: Camera) -> None:
         self.robot, self.body, self.surface = robot, Body.of(robot), Surface(robot, camera)
+        self._scale = min(robot.surface.areas().sum() / _SMALLEST, 1.0)
         self.size = 6 + len(robot.kinematics.variables)
         self.published = slice(len(robot.names))
         self.nothing = Prior(State(np.eye(4), np.mean(robot.kinematics.span, axis=0)), np.zeros((self.size, self.size)))
@@ -65,7 +68,21 @@ class Fitter:
         tolerance = 0.008 + min(max(3 * found, 0.006), 0.018)  # capped, or a wrong pose would pass as a noisy one
         tally, misfit = compare(skin, poses, depth, tolerance)
         agreement = float((targets.heights * np.exp(-losses))[self.published].mean())
-        return Fit(state, poses, skin, drawn_at, targets, losses, agreement, tally, hessians, gradients, found, misfit)
+        return Fit(
+            state,
+            poses,
+            skin,
+            drawn_at,
+            targets,
+            losses,
+            agreement,
+            tally,
+            hessians,
+            gradients,
+            found,
+            misfit,
+            self._scale,
+        )
 
 
 def _noise(residual: float) -> float:

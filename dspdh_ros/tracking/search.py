@@ -68,7 +68,7 @@ class Search:
                 return fits[0], []
         for rank in range(self._mirrors):
             flipped = self._flipped(self._best(fits), rank, targets, prior, depth)
-            if all(self._differ(flipped, fit.state) for fit in fits):
+            if all(self.differ(flipped, fit.state) for fit in fits):
                 fits.append(fitter.refine(flipped, targets, prior, depth))
         best = fitter.refine(self._best(fits), targets, prior, depth, min(fit.residual for fit in fits))
         rivals = [
@@ -77,17 +77,17 @@ class Search:
             for fit in fits
             if limb.score(fit) > max(map(limb.score, fits)) - margin(best, limb.links)
         ]
-        return best, [rival for rival in rivals if self._differ(rival, best.state)]
+        return best, [rival for rival in rivals if self.differ(rival, best.state)]
 
     def has_mirror_rival(self, fit: Fit, prior: Prior, depth: Depth) -> bool:
         """Whether a limb, mirrored at a roll joint, suits the image about as well. Far cheaper than a search."""
         for rank in range(self._mirrors):
             flipped = self._flipped(fit.state, rank, fit.targets, prior, depth)
-            if self._differ(flipped, fit.state):
+            if self.differ(flipped, fit.state):
                 other = self._fitter.refine(flipped, fit.targets, prior, depth, fit.residual)
                 for limb in self._limbs:
                     close = limb.score(other) > limb.score(fit) - margin(fit, limb.links)
-                    if close and self._differ(other.state, fit.state, limb):
+                    if close and self.differ(other.state, fit.state, limb):
                         return True
         return False
 
@@ -107,9 +107,9 @@ class Search:
         while len(states) < _CANDIDATES:  # each candidate tries a new shape of every limb at once
             state = best
             for limb, shapes in zip(self._limbs, options, strict=True):
-                new = (s for s in shapes if all(self._differ(s, old, limb) for old in states))
+                new = (s for s in shapes if all(self.differ(s, old, limb) for old in states))
                 state = self._grafted(state, limb, next(new, best))
-            if not all(self._differ(state, old) for old in states):
+            if not all(self.differ(state, old) for old in states):
                 break
             states.append(state)
         return [self._fitter.to_keypoints(state, targets, prior, depth, far=False)[0] for state in states]
@@ -144,7 +144,7 @@ class Search:
         base = source.base if limb.links[0] else state.base
         return State(base, np.where(limb.joints, source.positions, state.positions))
 
-    def _differ(self, a: State, b: State, limb: _Limb | None = None) -> bool:
+    def differ(self, a: State, b: State, limb: _Limb | None = None) -> bool:
         """Whether a link that shapes the skeleton is turned clearly otherwise."""
         robot = self._fitter.robot
         links = robot.kinematics.variable_link[robot.shaping & (limb.joints if limb else True)]

@@ -53,8 +53,7 @@ class Surface:
 
     def __init__(self, robot: Robot, camera: Camera) -> None:
         self._robot, self._camera = robot, camera
-        corners, _ = robot.surface.triangles()
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        normals = robot.surface.normals()
         self._normals = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)
         # Grippers and stands differ from robot to robot, so they neither steer the fit nor judge it.
         self._drawn = np.flatnonzero(robot.essential)

@@ -55,6 +55,8 @@ class Track:
     """Frames for which the base has rested."""
     searched: int = 0
     """Frames since the last search."""
+    regained: bool = False
+    """A joint has just come back into view, or out of a singular pose, and may have come back mirrored."""
     moved: bool = False
 
     @property
@@ -81,6 +83,11 @@ class Tracker:
         self._apart = 0.25 * float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 2
         """Two bases further apart than this belong to two robots."""
 
+    @property
+    def hopeful(self) -> bool:
+        """Whether it has found something that the next frames may confirm."""
+        return self._weak_finds > 0
+
     def forget(self) -> None:
         """Start afresh."""
         self.track, self._weak_finds = None, 0
@@ -102,7 +109,7 @@ class Tracker:
         track = (
             self._follow(last, depth, sightings, supplied) if last and sightings and self._since <= _RECENT else None
         )
-        if track is None or (last and self._needs_search(track, last, depth, supplied)):
+        if track is None or self._needs_search(track, depth, supplied):
             found = self._search(depth, sightings, supplied, workspace, track or last)
             track = self._better(track, found) if track else found
         if track and workspace is not None and not _inside(track.fit, workspace):
@@ -127,7 +134,10 @@ class Tracker:
                 return replace(
                     found, settled=followed.settled if shift < 0.005 else 1, moved=found.moved or followed.moved
                 )
-            followed.doubt = found.doubt if followed.doubt else None
+            if followed.doubt or followed.regained:  # else it was followed here from a state that was certain
+                tie = gain > -close and self._solver.differ(found.fit.state, followed.fit.state)
+                apart = disagreement(self._fitter, followed.fit, [found.fit.state] * tie)
+                followed.doubt = apart.widened(found.doubt) if apart else found.doubt
         return replace(followed, searched=0, excused=followed.excused | followed.fit.contradicted)
 
     def _follow(self, last: Track, depth: Depth, sightings: list[Sighting], supplied: Prior | None) -> Track | None:
@@ -170,10 +180,11 @@ class Tracker:
             trust=0.97 * last.trust + 0.03 * fit.evidence,
             settled=settled + 1,
             searched=last.searched + 1,
+            regained=bool((joints & ~last.certainty.pinned_joints).any()),
             moved=_was_knocked(fit, bounds, last),
         )
 
-    def _needs_search(self, track: Track, last: Track, depth: Depth, supplied: Prior | None) -> bool:
+    def _needs_search(self, track: Track, depth: Depth, supplied: Prior | None) -> bool:
         """Soon when the followed state looks wrong; seldom when it is only open to doubt."""
         fit, fitter = track.fit, self._fitter
         elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[fitter.published]
@@ -183,9 +194,7 @@ class Tracker:
             return track.searched >= 2
         if track.doubt or (supplied and not track.calibrated):
             return track.searched >= 30
-        # An arm that comes back into view, or out of a singular pose, may have come back mirrored.
-        regained = (track.certainty.pinned_joints & ~last.certainty.pinned_joints).any()
-        due = regained or track.searched % (3 if elsewhere.any() else _RECHECK) == 0
+        due = track.regained or track.searched % (3 if elsewhere.any() else _RECHECK) == 0
         return due and self._solver.has_mirror_rival(fit, supplied or fitter.nothing, depth)
 
     def _search(

@@ -15,7 +15,7 @@ from dspdh_ros.errors import ModelError
 from dspdh_ros.files import whole
 from dspdh_ros.networks.blocks import Network
 from dspdh_ros.networks.catalogue import read_weights
-from dspdh_ros.training.recipes import Optimiser
+from dspdh_ros.training.optimiser import Optimiser
 
 FORMAT = 1
 

@@ -1,6 +1,7 @@
 """The training loop, on a CPU, a GPU, or several of either under torchrun."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +20,8 @@ from dspdh_ros.networks.blocks import Network
 from dspdh_ros.training.checkpoint import Progress
 from dspdh_ros.training.feed import Batch, Feed, Shot, Source
 from dspdh_ros.training.losses import Truth
-from dspdh_ros.training.recipes import Optimiser, Recipe
+from dspdh_ros.training.optimiser import Optimiser, autocast
+from dspdh_ros.training.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,6 @@ class Budget:
     def used(self, progress: Progress) -> float:
         """The share that is spent."""
         return max(progress.seconds / self.seconds, progress.frames / self.frames)
-
-
-def autocast(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it; emulated, it is slower than fp32."""
-    if device.type == "cuda":
-        return torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(including_emulation=False))
-    native = any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
-    return torch.autocast("cpu", torch.bfloat16, native)
 
 
 def validate(network: Network, shots: list[Shot], joints: int) -> float:
@@ -79,6 +73,11 @@ class Loop:
         """Train until the budget is spent. The first process calls `report(loss)` now and then, and at the end."""
         device, shared = next(self.network.parameters()).device, distributed.is_initialized()
         rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+        if shared:
+            steps = torch.tensor([progress.steps, -progress.steps], device=device)
+            distributed.all_reduce(steps, distributed.ReduceOp.MAX)
+            if steps.sum():
+                raise DspdhError("the processes see different checkpoints: put --out on a disk that they share")
         model = DistributedDataParallel(self.network) if shared else self.network
         rays = torch.from_numpy(self.network.layout.rays()).to(device)
         began = reported = time.monotonic()
@@ -116,8 +115,14 @@ class Loop:
     def _batches(self, progress: Progress, device: torch.device, rank: int) -> Iterator[Batch]:
         """Windows first, whole images to finish. On a CPU the simulator takes turns with the network."""
         on_gpu = device.type == "cuda"
-        cores = resources.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = resources.cores() // local
         workers = min(max(cores - 1, 1), 14) if on_gpu else cores // 4
+        if workers:  # each holds three batches in shared memory, of which a container may have only 64 MB
+            camera = self.source.camera
+            workers = min(
+                workers, shutil.disk_usage("/dev/shm").free // (12 * self.batch * camera.width * camera.height * local)
+            )
         for crop, until in ((True, self.recipe.crop_until), (False, 1.0)):
             if self.budget.used(progress) >= until:
                 continue

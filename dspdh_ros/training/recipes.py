@@ -3,40 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from dspdh_ros.networks.blocks import Network
 from dspdh_ros.training.losses import Truth, compact_loss, paper_loss
-
-
-class Optimiser:
-    """Muon on the inner convolutions and AdamW on the rest, or Adam on everything."""
-
-    def __init__(self, network: Network, muon: bool) -> None:
-        named = dict(network.named_parameters())
-        self._kernels = [p for name, p in named.items() if muon and p.ndim == 4 and "_out" not in name]
-        rest = [p for p in named.values() if not any(p is kernel for kernel in self._kernels)]
-        # Muon takes matrices: these views share the channels-last kernels' memory.
-        self._matrices = [_as_matrix(kernel.detach()) for kernel in self._kernels]
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, 1e-3)]
-        if muon:
-            self.parts = [
-                torch.optim.AdamW(rest, 3e-3, betas=(0.9, 0.99), weight_decay=0.0),
-                torch.optim.Muon(self._matrices, 0.015, weight_decay=0.01, momentum=0.9, ns_steps=4),
-            ]
-
-    def step(self, rate: float) -> None:
-        """Take a step at `rate` times the full learning rate."""
-        for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
-            matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
-        for part in self.parts:
-            part.param_groups[0]["lr"] = part.defaults["lr"] * rate
-            part.step()
-
-
-def _as_matrix(kernel: Tensor) -> Tensor:
-    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
 
 
 @dataclass(frozen=True)

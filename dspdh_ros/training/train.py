@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -23,9 +23,12 @@ from dspdh_ros.training.curves import write_curves
 from dspdh_ros.training.export import export
 from dspdh_ros.training.feed import Simulated, Source
 from dspdh_ros.training.loop import Budget, Loop, validate
-from dspdh_ros.training.recipes import RECIPES, Optimiser
+from dspdh_ros.training.optimiser import Optimiser
+from dspdh_ros.training.recipes import RECIPES
 from dspdh_ros.training.simba_source import SimbaSource
 
+_WORTHWHILE = 0.95
+"""A smaller gain on the validation frames may be chance."""
 _GENTLE = 0.05
 """Share of the learning rate for weights that already know this robot."""
 
@@ -60,6 +63,8 @@ def train(run: Run) -> None:
     network, recipe = catalogue.build(run.architecture, len(robot.keypoints)), RECIPES[run.architecture]
     start = _starting_model(run, robot)
     known = start is not None and _take_weights(network, robot, start)
+    if known:  # they only need the last, gentle part of a run
+        recipe = replace(recipe, crop_until=0.0, free_norms_until=0.0)
     camera = network.layout.camera
     source: Source = SimbaSource(run.data, robot, camera) if run.data else Simulated(World(robot), camera)
     budget = recipe.budget if run.minutes is None and run.frames is None else (run.minutes, run.frames)
@@ -97,8 +102,8 @@ def train(run: Run) -> None:
     if not first:
         return
     history, after = list(start.history) if start else [], progress.curve[-1]["validation_cm"]
-    if start and after >= before:
-        print(f"The starting weights are no worse ({before:.2f} against {after:.2f} cm), so they are kept.")
+    if start and after > _WORTHWHILE * before:
+        print(f"The new weights are not clearly better ({after:.2f} against {before:.2f} cm), so the old are kept.")
         _take_weights(network, robot, start)
     else:
         history.append(
@@ -144,6 +149,8 @@ def _device(choice: str) -> Iterator[torch.device]:
     device = torch.device("cpu")
     if choice != "cpu" and torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= torch.cuda.device_count():
+            raise DeviceError(f"there are more processes than the {torch.cuda.device_count()} GPU(s) that torch sees")
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
     if distributed.is_torchelastic_launched():

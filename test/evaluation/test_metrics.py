@@ -73,7 +73,7 @@ def test_silence_lowers_the_share_and_frames_without_truth_are_only_counted(work
     worked.merge(other)
     figures = worked.summary()
     assert [figures[key] for key in ("frames", "frames_scored", "frames_without_truth", "bad_frames")] == [4, 2, 1, 1]
-    assert (figures["add_cm"], figures["reported"], figures["detection_rate"]) == pytest.approx((11 / 4, 4 / 11, 0.5))
+    assert (figures["add_cm"], figures["reported"], figures["detection_rate"]) == pytest.approx((11 / 4, 4 / 17, 0.5))
 
 
 def test_error_against_motion(xarm7):

@@ -36,4 +36,4 @@ def test_two_peaks_in_a_channel_stay_apart():
 
 def test_a_joint_beyond_an_edge_is_marked():
     layout = catalogue.build("compact", 2).layout
-    assert decode(*heatmaps(np.array([[1.85, 0, 2.0], [0, 0, 4.8]]), layout), layout).cut.all()
+    assert decode(*heatmaps(np.array([[1.85, 0, 2.0], [0, 0, 4.8], [0, 0, 5.6]]), layout), layout).cut.all()

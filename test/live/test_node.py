@@ -240,8 +240,9 @@ def test_the_lifecycle_and_the_parameters(probe, film):
     assert put("model", "baxter").successful and change("CONFIGURE") and not put("model", "xarm7").successful
     for _ in range(2):
         assert change("ACTIVATE") and np.isfinite(rig.ready().send(moment.depth, START)).any()
-        assert change("DEACTIVATE")
+        assert not change("CONFIGURE") and change("DEACTIVATE") and not change("DEACTIVATE")
         probe.wait(lambda: not rig.images.get_subscription_count(), "the node to unsubscribe", 10)
+    assert rig.call(Trigger, "learn_scene").message == "the node is not active"
     assert change("CLEANUP") and put("model", "xarm7").successful
 
 

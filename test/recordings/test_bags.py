@@ -113,6 +113,20 @@ def test_a_bag_that_was_cut_off_is_used_as_far_as_it_goes(bag, film, tmp_path, c
     assert 12 <= len(rows) <= 21 and rows[-1]["status"] == "tracking" and file.read_bytes() == cut
 
 
+def test_a_database_whose_recorder_was_killed_gives_the_messages_in_its_log(bag, tmp_path):
+    source = shutil.copy(next(bag.glob("*.db3")), tmp_path / "open.db3")
+    (tmp_path / "crash").mkdir()
+    with closing(sqlite3.connect(source)) as database:
+        database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
+            "INSERT INTO messages (topic_id, timestamp, data) SELECT topic_id, timestamp + 1e9, data FROM messages"
+        )
+        for suffix in ("", "-wal"):
+            shutil.copy(f"{source}{suffix}", tmp_path / "crash")
+    items, damage = read(tmp_path / "crash")
+    assert len(items) == 60 and "not closed" in damage
+
+
 @pytest.fixture(scope="module")
 def tiny_bags(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")

@@ -5,6 +5,7 @@ from support import write_arm
 
 from dspdh_ros import DspdhError
 from dspdh_ros.robot.importer import import_robot
+from dspdh_ros.simulation.motion import Motion
 
 
 def hand_size(robot):
@@ -39,6 +40,22 @@ def test_meshes_are_found_in_their_package_and_scaled(tmp_path, suffix):
     np.testing.assert_allclose(
         hand_size(import_robot(write_arm(tmp_path / "checkout/urdf", mesh))), (0.3, 0.06, 0.06), atol=1e-6
     )
+
+
+def test_a_workcell_with_gazebo_tags_gives_just_the_robot(tmp_path):
+    path = write_arm(tmp_path)
+    extras = """<link name="bench"/><joint name="b" type="fixed"><parent link="world"/><child link="bench"/></joint>
+        <gazebo><plugin><parameters>$(find not_installed)/control.yaml</parameters></plugin></gazebo></robot>"""
+    path.write_text(path.read_text().replace("</robot>", extras))
+    assert import_robot(path).kinematics.links[:2] == ["foot", "post"]
+
+
+def test_a_long_last_link_gets_a_tip_and_a_hanging_robot_works_above_its_table(tmp_path):
+    path = write_arm(tmp_path, '<box size="1.4 0.06 0.06"/>')
+    assert import_robot(path).bones[-1] == ("hand", "hand_tip")
+    path.write_text(path.read_text().replace('<child link="post"/>', '<child link="post"/><origin rpy="3.14 0 0"/>'))
+    motion, rng = Motion(import_robot(path)), np.random.default_rng(0)
+    assert motion.table < -0.8 and np.mean([motion.is_free(motion.any_pose(rng)) for _ in range(20)]) > 0.9
 
 
 def test_a_robot_file_overrides_the_choices_and_the_range_scales(tmp_path):

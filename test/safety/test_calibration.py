@@ -93,7 +93,7 @@ def test_the_printed_line_hangs_the_root_of_the_cameras_tree_from_the_base():
         rigid((0, 1, 0), (2, 0, 1)),
     )
     timeline.add_transforms(
-        BUILD.transforms(0, ["camera link; x"], ["optical"], link_from_optical[None]), 0, static=True
+        BUILD.transforms(0, ["camera link; x"], ["optical"], link_from_optical[None]), 0, static=False
     )
     timeline.add_transforms(BUILD.transforms(0, ["odom"], ["camera link; x"], np.eye(4)[None]), 0, static=False)
     _, command, note = describe(Calibration(base_from_camera, "base"), timeline, Origin(0, "optical")).splitlines()

@@ -97,6 +97,14 @@ def test_a_thing_seen_only_against_the_robots_body_is_not_missed(estimator):
     assert 0.1 < cell.look(lambda scene: scene.with_props(ball)).clearance.distance < 0.4
 
 
+def test_readings_of_a_few_millimetres_are_no_trouble(estimator):
+    cell = Cell(estimator)
+    cell.learn(10)
+    look = cell.look()
+    look.depth[20:40, 20:40] = 10
+    assert cell.monitor.look(look.depth, look.camera, look.pose).clearance.distance == np.inf
+
+
 def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
     cell = Cell(estimator)
     cell.learn(15).save(tmp_path / "scene")

@@ -17,9 +17,9 @@ from dspdh_ros.networks import catalogue
 from dspdh_ros.simulation.takes import Studio
 from dspdh_ros.training import checkpoint
 from dspdh_ros.training.feed import Feed, Simulated
-from dspdh_ros.training.loop import autocast
 from dspdh_ros.training.losses import Truth
-from dspdh_ros.training.recipes import RECIPES, Optimiser
+from dspdh_ros.training.optimiser import Optimiser, autocast
+from dspdh_ros.training.recipes import RECIPES
 
 QUICK = ["--batch", "4", "--validation-frames", "4", "--device", "cpu"]
 
