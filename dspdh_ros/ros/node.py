@@ -38,7 +38,7 @@ class DspdhNode(LifecycleNode):
         parameters.declare(
             self, [Settings, StreamSettings, SafetySettings, NodeSettings], changeable=lambda: self._loaded is None
         )
-        self._services = Services(self)
+        self._requests = Services(self)
         for service in self.services:
             if service.srv_name.endswith("change_state"):
                 service.callback = partial(_refuse_invalid, service.callback)
@@ -81,7 +81,7 @@ class DspdhNode(LifecycleNode):
                 parameters.read(self, NodeSettings),
                 parameters.read(self, StreamSettings),
                 *self._loaded,
-                self._services,
+                self._requests,
             )
         except Exception as error:
             return self._failed(error)

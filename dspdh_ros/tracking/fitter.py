@@ -13,7 +13,7 @@ from dspdh_ros.tracking.solver import Body, Prior, State, Targets, solve
 _FROM_AFAR = np.array([0.3] * 5 + [0.1] * 4 + [0.03] * 3 + [0.0] * 4)
 _FROM_NEAR = np.array([0.05, 0.02, 0.0, 0.0])
 _ONTO_DEPTH = np.array([0.012, 0.006, 0.002, 0.0])
-_SMALLEST = 0.35
+_SMALLEST = 0.5
 """Square metres of surface: a little under an xArm7's."""
 _REDRAW = 0.06
 """Radians or metres by which a link may move before the visible skin is found anew."""

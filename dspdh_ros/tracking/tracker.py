@@ -51,6 +51,9 @@ class Track:
     """The supplied camera pose was used."""
     trust: float
     """The evidence, averaged over the last second or so."""
+    seen: float
+    plain: Array
+    """The matched area, and the links that were plain to see, at the last search."""
     settled: int = 1
     """Frames for which the base has rested."""
     searched: int = 0
@@ -138,7 +141,10 @@ class Tracker:
                 tie = gain > -close and self._solver.differ(found.fit.state, followed.fit.state)
                 apart = disagreement(self._fitter, followed.fit, [found.fit.state] * tie)
                 followed.doubt = apart.widened(found.doubt) if apart else found.doubt
-        return replace(followed, searched=0, excused=followed.excused | followed.fit.contradicted)
+        fit = followed.fit
+        return replace(
+            followed, searched=0, excused=followed.excused | fit.contradicted, seen=fit.total[MATCH], plain=fit.plain
+        )
 
     def _follow(self, last: Track, depth: Depth, sightings: list[Sighting], supplied: Prior | None) -> Track | None:
         fitter, seconds = self._fitter, self._since
@@ -192,7 +198,10 @@ class Tracker:
             fit.contradicted & ~track.excused
         ).any():
             return track.searched >= 2
-        if track.doubt or (supplied and not track.calibrated):
+        if track.doubt:  # worth another look whenever more of the robot shows than did at the last one
+            clearer = track.regained or fit.total[MATCH] > 1.03 * track.seen or (fit.plain & ~track.plain).any()
+            return track.searched >= (2 if clearer else 15)
+        if supplied and not track.calibrated:
             return track.searched >= 30
         due = track.regained or track.searched % (3 if elsewhere.any() else _RECHECK) == 0
         return due and self._solver.has_mirror_rival(fit, supplied or fitter.nothing, depth)
@@ -228,7 +237,16 @@ class Tracker:
                 trust = last.trust if last and familiar else fit.evidence
                 doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
                 return Track(
-                    fit, certainty, doubt, still, _anchor(certainty), fit.contradicted, known is supplied, trust
+                    fit,
+                    certainty,
+                    doubt,
+                    still,
+                    _anchor(certainty),
+                    fit.contradicted,
+                    known is supplied,
+                    trust,
+                    fit.total[MATCH],
+                    fit.plain,
                 )
         return None
 
