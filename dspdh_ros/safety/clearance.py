@@ -42,7 +42,8 @@ def measure(
         return Clearance(math.nan, "the camera has moved since the scene was learnt")
     bodies = envelope.placed(pose)
     sparse = np.hstack([_moved(transform, solid.sparse) for solid, transform in bodies])
-    points = _foreign(depth, mask, scene.depth, pixel_rays(camera), max(round(camera.fx / 300), 1))
+    step = max(round(camera.fx / 300), 1)
+    points = _foreign(depth, mask, scene.depth, pixel_rays(camera), step)
     points = points[((points > sparse.min(1) - limit) & (points < sparse.max(1) + limit)).all(1)]
     points = points[:: len(points) // _MOST_POINTS + 1]
     rough = _distances(points, sparse)
@@ -57,7 +58,9 @@ def measure(
     if distance > limit:
         return Clearance(math.inf)
     link = pose.link_names[np.concatenate([solid.links for solid, _ in bodies])[nearest]]
-    return Clearance(distance * (distance > envelope.margin(pose) + 0.005), "", link, dense[:, nearest], points[index])
+    touching = distance <= envelope.margin(pose) + 0.005
+    distance -= float(points[index, 2]) * step / camera.fx  # sensors lose the outermost pixel of a thing
+    return Clearance(0.0 if touching else max(distance, 0.0), "", link, dense[:, nearest], points[index])
 
 
 def _moved(transform: Array, points: Array) -> Array:

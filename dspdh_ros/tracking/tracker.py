@@ -229,10 +229,10 @@ class Tracker:
         for known in (supplied, fitter.nothing) if supplied else (fitter.nothing,):
             fit, rivals = self._solver(targets, known, depth)
             familiar = last and self._since <= _RECENT and not self._is_another(fit, last)
-            if (
-                fit.evidence > (last.to_keep + 1 if last and familiar else TO_FIND)
-                and _strain(fit.state, known) < _MOVED
-            ):
+            needed = last.to_keep + 1 if last and familiar else TO_FIND
+            if known.information[6:].any():  # held to its encoders a fit is less tight, and seldom so by chance
+                needed -= 3
+            if fit.evidence > needed and _strain(fit.state, known) < _MOVED:
                 certainty = assess(fitter, fit, known.information, fitter.nothing.information)
                 trust = last.trust if last and familiar else fit.evidence
                 doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
