@@ -21,10 +21,11 @@ from dspdh_ros.sensing.frames import NOMINAL_GAP
 from dspdh_ros.sensing.resample import View, resampler
 from dspdh_ros.settings import Settings
 from dspdh_ros.stopwatch import Stopwatch
+from dspdh_ros.tracking.belief import supplied_prior
 from dspdh_ros.tracking.fitter import Fitter
 from dspdh_ros.tracking.report import keypoint_pose, tracked_pose
 from dspdh_ros.tracking.skin import Depth
-from dspdh_ros.tracking.tracker import Tracker, supplied_prior
+from dspdh_ros.tracking.tracker import Tracker
 
 _MAX_GAP = 1.0
 """Seconds between stamps past which two frames are unrelated."""

@@ -140,8 +140,8 @@ def test_a_supplied_camera_pose_settles_the_first_joint_and_a_wrong_one_is_refut
     truth, free = moments[-1].scene, track(xarm_estimator, studio, moments)[-1]
     assert np.isnan(free.joint_positions[0]) and np.isnan(free.camera_from_base[0, 0])
     assert np.linalg.eigvalsh(free.base_covariance[3:, 3:]).max() > 3
-    xarm_estimator.base_from_camera = np.linalg.inv(truth.camera_from_base)
-    pose = track(xarm_estimator, studio, moments)[-1]
+    xarm_estimator.base_from_camera = np.linalg.inv(truth.camera_from_base)  # late, as from TF
+    pose = xarm_estimator.estimate(moments[-1].depth, studio.camera, moments[-1].seconds + 0.03)
     assert abs(xarm7.kinematics.wrapped(pose.joint_positions - truth.positions)[0]) < 0.04 and not pose.camera_moved
     xarm_estimator.base_from_camera = np.linalg.inv(rigid((0.06, 0, 0)) @ truth.camera_from_base)
     pose = track(xarm_estimator, studio, moments)[-1]

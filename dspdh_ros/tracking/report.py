@@ -10,7 +10,8 @@ from dspdh_ros.pose import Pose, Status
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.resample import Resampler
 from dspdh_ros.tracking.skin import BLANK, HIDDEN
-from dspdh_ros.tracking.tracker import MAX_ANGLE_BOUND, Track
+from dspdh_ros.tracking.track import Track
+from dspdh_ros.tracking.tracker import MAX_ANGLE_BOUND
 
 MAX_BOUND = 0.028
 """Metres: a point whose 95% bound is larger is not known."""

@@ -1,18 +1,20 @@
 """Following one robot from frame to frame."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from dspdh_ros.geometry import Array
 from dspdh_ros.inference.detector import Sighting
-from dspdh_ros.tracking.certainty import Bounds, Certainty, assess, disagreement
+from dspdh_ros.tracking.belief import base_information, base_pull, combined, given_base, strain
+from dspdh_ros.tracking.certainty import Bounds, assess, disagreement
 from dspdh_ros.tracking.fit import TO_FIND, Fit
 from dspdh_ros.tracking.fitter import Fitter, targets_of
 from dspdh_ros.tracking.search import Search, margin
 from dspdh_ros.tracking.skin import MATCH, THROUGH, Depth, compare
-from dspdh_ros.tracking.solver import Prior, State, advance, difference
+from dspdh_ros.tracking.solver import Prior, advance
+from dspdh_ros.tracking.track import Track
 
 _WANDER = 0.5
 """rad/s (or m/s) by which a joint may stray from its predicted path."""
@@ -20,11 +22,6 @@ _SETTLE = 15
 """Frames over which a resting base is averaged."""
 _MOVED = 20.0
 """Chi-squared, of six degrees of freedom, past which the base is not where it was thought to be."""
-_RESTLESS = np.repeat([np.radians(0.15), 0.001], 3)
-"""How far a resting base seems to shift as arms and people change what is seen of it."""
-_SUPPLIED = np.repeat([np.radians(0.7), 0.007], 3)
-"""The spread assumed of a supplied camera pose."""
-_ENCODER = np.radians(0.2)
 _RECENT = 1.0
 """Seconds for which a state is worth starting from."""
 _RECHECK = 30
@@ -32,45 +29,6 @@ _RECHECK = 30
 _PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
 MAX_ANGLE_BOUND = np.radians(12)
-
-
-@dataclass
-class Track:
-    """The robot in one frame, with what is carried to the next."""
-
-    fit: Fit
-    certainty: Certainty
-    doubt: Bounds | None
-    """How far off the rivals of the last search were."""
-    velocity: Array
-    anchor: Array
-    """Information about the base: that of the best recent frame, since errors repeat from frame to frame."""
-    excused: Array
-    """Contradicted links that a search could not place better; real robots lack covers that URDFs have."""
-    calibrated: bool
-    """The supplied camera pose was used."""
-    trust: float
-    """The evidence, averaged over the last second or so."""
-    seen: float
-    plain: Array
-    """The matched area, and the links that were plain to see, at the last search."""
-    settled: int = 1
-    """Frames for which the base has rested."""
-    searched: int = 0
-    """Frames since the last search."""
-    regained: bool = False
-    """A joint has just come back into view, or out of a singular pose, and may have come back mirrored."""
-    moved: bool = False
-
-    @property
-    def to_keep(self) -> float:
-        """The evidence needed in the next frame. Only a robot that was plain to see may be half hidden."""
-        return max(min(TO_FIND + 3 - self.trust, TO_FIND - 1), -3.0)
-
-    @property
-    def bounds(self) -> Bounds:
-        """The fit's, widened by the doubt."""
-        return self.certainty.bounds.widened(self.doubt)
 
 
 class Tracker:
@@ -83,7 +41,7 @@ class Tracker:
         self._since = 0.0
         """Seconds since then."""
         self._weak_finds = 0
-        self._apart = 0.25 * float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 2
+        self._apart = float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 8
         """Two bases further apart than this belong to two robots."""
 
     @property
@@ -115,6 +73,8 @@ class Tracker:
         if track is None or self._needs_search(track, depth, supplied):
             found = self._search(depth, sightings, supplied, workspace, track or last)
             track = self._better(track, found) if track else found
+            if track:
+                track.refuted = supplied is not None and not track.calibrated
         if track and workspace is not None and not _inside(track.fit, workspace):
             track = None
         # A long stream gives a look-alike many chances, so a weak first find must repeat itself.
@@ -124,7 +84,7 @@ class Tracker:
             return None
         if track:
             if supplied and supplied.information[0, 0]:
-                track.moved = not track.calibrated
+                track.moved = track.refuted
             self.track, self._since = track, 0.0
         return track
 
@@ -153,28 +113,28 @@ class Tracker:
         expected = fitter.robot.locate(fitter.poses(predicted))
         sighting = max(sightings, key=lambda s: s.heights @ (np.linalg.norm(s.points - expected, axis=1) < self._apart))
         targets = targets_of(sighting)
-        spreads = np.sqrt(_given_base(last.certainty.covariance)) + (_WANDER + 0.5 * abs(last.velocity)) * seconds
+        spreads = np.sqrt(given_base(last.certainty.covariance)) + (_WANDER + 0.5 * abs(last.velocity)) * seconds
         remembered = np.diag(np.append(np.zeros(6), spreads**-2))
         for settled in (last.settled, 0):
             believed = remembered.copy()
             remembered[:6, :6] = last.anchor * 0.95 * (settled > 0)
             believed[:6, :6] = remembered[:6, :6] * min(settled, _SETTLE)
-            prior = _combined(fitter, Prior(predicted, believed), known)
+            prior = combined(fitter, Prior(predicted, believed), known)
             start = fitter.to_keypoints(predicted, targets, prior, depth, far=False)[0]
             fit = fitter.refine(start, targets, prior, depth, last.fit.residual, last.fit)
             certainty = assess(fitter, fit, known.information, remembered)
             remembered[:6, :6] = 0
-            if _base_pull(certainty, remembered) < _MOVED:
+            if base_pull(certainty, remembered) < _MOVED:
                 break
-        if fit.evidence < last.to_keep or self._is_another(fit, last) or _strain(fit.state, known) > _MOVED:
+        if fit.evidence < last.to_keep or self._is_another(fit, last) or strain(fit.state, known) > _MOVED:
             return None
         bounds = certainty.bounds
         # What was pinned stays so for as long as it is followed closely.
         links = certainty.pinned_links | (last.certainty.pinned_links & (bounds.orientations < MAX_ANGLE_BOUND / 2))
         joints = certainty.pinned_joints | (last.certainty.pinned_joints & (bounds.joints < MAX_ANGLE_BOUND / 2))
         measured = (fit.state.positions - last.fit.state.positions) / seconds
-        sharp = _given_base(certainty.covariance) < np.radians(2.5) ** 2
-        anchor = _anchor(certainty)
+        sharp = given_base(certainty.covariance) < np.radians(2.5) ** 2
+        anchor = base_information(certainty)
         if settled and np.linalg.slogdet(last.anchor * 0.95)[1] > np.linalg.slogdet(anchor)[1]:
             anchor = last.anchor * 0.95
         return replace(
@@ -193,6 +153,8 @@ class Tracker:
     def _needs_search(self, track: Track, depth: Depth, supplied: Prior | None) -> bool:
         """Soon when the followed state looks wrong; seldom when it is only open to doubt."""
         fit, fitter = track.fit, self._fitter
+        if supplied and not track.calibrated and (not track.refuted or track.searched >= 30):
+            return True
         elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[fitter.published]
         if (elsewhere & ~fit.plain[fitter.body.links[fitter.published]]).any() or (
             fit.contradicted & ~track.excused
@@ -201,10 +163,10 @@ class Tracker:
         if track.doubt:  # worth another look whenever more of the robot shows than did at the last one
             clearer = track.regained or fit.total[MATCH] > 1.03 * track.seen or (fit.plain & ~track.plain).any()
             return track.searched >= (2 if clearer else 15)
-        if supplied and not track.calibrated:
-            return track.searched >= 30
         due = track.regained or track.searched % (3 if elsewhere.any() else _RECHECK) == 0
-        return due and self._solver.has_mirror_rival(fit, supplied or fitter.nothing, depth)
+        return due and self._solver.has_mirror_rival(
+            fit, supplied if supplied and track.calibrated else fitter.nothing, depth
+        )
 
     def _search(
         self, depth: Depth, sightings: list[Sighting], supplied: Prior | None, box: Array | None, last: Track | None
@@ -232,7 +194,7 @@ class Tracker:
             needed = last.to_keep + 1 if last and familiar else TO_FIND
             if known.information[6:].any():  # held to its encoders a fit is less tight, and seldom so by chance
                 needed -= 3
-            if fit.evidence > needed and _strain(fit.state, known) < _MOVED:
+            if fit.evidence > needed and strain(fit.state, known) < _MOVED:
                 certainty = assess(fitter, fit, known.information, fitter.nothing.information)
                 trust = last.trust if last and familiar else fit.evidence
                 doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
@@ -241,7 +203,7 @@ class Tracker:
                     certainty,
                     doubt,
                     still,
-                    _anchor(certainty),
+                    base_information(certainty),
                     fit.contradicted,
                     known is supplied,
                     trust,
@@ -261,48 +223,3 @@ def _was_knocked(fit: Fit, bounds: Bounds, last: Track) -> bool:
 
 def _inside(fit: Fit, box: Array) -> bool:
     return bool(((box.min(0) <= fit.state.base[:3, 3]) & (fit.state.base[:3, 3] <= box.max(0))).all())
-
-
-def _given_base(covariance: Array) -> Array:
-    """Each joint's variance if the base were known."""
-    cross = covariance[:6, 6:]
-    return np.asarray(np.diag(covariance)[6:] - (cross * np.linalg.solve(covariance[:6, :6], cross)).sum(0)).clip(1e-12)
-
-
-def _anchor(certainty: Certainty) -> Array:
-    """This frame's information about the base, with a little added so that a round base does not spin."""
-    covariance = np.linalg.inv(certainty.information + np.eye(len(certainty.gradient)))
-    return np.linalg.inv(covariance[:6, :6]) + 100 * np.eye(6)
-
-
-def _base_pull(certainty: Certainty, remembered: Array) -> float:
-    """Chi-squared of the step that the base would take if nothing held it."""
-    covariance = np.linalg.inv(certainty.information + remembered + np.eye(len(remembered)))
-    step = (covariance @ certainty.gradient)[:6]
-    return float(step @ np.linalg.solve(covariance[:6, :6] + np.diag(_RESTLESS**2), step))
-
-
-def _strain(state: State, known: Prior) -> float:
-    """Chi-squared between the base and the supplied one."""
-    step = difference(known.state, state)[:6]
-    return float(step @ known.information[:6, :6] @ step)
-
-
-def _combined(fitter: Fitter, a: Prior, b: Prior) -> Prior:
-    if b is fitter.nothing:
-        return a
-    information = a.information + b.information
-    step = np.linalg.solve(information + 1e-6 * np.eye(fitter.size), b.information @ difference(a.state, b.state))
-    return Prior(advance(fitter.body, a.state, step), information)
-
-
-def supplied_prior(fitter: Fitter, view_from_base: Array | None, positions: Array | None) -> Prior | None:
-    """A calibration, which the image can still refine or refute, and encoder readings (NaN for none)."""
-    if view_from_base is None and positions is None:
-        return None
-    (base, middle), weights = fitter.nothing.state, np.zeros(fitter.size)
-    if view_from_base is not None:
-        base, weights[:6] = np.ascontiguousarray(view_from_base), _SUPPLIED**-2
-    if positions is not None:
-        middle, weights[6:] = np.where(np.isfinite(positions), positions, middle), np.isfinite(positions) * _ENCODER**-2
-    return Prior(State(base, middle), np.diag(weights))
