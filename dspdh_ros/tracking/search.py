@@ -66,30 +66,41 @@ class Search:
             fits.append(fitter.refine(state, targets, prior, depth))
             if fits[0].evidence < TO_FIND - 13:  # no other shape would make this the robot
                 return fits[0], []
-        for rank in range(self._mirrors):
-            flipped = self._flipped(self._best(fits), rank, targets, prior, depth)
-            if all(self.differ(flipped, fit.state) for fit in fits):
-                fits.append(fitter.refine(flipped, targets, prior, depth))
+        self._add_mirrors(fits, prior, depth)
         best = fitter.refine(self._best(fits), targets, prior, depth, min(fit.residual for fit in fits))
+        return best, self._rivals(best, fits)
+
+    def contest(self, fit: Fit, rivals: list[State], prior: Prior, depth: Depth) -> tuple[Fit, list[State]]:
+        """The same from a followed fit, its earlier rivals and its mirror images. Far cheaper than a search."""
+        fitter, fits = self._fitter, [fit]
+        for rival in rivals[:2]:
+            state = fitter.to_keypoints(rival, fit.targets, prior, depth, far=True)[0]
+            if all(self.differ(state, other.state) for other in fits):
+                fits.append(fitter.refine(state, fit.targets, prior, depth, fit.residual))
+        self._add_mirrors(fits, prior, depth)
+        state = fit.state
+        for limb in self._limbs:
+            best = max(fits, key=limb.score)
+            if limb.score(best) > limb.score(fit) + margin(fit, limb.links) and self.differ(best.state, state, limb):
+                state = self._grafted(state, limb, best.state)
+        if state is not fit.state:
+            fit = fitter.refine(state, fit.targets, prior, depth, fit.residual)
+        return fit, self._rivals(fit, fits)
+
+    def _add_mirrors(self, fits: list[Fit], prior: Prior, depth: Depth) -> None:
+        for rank in range(self._mirrors):
+            flipped = self._flipped(self._best(fits), rank, fits[0].targets, prior, depth)
+            if all(self.differ(flipped, fit.state) for fit in fits):
+                fits.append(self._fitter.refine(flipped, fits[0].targets, prior, depth))
+
+    def _rivals(self, best: Fit, fits: list[Fit]) -> list[State]:
         rivals = [
             self._grafted(best.state, limb, fit.state)
             for limb in self._limbs
             for fit in fits
             if limb.score(fit) > max(map(limb.score, fits)) - margin(best, limb.links)
         ]
-        return best, [rival for rival in rivals if self.differ(rival, best.state)]
-
-    def has_mirror_rival(self, fit: Fit, prior: Prior, depth: Depth) -> bool:
-        """Whether a limb, mirrored at a roll joint, suits the image about as well. Far cheaper than a search."""
-        for rank in range(self._mirrors):
-            flipped = self._flipped(fit.state, rank, fit.targets, prior, depth)
-            if self.differ(flipped, fit.state):
-                other = self._fitter.refine(flipped, fit.targets, prior, depth, fit.residual)
-                for limb in self._limbs:
-                    close = limb.score(other) > limb.score(fit) - margin(fit, limb.links)
-                    if close and self.differ(other.state, fit.state, limb):
-                        return True
-        return False
+        return [rival for rival in rivals if self.differ(rival, best.state)]
 
     def candidates(self, targets: Targets, prior: Prior, depth: Depth) -> list[State]:
         """The state that explains the keypoints best, and others of another shape that come near it."""

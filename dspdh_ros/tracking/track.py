@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.certainty import Bounds, Certainty
 from dspdh_ros.tracking.fit import TO_FIND, Fit
+from dspdh_ros.tracking.solver import State
 
 
 @dataclass
@@ -13,8 +14,10 @@ class Track:
 
     fit: Fit
     certainty: Certainty
+    rivals: list[State]
+    """Other states that the image supported about as well, when it was last asked."""
     doubt: Bounds | None
-    """How far off the rivals of the last search were."""
+    """How far off they were."""
     velocity: Array
     anchor: Array
     """Information about the base: that of the best recent frame, since errors repeat from frame to frame."""

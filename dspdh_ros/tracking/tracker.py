@@ -70,11 +70,13 @@ class Tracker:
         track = (
             self._follow(last, depth, sightings, supplied) if last and sightings and self._since <= _RECENT else None
         )
-        if track is None or self._needs_search(track, depth, supplied):
+        if track is None or self._needs_search(track, supplied):
             found = self._search(depth, sightings, supplied, workspace, track or last)
             track = self._better(track, found) if track else found
             if track:
                 track.refuted = supplied is not None and not track.calibrated
+        else:
+            track = self._rechecked(track, depth, supplied)
         if track and workspace is not None and not _inside(track.fit, workspace):
             track = None
         # A long stream gives a look-alike many chances, so a weak first find must repeat itself.
@@ -99,8 +101,8 @@ class Tracker:
                 )
             if followed.doubt or followed.regained:  # else it was followed here from a state that was certain
                 tie = gain > -close and self._solver.differ(found.fit.state, followed.fit.state)
-                apart = disagreement(self._fitter, followed.fit, [found.fit.state] * tie)
-                followed.doubt = apart.widened(found.doubt) if apart else found.doubt
+                followed.rivals = [found.fit.state] * tie + found.rivals
+                followed.doubt = disagreement(self._fitter, followed.fit, followed.rivals)
         fit = followed.fit
         return replace(
             followed, searched=0, excused=followed.excused | fit.contradicted, seen=fit.total[MATCH], plain=fit.plain
@@ -150,23 +152,33 @@ class Tracker:
             moved=_was_knocked(fit, bounds, last),
         )
 
-    def _needs_search(self, track: Track, depth: Depth, supplied: Prior | None) -> bool:
-        """Soon when the followed state looks wrong; seldom when it is only open to doubt."""
-        fit, fitter = track.fit, self._fitter
+    def _needs_search(self, track: Track, supplied: Prior | None) -> bool:
+        """Whether the followed state looks wrong, or a supplied pose is due to be tried."""
         if supplied and not track.calibrated and (not track.refuted or track.searched >= 30):
             return True
-        elsewhere = ((fit.losses > 1.6) & (fit.targets.heights > 0.6))[fitter.published]
-        if (elsewhere & ~fit.plain[fitter.body.links[fitter.published]]).any() or (
-            fit.contradicted & ~track.excused
-        ).any():
-            return track.searched >= 2
-        if track.doubt:  # worth another look whenever more of the robot shows than did at the last one
-            clearer = track.regained or fit.total[MATCH] > 1.03 * track.seen or (fit.plain & ~track.plain).any()
-            return track.searched >= (2 if clearer else 15)
-        due = track.regained or track.searched % (3 if elsewhere.any() else _RECHECK) == 0
-        return due and self._solver.has_mirror_rival(
-            fit, supplied if supplied and track.calibrated else fitter.nothing, depth
-        )
+        unexplained = self._elsewhere(track.fit) & ~track.fit.plain[self._fitter.body.links[self._fitter.published]]
+        return bool(track.searched >= 2 and (unexplained.any() or (track.fit.contradicted & ~track.excused).any()))
+
+    def _elsewhere(self, fit: Fit) -> Array:
+        """The published keypoints that the network is sure of in another place."""
+        return np.asarray((fit.losses > 1.6) & (fit.targets.heights > 0.6))[self._fitter.published]
+
+    def _rechecked(self, track: Track, depth: Depth, supplied: Prior | None) -> Track:
+        """Try the state against its rivals and mirror images: when more of the robot shows, and now and then."""
+        fit, fitter = track.fit, self._fitter
+        clearer = fit.total[MATCH] > 1.03 * track.seen or (fit.plain & ~track.plain).any()
+        period = 3 if track.rivals or self._elsewhere(fit).any() else _RECHECK
+        if not (track.regained or (track.rivals and clearer) or track.searched % period == 0):
+            return track
+        known = supplied if supplied and track.calibrated else fitter.nothing
+        best, rivals = self._solver.contest(fit, track.rivals, known, depth)
+        if best is not fit:
+            certainty = assess(fitter, best, known.information, fitter.nothing.information)
+            track = replace(track, fit=best, certainty=certainty, velocity=0 * track.velocity)
+        elif not (track.rivals or track.regained):  # it was followed here from a state that was certain
+            return track
+        doubt = disagreement(fitter, best, rivals)
+        return replace(track, rivals=rivals, doubt=doubt, seen=best.total[MATCH], plain=best.plain)
 
     def _search(
         self, depth: Depth, sightings: list[Sighting], supplied: Prior | None, box: Array | None, last: Track | None
@@ -201,6 +213,7 @@ class Tracker:
                 return Track(
                     fit,
                     certainty,
+                    rivals,
                     doubt,
                     still,
                     base_information(certainty),
