@@ -32,7 +32,7 @@ class Calibration:
         """Read a file that `save` wrote, or a YAML or JSON file with just `base_from_camera`."""
         content = read_mapping(Path(path).expanduser())
         version, keys = content.pop("format", FORMAT), [field.name for field in fields(cls)]
-        if not isinstance(version, int) or version > FORMAT:
+        if version not in (FORMAT, str(FORMAT)):
             raise DspdhError(f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade dspdh_ros")
         if unknown := [key for key in content if key not in keys]:
             raise DspdhError(f"{path} has an unknown key {unknown[0]!r}; the keys are format, {', '.join(keys)}")

@@ -56,7 +56,7 @@ def main() -> None:
     )
     # One small palette for all frames, so that only what moves is stored again.
     frames = [Image.frombytes("RGB", (p.width, p.height), bytes(p.data)) for p in pictures[::3]]
-    palette = frames[len(frames) // 2].quantize(24, Image.Quantize.MAXCOVERAGE)
+    palette = frames[len(frames) // 2].quantize(96, Image.Quantize.MAXCOVERAGE)
     frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     with whole(arguments.out) as draft:
         frames[0].save(draft, "GIF", save_all=True, append_images=frames[1:], duration=100, loop=0)

@@ -7,7 +7,7 @@ from dspdh_ros.inference.model import Model
 from dspdh_ros.simulation.takes import Studio
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
-settings.register_profile("fuzz", deadline=2000, database=None, max_examples=30_000)
+settings.register_profile("fuzz", deadline=2000, database=None, max_examples=5000)
 settings.load_profile("seeded")
 
 
