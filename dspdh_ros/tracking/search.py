@@ -70,14 +70,19 @@ class Search:
         best = fitter.refine(self._best(fits), targets, prior, depth, min(fit.residual for fit in fits))
         return best, self._rivals(best, fits)
 
-    def contest(self, fit: Fit, rivals: list[State], prior: Prior, depth: Depth) -> tuple[Fit, list[State]]:
-        """The same from a followed fit, its earlier rivals and its mirror images. Far cheaper than a search."""
+    def contest(
+        self, fit: Fit, rivals: list[State], prior: Prior, depth: Depth, turn: int | None
+    ) -> tuple[Fit, list[State]]:
+        """The same from a followed fit, its earlier rivals and its mirror images. Far cheaper than a search.
+
+        With `turn`, only the mirror image whose turn it is, which spreads the work over several frames.
+        """
         fitter, fits = self._fitter, [fit]
         for rival in rivals[:2]:
             state = fitter.to_keypoints(rival, fit.targets, prior, depth, far=True)[0]
             if all(self.differ(state, other.state) for other in fits):
                 fits.append(fitter.refine(state, fit.targets, prior, depth, fit.residual))
-        self._add_mirrors(fits, prior, depth)
+        self._add_mirrors(fits, prior, depth, turn)
         state = fit.state
         for limb in self._limbs:
             best = max(fits, key=limb.score)
@@ -87,8 +92,8 @@ class Search:
             fit = fitter.refine(state, fit.targets, prior, depth, fit.residual)
         return fit, self._rivals(fit, fits)
 
-    def _add_mirrors(self, fits: list[Fit], prior: Prior, depth: Depth) -> None:
-        for rank in range(self._mirrors):
+    def _add_mirrors(self, fits: list[Fit], prior: Prior, depth: Depth, turn: int | None = None) -> None:
+        for rank in (rank for rank in range(self._mirrors) if turn is None or turn % self._mirrors == rank):
             flipped = self._flipped(self._best(fits), rank, fits[0].targets, prior, depth)
             if all(self.differ(flipped, fit.state) for fit in fits):
                 fits.append(self._fitter.refine(flipped, fits[0].targets, prior, depth))

@@ -24,7 +24,7 @@ _MOVED = 20.0
 """Chi-squared, of six degrees of freedom, past which the base is not where it was thought to be."""
 _RECENT = 1.0
 """Seconds for which a state is worth starting from."""
-_RECHECK = 30
+_RECHECK = 20
 """Frames between routine checks for a mirrored limb."""
 _PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
@@ -171,7 +171,8 @@ class Tracker:
         if not (track.regained or (track.rivals and clearer) or track.searched % period == 0):
             return track
         known = supplied if supplied and track.calibrated else fitter.nothing
-        best, rivals = self._solver.contest(fit, track.rivals, known, depth)
+        turn = None if track.regained else track.searched // period
+        best, rivals = self._solver.contest(fit, track.rivals, known, depth, turn)
         if best is not fit:
             certainty = assess(fitter, best, known.information, fitter.nothing.information)
             track = replace(track, fit=best, certainty=certainty, velocity=0 * track.velocity)
