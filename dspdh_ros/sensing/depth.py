@@ -134,6 +134,7 @@ def as_depth(image: Any) -> Array:
             "encoding",
             f"depth must be a 2D array of integer millimetres or float metres, not {array.dtype} {array.shape}",
         )
+    check_size(array.shape[1], array.shape[0])
     if array.dtype.kind != "f" and array.dtype.newbyteorder("=") != np.uint16:
         array = array.astype(np.int64).clip(0, 65535)
     return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.uint16)
