@@ -21,7 +21,9 @@ from dspdh_ros.robot.kinematics import Joint, Kinematics
 
 def find_package(name: str, near: Path) -> Path:
     """A ROS package's folder: around `near`, in a sourced workspace, or in a pip package of that name."""
-    folders = [folder for parent in (near, *near.parents) for folder in (parent, parent / name)]
+    # colcon's install/<name> is a prefix with the package's name, so the share folder in it must be tried first.
+    layouts = (f"share/{name}", "", f"{name}/share/{name}", name)
+    folders = [parent / layout for parent in (near, *near.parents) for layout in layouts]
     folders += [Path(prefix, "share", name) for prefix in _paths("AMENT_PREFIX_PATH")]
     folders += [folder for root in _paths("ROS_PACKAGE_PATH") for folder in (Path(root), Path(root, name))]
     for folder in folders:

@@ -42,6 +42,20 @@ def test_meshes_are_found_in_their_package_and_scaled(tmp_path, suffix):
     )
 
 
+@pytest.mark.parametrize("sourced", [False, True])
+def test_a_built_workspace_gives_another_packages_share_folder_and_not_its_prefix(tmp_path, monkeypatch, sourced):
+    arm, cell = (tmp_path / f"install/{name}/share/{name}" for name in ("arm_description", "cell_description"))
+    write_arm(arm / "urdf", '<mesh filename="package://arm_description/hand.stl"/>')
+    trimesh.creation.box((0.3, 0.06, 0.06)).export(arm / "hand.stl")
+    cell.mkdir(parents=True)
+    (cell / "cell.xacro").write_text(
+        '<robot name="cell" xmlns:xacro="http://www.ros.org/wiki/xacro">'
+        '<xacro:include filename="$(find arm_description)/urdf/arm.urdf.xacro"/></robot>'
+    )
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(arm.parents[1]) if sourced else "")
+    np.testing.assert_allclose(hand_size(import_robot(cell / "cell.xacro")), (0.3, 0.06, 0.06), atol=1e-6)
+
+
 def test_a_workcell_with_gazebo_tags_gives_just_the_robot(tmp_path):
     path = write_arm(tmp_path)
     extras = """<link name="bench"/><joint name="b" type="fixed"><parent link="world"/><child link="bench"/></joint>
