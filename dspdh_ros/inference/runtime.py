@@ -3,8 +3,7 @@
 import gzip
 import importlib.util
 import logging
-import shutil
-from hashlib import sha256
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +13,7 @@ import numpy as np
 from dspdh_ros import resources
 from dspdh_ros.errors import DeviceError
 from dspdh_ros.geometry import Array
+from dspdh_ros.inference import tensorrt
 from dspdh_ros.inference.model import GRAPH, INT8_GRAPH, Model
 from dspdh_ros.settings import DEVICES
 
@@ -112,25 +112,28 @@ class _GpuRuntime:
             raise DeviceError(f"this ONNX Runtime has no {route} provider")
         if hasattr(ort, "preload_dlls"):  # Jetson builds can be older than 1.21
             ort.preload_dlls()
-        for capture in (True, False):
-            try:
-                self._open(model, route, capture)
-                self.device = f"{route} (ONNX Runtime, fp16{', CUDA graph' * capture})"
-                return
-            except Exception as error:  # ONNX Runtime's errors share no base class
-                failure = error
-        raise DeviceError(f"the {route} provider did not start: {failure}")
-
-    def _open(self, model: Model, route: str, capture: bool) -> None:
         from dspdh_ros.inference.half import half_precision
 
         graph = half_precision(model.folder / GRAPH)
+        if route == "tensorrt":
+            tensorrt.load_libraries()
+            tensorrt.with_engine_cache(graph + ort.__version__.encode(), partial(self._start, graph, route))
+        else:
+            self._start(graph, route)
+
+    def _start(self, graph: bytes, route: str, engines: Path | None = None) -> None:
+        for capture in (True, False):
+            try:
+                self._open(graph, route, engines, capture)
+                self.device = f"{route} (ONNX Runtime, fp16{', CUDA graph' * capture})"
+                return
+            except Exception as error:  # ONNX Runtime's errors share no base class
+                failure = " ".join(str(error).split())
+        raise DeviceError(f"the {route} provider did not start: {failure}")
+
+    def _open(self, graph: bytes, route: str, engines: Path | None, capture: bool) -> None:
         providers: list[Any] = [(_PROVIDERS["cuda"], {"enable_cuda_graph": capture and route == "cuda"})]
         if route == "tensorrt":
-            engines = resources.cache() / "tensorrt" / sha256(graph + ort.__version__.encode()).hexdigest()[:16]
-            if not capture:  # the first try may have failed on an engine from another TensorRT, or a half-written one
-                shutil.rmtree(engines, ignore_errors=True)
-            engines.mkdir(parents=True, exist_ok=True)
             options = {
                 "trt_engine_cache_enable": True,
                 "trt_timing_cache_enable": True,
