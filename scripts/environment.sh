@@ -10,6 +10,7 @@ prepare() {
   venv=${VENV:-$root/.venv${sourced:+-$ROS_DISTRO}}
   if [ ! -x "$venv/bin/pip" ]; then
     "$python" -m venv ${sourced:+--system-site-packages} "$venv"
+    "$venv/bin/pip" install --quiet --upgrade pip  # Ubuntu 22.04's builds with the system's old setuptools
     touch "$venv/COLCON_IGNORE"
   fi
   source "$venv/bin/activate"
