@@ -1,6 +1,12 @@
-"""The node beside a camera driver, or on a bag."""
+"""The node beside a camera driver, or on a bag.
 
+`ros2 launch` runs on the system's Python, outside the node's virtual environment, so a launch file may import only
+the standard library and ROS.
+"""
+
+import json
 import re
+import subprocess
 from pathlib import Path
 
 from ament_index_python.packages import get_package_share_directory
@@ -8,8 +14,7 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
-
-from dspdh_ros.sensing.frames import image_topic
+from launch_ros.substitutions import ExecutableInPackage
 
 CONFIG = Path(get_package_share_directory("dspdh_ros"), "config")
 PRESETS = {path.stem: path for path in sorted(CONFIG.glob("cameras/*.yaml"))}
@@ -35,34 +40,40 @@ def _existing(path: str, what: str) -> str:
 
 def _text(values: dict[str, str]) -> dict[str, ParameterValue]:
     """Launch would read a folder called 2027 as a number."""
-    return {name: ParameterValue(value, value_type=str) for name, value in values.items() if value}
+    return {name: ParameterValue(value, value_type=str) for name, value in values.items()}
+
+
+def _bag_topics(context: LaunchContext, bag: str, chosen: dict[str, str]) -> dict[str, str]:
+    """The node's topic parameters. The package's own executable reads the bag, since it runs in the environment."""
+    command = [ExecutableInPackage("dspdh", "dspdh_ros").perform(context), "topics", bag]
+    options = [f"--{name.replace('_', '-')}={topic}" for name, topic in chosen.items()]
+    result = subprocess.run([*command, *options], capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(re.sub(r"--(depth|info)-topic:", r"\1_topic:=, from", result.stderr.strip()))
+    return json.loads(result.stdout)
 
 
 def _nodes(context: LaunchContext) -> list[Node]:
     given = {name: context.launch_configurations[name] for name in ARGUMENTS}
     namespace, clock = given["namespace"].strip("/"), {"use_sim_time": bool(given["bag"])}
-    topics, nodes = {name: given[name] for name in ("depth_topic", "info_topic")}, []
+    topics, nodes = {name: given[name] for name in ("depth_topic", "info_topic") if given[name]}, []
     files = [_existing(given["params"], "a parameter file")] if given["params"] else []
     if given["bag"]:
-        from dspdh_ros.recordings.topics import node_topics
-
         bag = _existing(given["bag"], "a bag")
-        found = node_topics(Path(bag), *topics.values())
+        topics = _bag_topics(context, bag, topics)
         parameters = [
-            _text({"bag": bag, **{name: found[name] for name in topics}}),
+            _text({"bag": bag, "depth_topic": topics["depth_topic"], "info_topic": topics["info_topic"]}),
             {"loop": given["loop"].lower() == "true"},
         ]
         nodes.append(Node(package="dspdh_ros", executable="dspdh_play", parameters=parameters, on_exit=Shutdown()))
-        topics = found
     elif given["camera"] not in PRESETS:
         files.insert(0, _existing(given["camera"], f"a file or one of the presets {', '.join(PRESETS)}"))
-    elif topics["depth_topic"]:  # a preset's rectification and axes hold only for its own topic
-        topics["info_topic"] = topics["info_topic"] or str(
-            Path(image_topic(topics["depth_topic"])).with_name("camera_info")
-        )
+    elif given["depth_topic"]:  # a preset's rectification and axes hold only for its own topic
+        topics["info_topic"] = given["info_topic"]  # if it is empty, the node takes the one beside the image
     elif not any(re.search(rb"(?m)^[^#\n]*depth_topic", Path(file).read_bytes()) for file in files):
         files.insert(0, str(PRESETS[given["camera"]]))
-    overrides: dict[str, object] = {**_text({"model": given["model"], "device": given["device"], **topics})}
+    settings = {name: given[name] for name in ("model", "device") if given[name]}
+    overrides: dict[str, object] = {**_text(settings | topics)}
     rviz = given["rviz"].lower() == "true"
     overrides |= {name: True for name, wanted in (("use_sim_time", given["bag"]), ("upright_frame", rviz)) if wanted}
     nodes.append(

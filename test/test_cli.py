@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from support import ROOT, camera_yaml, csv_points, dspdh, read_csv
 
+from dspdh_ros.outputs.simulated import DEPTH, INFO
 from dspdh_ros.outputs.table import Table
 from dspdh_ros.recordings.bag import Bag
 
@@ -99,6 +101,21 @@ def test_no_input_is_overwritten(images, bag, tmp_path, capsys):
     assert dspdh("run", bag, "--bag", bag) == 2
 
 
+def test_a_shipped_models_name_is_free_for_an_output_but_a_models_folder_is_not(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert dspdh("simulate", "--frames", 2, "--out", "baxter") == 0
+    assert dspdh("run", "baxter", "--keypoints-only") == 0 and "2 frames" in capsys.readouterr().out
+    shutil.copytree(ROOT / "models/xarm7", "mine")
+    assert dspdh("run", "baxter", "--model", "mine", "--csv", "mine/manifest.json") == 2
+    assert "is an input" in capsys.readouterr().err
+
+
+def test_topics_gives_the_nodes_parameters_for_a_bag(bag, capsys):
+    assert dspdh("topics", bag, "--depth-topic=", "--info-topic", INFO) == 0
+    wanted = {"depth_topic": f"{DEPTH}/compressedDepth", "info_topic": INFO, "joint_states_topic": "/joint_states"}
+    assert json.loads(capsys.readouterr().out) == wanted
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -106,6 +123,8 @@ def test_no_input_is_overwritten(images, bag, tmp_path, capsys):
         (["run", ROOT / "README.md"], "is no bag"),
         (["eval", ROOT, "--model", "sawyer"], "baxter, xarm7"),
         (["simulate"], "--out"),
+        (["topics", "nowhere"], "no such file"),
+        (["topics", ROOT / "docs"], "is no bag"),
     ],
 )
 def test_a_mistake_gives_one_line(arguments, cause, capsys):

@@ -3,17 +3,19 @@
 import argparse
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from dspdh_ros.allocator import keep_freed_memory
-from dspdh_ros.cli import bench, calibrate, evaluate, export, run, simulate, train
+from dspdh_ros.cli import bench, calibrate, evaluate, export, run, simulate, topics, train
 from dspdh_ros.errors import DspdhError
 
 _COMMANDS = {
     "run": run,
     "eval": evaluate,
     "calibrate": calibrate,
+    "topics": topics,
     "simulate": simulate,
     "train": train,
     "export": export,
@@ -33,6 +35,12 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _terminate(number: int, _: object) -> None:
+    """Unwind as on Ctrl-C, which removes unfinished outputs. A second signal must not cut that short."""
+    signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     arguments = parser().parse_args(argv)
@@ -40,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("dspdh_ros").setLevel(logging.INFO)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
     keep_freed_memory(2000 if arguments.command is train.main else 128)
+    # A signal that the caller ignores, as nohup does, stays ignored.
+    fatal = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, _terminate)
     try:
         return int(arguments.command(arguments) or 0)
     except (DspdhError, OSError) as error:
@@ -50,4 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"dspdh: this command needs {error.name}: install dspdh_ros[train]", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
     return 2

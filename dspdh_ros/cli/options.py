@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from dspdh_ros import resources
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.settings import ARCHITECTURES, Group, StreamSettings
 
@@ -65,11 +66,16 @@ def chosen(arguments: argparse.Namespace, group: type[Group]) -> dict[str, Any]:
     return {entry.name: getattr(arguments, entry.name) for entry in fields(group) if hasattr(arguments, entry.name)}
 
 
+def add_topics(parser: argparse.ArgumentParser) -> None:
+    """Which of a bag's cameras is meant."""
+    parser.add_argument("--depth-topic", metavar="TOPIC", help="needed only if a bag has several")
+    parser.add_argument("--info-topic", metavar="TOPIC", help="needed only if it is not beside the depth topic")
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """How a recording is read."""
+    add_topics(parser)
     add = parser.add_argument
-    add("--depth-topic", metavar="TOPIC", help="needed only if a bag has several")
-    add("--info-topic", metavar="TOPIC", help="needed only if it is not beside the depth topic")
     add("--camera", type=Path, metavar="FILE", help="ROS calibration YAML, for images or a bag without camera_info")
     add(
         "--fps", type=positive(float), help="track through image files taken at this rate; without it each stands alone"
@@ -103,6 +109,7 @@ def read_options(arguments: argparse.Namespace) -> "ReadOptions":
 def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
     """Refuse, before any work, an output that would overwrite an input or another output."""
     given = [getattr(arguments, name, None) for name in _INPUTS] + getattr(arguments, "sources", [])
+    given.append(resources.shipped("models", "*").get(arguments.model, arguments.model))
     inputs, taken = [Path(path).expanduser().resolve() for path in given if path], set()
     for output in filter(None, outputs):
         path = output.resolve()
@@ -116,5 +123,5 @@ def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
         taken.add(path)
 
 
-_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "scene", "model")
+_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "scene")
 _NEVER_READ = (".csv", ".html", ".mp4", ".avi")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from dspdh_ros.errors import FrameError, RecordingError
-from dspdh_ros.recordings.bag import Bag
+from dspdh_ros.recordings.bag import Bag, is_bag
 from dspdh_ros.sensing.depth import decode_message
-from dspdh_ros.sensing.frames import COMPRESSED, image_topic
+from dspdh_ros.sensing.frames import COMPRESSED, image_topic, info_beside
 
 
 def _named(bag: Bag, wanted: str, choices: list[str], what: str) -> str:
@@ -53,7 +53,7 @@ def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
     infos, image = bag.of_type("CameraInfo"), image_topic(depth)
     if wanted:
         return _named(bag, wanted, infos, "camera_info")
-    for sibling in (f"{image.rpartition('/')[0]}/camera_info", f"{image}/camera_info"):
+    for sibling in (info_beside(depth), f"{image}/camera_info"):
         if sibling in infos:
             return sibling
     frames = {topic: getattr(getattr(bag.first(topic), "header", None), "frame_id", "") for topic in (depth, *infos)}
@@ -81,9 +81,14 @@ def joint_topic(bag: Bag, wanted: str | None) -> str | None:
 
 def node_topics(path: Path, depth: str | None, info: str | None) -> dict[str, str]:
     """The node's topic parameters for a bag."""
+    if not path.exists():
+        raise RecordingError(f"no such file or folder: {path}")
+    if not is_bag(path):
+        raise RecordingError(f"{path} is no bag (.db3, .mcap, .bag, or a folder of them)")
     with closing(Bag(path)) as bag:
         found = depth_topic(bag, depth)
         topics = {"depth_topic": found, "info_topic": info_topic(bag, found, info)}
         with suppress(RecordingError):  # the node does without joint states
-            topics["joint_states_topic"] = joint_topic(bag, None) or ""
+            if joints := joint_topic(bag, None):
+                topics["joint_states_topic"] = joints
         return topics

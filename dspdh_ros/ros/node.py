@@ -1,6 +1,6 @@
 """The lifecycle node: configuring loads the model, activating subscribes."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from dspdh_ros.ros.services import Services
 from dspdh_ros.ros.session import Session
 from dspdh_ros.safety import monitor
 from dspdh_ros.sensing import rvl
+from dspdh_ros.sensing.frames import info_beside
 from dspdh_ros.settings import NodeSettings, SafetySettings, Settings, StreamSettings
 
 
@@ -58,7 +59,7 @@ class DspdhNode(LifecycleNode):
     def on_configure(self, state: Any) -> Any:
         try:
             own = parameters.read(self, NodeSettings)
-            for topic in (own.depth_topic, own.info_topic, own.joint_states_topic or "none"):
+            for topic in (own.depth_topic, own.info_topic or "none", own.joint_states_topic or "none"):
                 try:
                     validate_topic_name(topic)
                 except InvalidTopicNameException as error:
@@ -76,9 +77,10 @@ class DspdhNode(LifecycleNode):
     def on_activate(self, state: Any) -> Any:
         assert self._loaded
         try:
+            own = parameters.read(self, NodeSettings)
             self._session = Session(
                 self,
-                parameters.read(self, NodeSettings),
+                replace(own, info_topic=own.info_topic or info_beside(self.resolve_topic_name(own.depth_topic))),
                 parameters.read(self, StreamSettings),
                 *self._loaded,
                 self._requests,

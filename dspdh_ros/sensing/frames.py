@@ -64,6 +64,11 @@ def image_topic(topic: str) -> str:
     return re.sub(r"/compressed(Depth)?$", "", topic)
 
 
+def info_beside(topic: str) -> str:
+    """The camera_info topic in an image topic's namespace, where image_transport publishes it."""
+    return f"{image_topic(topic).rpartition('/')[0]}/camera_info"
+
+
 class Stream:
     """Pairs each image with the latest camera_info: drivers send it once, late, or with other stamps."""
 
