@@ -1,5 +1,8 @@
 """Writing ROS 2 bags without ROS."""
 
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,7 @@ from rosbags.interfaces import Nodetype, Qos, QosDurability, QosHistory, QosLive
 from rosbags.rosbag2 import Writer
 from rosbags.typesys import Stores, get_typestore
 
+from dspdh_ros.errors import DspdhError
 from dspdh_ros.outputs.builder import Builder
 
 _NEVER = QosTime(0, 0)
@@ -63,18 +67,28 @@ class BagWriter:
         self._writer, self._connections = Writer(path, version=8), dict[str, Any]()
 
     def __enter__(self) -> "BagWriter":
-        self._writer.open()
+        with self._storage_errors():
+            self._writer.open()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._writer.close()
+    def __exit__(self, *failure: Any) -> None:
+        with self._storage_errors():
+            self._writer.__exit__(*failure)
+
+    @contextmanager
+    def _storage_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise DspdhError(f"cannot write the bag {self._writer.path.name}: {error}") from error
 
     def write(self, topic: str, nanoseconds: int, message: Any) -> None:
         """Add a message from `builder`."""
         kind = message.__msgtype__
-        if topic not in self._connections:
-            qos = [_LATCHED] * (topic == "/tf_static")
-            self._connections[topic] = self._writer.add_connection(
-                topic, kind, typestore=_STORE, offered_qos_profiles=qos
-            )
-        self._writer.write(self._connections[topic], nanoseconds, _STORE.serialize_cdr(message, kind))
+        with self._storage_errors():
+            if topic not in self._connections:
+                qos = [_LATCHED] * (topic == "/tf_static")
+                self._connections[topic] = self._writer.add_connection(
+                    topic, kind, typestore=_STORE, offered_qos_profiles=qos
+                )
+            self._writer.write(self._connections[topic], nanoseconds, _STORE.serialize_cdr(message, kind))
