@@ -1,5 +1,7 @@
 """A robot's 3D pose from an outside depth camera."""
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Calibrator", "Camera", "DspdhError", "EncoderCheck", "Estimator", "Monitor", "Pose", "Status"]
 
+# ONNX Runtime reports to Microsoft unless it finds this variable when it is imported. Child processes inherit it.
+if "ORT_DISABLE_TELEMETRY" not in os.environ:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if runtime := sys.modules.get("onnxruntime"):
+        runtime.disable_telemetry_events()
+
 _HOMES = {
     "Calibrator": "safety.calibration",
     "EncoderCheck": "safety.encoders",
@@ -27,7 +35,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that `dspdh --help` and launch files load no numerical library."""
+    """Import on first use, so that `dspdh --help` loads no numerical library."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    try:
+        home = import_module(f"{__name__}.{_HOMES[name]}")
+    except AttributeError as error:  # Python would take it to mean that the name does not exist, and drop the cause
+        raise ImportError(f"a library that {name} needs does not load: {error}") from error
+    return getattr(home, name)
