@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 from support import dspdh
@@ -5,6 +7,9 @@ from support import dspdh
 from dspdh_ros import Estimator
 from dspdh_ros.inference.model import Model
 from dspdh_ros.simulation.takes import Studio
+
+# Messages then check each field's type and range, as Humble's always do. It is read on import, and by every child.
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("fuzz", deadline=2000, database=None, max_examples=5000)

@@ -1,5 +1,6 @@
 """The executables. `python -m dspdh_ros.ros.programs NAME` runs one without an install."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from dspdh_ros import resources
 from dspdh_ros.allocator import keep_freed_memory
 from dspdh_ros.errors import DspdhError
 
@@ -20,11 +22,26 @@ class _ToRos(logging.Handler):
         self._logger.info(record.getMessage())
 
 
+def _use_dds_profile() -> None:
+    """Under Fast DDS's defaults, a best-effort subscriber such as MoveIt loses many of our images."""
+    variables = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS")
+    if not any(map(os.environ.get, variables)) and not os.path.exists("DEFAULT_FASTRTPS_PROFILES.xml"):
+        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(resources.share() / "config" / "fastdds_node.xml")
+
+
+def _abandon_loading(*_: object) -> None:
+    """Leave at once: nothing is published yet, and loading can take a minute.
+
+    Numba's compiler can swallow a `SystemExit`, and `os._exit` would leave Fast DDS's segment in /dev/shm.
+    """
+    ctypes.PyDLL(None).exit(0)
+
+
 def _spin(module: str, name: str) -> int:
     """Run a node until Ctrl-C, which lets it finish its frame and clear its outputs, however often it comes."""
     stop: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: os._exit(0))  # nothing is published yet, and loading can take a while
+        signal.signal(number, _abandon_loading)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     keep_freed_memory(128)
@@ -36,6 +53,7 @@ def _spin(module: str, name: str) -> int:
     logging.getLogger("dspdh_ros").addHandler(_ToRos(logger))
     logging.getLogger("dspdh_ros").setLevel(logging.INFO)
     try:
+        _use_dds_profile()
         try:
             rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         except RuntimeError as error:

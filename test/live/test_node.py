@@ -1,9 +1,11 @@
 """The node as its own process, judged by what a subscriber receives."""
 
 import json
+import re
 import signal
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.srv import DescribeParameters, SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from sensor_msgs.msg import Image
 from std_srvs.srv import Trigger
 from support import ROOT, csv_points, dspdh, read_csv
 
@@ -199,6 +202,47 @@ def test_a_flood_builds_no_backlog(probe, film):
     assert len(rig.clouds) < 250
 
 
+def test_messages_check_their_fields_as_on_humble():
+    with pytest.raises(AssertionError, match="'width' field"):
+        Image(width=1.0)
+
+
+def test_a_best_effort_subscriber_gets_every_large_filtered_image(probe, baxter):
+    studio, images = Studio(baxter, "kinect2_hd", seed=10), []
+    depth = next(studio.film("moving", 1)).depth
+    probe.node.create_subscription(Image, "/dspdh/depth_filtered", images.append, qos_profile_sensor_data)
+    rig = Rig(probe, studio.camera).ready()
+    probe.wait(lambda: rig.send(depth, START).size and images, "the self-filter")
+    stamps = [START + number * 10**8 for number in range(1, 31)]
+    for stamp in stamps:
+        rig.send(depth, stamp)
+    probe.spin(0.5)
+    assert {nanoseconds(image.header.stamp) for image in images} - {START} == {*stamps}
+
+
+def large_segments(program):
+    """The files in /dev/shm that a process has mapped, and that are larger than Fast DDS's default."""
+    names = re.findall(r"/dev/shm/\S+$", Path(f"/proc/{program.process.pid}/maps").read_text(), re.MULTILINE)
+    return {path for path in map(Path, names) if path.exists() and path.stat().st_size > 4e6}
+
+
+def test_a_users_own_dds_profile_is_kept(probe, tmp_path, monkeypatch):
+    profile = (ROOT / "config/fastdds_node.xml").read_text()
+    (tmp_path / "own.xml").write_text(re.sub(r"(?<=<segment_size>)\d+", "5000000", profile))
+    monkeypatch.setenv("FASTRTPS_DEFAULT_PROFILES_FILE", str(tmp_path / "own.xml"))
+    node = probe.start("node", autostart=False)
+    probe.wait(lambda: "dspdh" in probe.node.get_node_names(), "the node")
+    assert [path.stat().st_size // 10**6 for path in large_segments(node)] == [5]
+
+
+def test_a_node_that_is_stopped_while_it_compiles_leaves_no_shared_memory(probe, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    node = probe.start("node")
+    probe.wait(lambda: "Running on" in node.log, "the network")
+    (segment,) = large_segments(node)
+    assert node.stop() == 0 and "Looking for" not in node.log and not segment.exists()
+
+
 def test_two_namespaces_share_no_frame_and_keypoints_only_gives_all_sixteen(probe, film):
     studio, (moment, *_) = film
     heard = probe.listen("/tf")
@@ -322,6 +366,11 @@ def test_the_player_feeds_a_compressed_bag_to_a_node_with_a_preset(probe, bag):
         lambda: sum(np.isfinite(points(cloud)).any() for cloud in clouds) > 40, "poses from two rounds of the bag"
     )
     assert {nanoseconds(cloud.header.stamp) // 10**9 for cloud in clouds} == {START // 10**9}
+
+
+def test_an_empty_info_topic_is_the_one_beside_the_image(probe):
+    probe.start("node", "-r", "depth:=/left/depth/image/compressedDepth", info_topic="", keypoints_only=True)
+    probe.wait(lambda: probe.node.count_subscribers("/left/depth/camera_info"), "the subscription")
 
 
 def test_the_simulated_camera_feeds_the_node(probe):
