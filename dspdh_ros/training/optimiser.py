@@ -1,5 +1,6 @@
 """Muon for the inner convolutions, and Adam for the rest."""
 
+import llvmlite.binding as llvm
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ def autocast(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it; emulated, it is slower than fp32."""
     if device.type == "cuda":
         return torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(including_emulation=False))
-    native = any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+    native = any(has for name, has in llvm.get_host_cpu_features().items() if name.endswith("bf16"))
     return torch.autocast("cpu", torch.bfloat16, native)
 
 

@@ -1,4 +1,6 @@
 import json
+import math
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -10,13 +12,14 @@ import pytest
 import torch
 from support import dspdh, read_csv, write_arm, write_simba
 
-from dspdh_ros import Camera, Estimator
+from dspdh_ros import Camera, Estimator, resources
 from dspdh_ros.inference.heatmaps import decode
 from dspdh_ros.inference.model import Model
 from dspdh_ros.networks import catalogue
 from dspdh_ros.simulation.takes import Studio
 from dspdh_ros.training import checkpoint
 from dspdh_ros.training.feed import Feed, Simulated
+from dspdh_ros.training.loop import Budget, Loop
 from dspdh_ros.training.losses import Truth
 from dspdh_ros.training.optimiser import Optimiser, autocast
 from dspdh_ros.training.recipes import RECIPES
@@ -38,6 +41,7 @@ def test_parameter_counts_match_the_papers_and_the_design():
 
 
 @pytest.mark.parametrize("architecture", RECIPES)
+@pytest.mark.slow
 def test_each_network_can_overfit_a_few_frames(architecture, xarm7):
     """On a narrow camera with few bins, since the networks are convolutional and a test has little time."""
     torch.manual_seed(0)
@@ -63,6 +67,7 @@ def test_each_network_can_overfit_a_few_frames(architecture, xarm7):
 
 
 @pytest.mark.parametrize("architecture", ["dspdh-hrnet32", "spdh-hrnet32"])
+@pytest.mark.slow
 def test_the_papers_systems_train_on_simba_export_and_run(tmp_path, baxter, architecture):
     studio = Studio(baxter, "kinect2_hd")
     moments = list(studio.film("stills", 2))
@@ -88,6 +93,23 @@ def test_the_feeds_labels_lie_on_the_robot_in_its_windows(xarm7):
     assert inside.float().mean() > 0.85 and 0.02 < gaps.median() < 0.08
 
 
+@pytest.mark.slow
+def test_the_simulators_workers_end_each_phase_quietly(xarm7, monkeypatch, capfd):
+    """As on a GPU or a large CPU. They are stopped in the middle of a batch, as they are when the network waits."""
+    monkeypatch.setattr(resources, "cores", lambda: 8)
+    network, recipe = catalogue.build("compact", 6), RECIPES["compact"]
+    source = Simulated(Studio(xarm7).world, network.layout.camera)
+    loop = Loop(network, Optimiser(network, recipe.muon), recipe, source, Budget(math.inf, 1), 16, 1.0, 0)
+    for _ in range(2):
+        progress, seen = checkpoint.Progress({}), []
+        for batch, frames in zip(loop._batches(progress, torch.device("cpu"), 0), (recipe.crop_until, 1), strict=True):
+            seen.append((batch.images.shape[1:], len(multiprocessing.active_children())))
+            progress.frames = frames
+        assert seen == [((192, 224), 2), ((256, 384), 2)] and not multiprocessing.active_children()
+    assert "terminate called" not in capfd.readouterr().err
+
+
+@pytest.mark.slow
 def test_a_checkpoint_restores_the_optimiser_exactly(tmp_path):
     def fresh():
         network = catalogue.build("compact", 3).to(memory_format=torch.channels_last)
@@ -107,6 +129,7 @@ def test_a_checkpoint_restores_the_optimiser_exactly(tmp_path):
         torch.testing.assert_close(a, b)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_ends_in_a_model_that_is_never_overwritten(tmp_path, capsys):
     out = tmp_path / "model"
     command = ["train", str(write_arm(tmp_path)), "--out", str(out), *QUICK]
@@ -126,6 +149,7 @@ def test_a_killed_run_resumes_and_ends_in_a_model_that_is_never_overwritten(tmp_
     assert dspdh(*command) == 2 and "already holds a model" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_two_processes_train_together_under_torchrun(tmp_path):
     launcher = [
         "-m",
@@ -142,6 +166,7 @@ def test_two_processes_train_together_under_torchrun(tmp_path):
     assert "on 24 simulated frames" in json.loads((tmp_path / "m/manifest.json").read_text())["history"][-1]
 
 
+@pytest.mark.slow
 def test_export_reproduces_a_shipped_model(tmp_path, xarm7):
     assert dspdh("export", "xarm7", "--weights", "xarm7", "--out", tmp_path / "m") == 0
     studio = Studio(xarm7)
