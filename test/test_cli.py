@@ -145,6 +145,7 @@ def test_help_loads_no_numerical_library():
     assert "dspdh_ros.cli.train" in loaded and not {"numpy", "cv2", "torch"} & {*loaded}
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_outside_the_checkout_without_torch_or_ros(bag, tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")

@@ -73,6 +73,7 @@ def test_a_distorting_lens_gives_the_same_pose(estimator, film):
     assert np.nanmean(errors(estimator.estimate(bent, lens), studio, moment)) < 0.005
 
 
+@pytest.mark.slow
 def test_no_pose_in_empty_rooms_or_on_another_robot(estimator, xarm_estimator, network, baxter, xarm7):
     big, small = Studio(baxter, seed=5), Studio(xarm7, seed=5)
     for seeker, studio in ((estimator, small), (xarm_estimator, big), (network, small)):
@@ -93,6 +94,7 @@ def test_joints_outside_the_image_are_not_known(estimator, network, film, alone)
     assert pose.known.sum() >= 8 and not (pose.known & ~camera.sees(truth)).any()
 
 
+@pytest.mark.slow
 def test_hard_frames_are_seldom_wrong_and_their_bounds_hold(estimator, baxter):
     studio = Studio(baxter, seed=11)
     moments = list(studio.film("hard", 60))
@@ -101,6 +103,7 @@ def test_hard_frames_are_seldom_wrong_and_their_bounds_hold(estimator, baxter):
     assert known.mean() > 0.6 and (found[known] > 0.05).mean() < 0.005 and (found < bounds)[known].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_passing_person_hides_joints_but_moves_none(estimator, baxter):
     studio = Studio(baxter, seed=10)
     moments = list(studio.film("person", 105))[25:]

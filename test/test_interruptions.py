@@ -26,6 +26,7 @@ def run_with_room_for(size, *arguments):
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
+@pytest.mark.slow
 def test_a_video_that_does_not_fit_leaves_the_earlier_one(bag, tmp_path, name):
     arguments = ["run", bag, "--keypoints-only", "--video", tmp_path / name]
     assert dspdh(*arguments) == 0
@@ -40,6 +41,7 @@ def test_a_video_that_does_not_fit_leaves_the_earlier_one(bag, tmp_path, name):
     [("run", 1000), ("run", 50_000), ("simulate", 1_000_000)],
     ids=["on opening", "on closing", "on writing"],
 )
+@pytest.mark.slow
 def test_a_bag_that_does_not_fit_gives_one_line(bag, tmp_path, command, room):
     assert dspdh("run", bag, "--keypoints-only") == 0  # so that the kernels are compiled and stored by now
     arguments = [bag, "--keypoints-only", "--bag"] if command == "run" else ["--raw", "--frames", 20, "--out"]

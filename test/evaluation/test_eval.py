@@ -34,6 +34,7 @@ def test_each_stage_improves_on_the_one_before(results):
 
 
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
+@pytest.mark.slow
 def test_the_report_draws_itself_in_a_browser_and_keeps_names_as_text(results, tmp_path):
     quiet = [
         "--disable-background-networking",
@@ -58,12 +59,14 @@ def test_the_report_draws_itself_in_a_browser_and_keeps_names_as_text(results, t
     assert not re.search(r"https?://", page)
 
 
+@pytest.mark.slow
 def test_fail_above_sets_the_exit_code_and_silence_does_not_pass(bag):
     assert dspdh("eval", bag, "--fail-above", 1) == 0
     assert dspdh("eval", bag, "--fail-above", 0.01) == 1
     assert dspdh("eval", bag, "--fail-above", 1, "--workspace", 5, 5, 5, 6, 6, 6) == 1
 
 
+@pytest.mark.slow
 def test_without_truth_it_still_reports_what_it_can(bag, tmp_path, capsys):
     assert (
         dspdh("eval", bag, "--prefix", "other/", "--json", tmp_path / "out.json", "--report", tmp_path / "r.html") == 0
@@ -75,6 +78,7 @@ def test_without_truth_it_still_reports_what_it_can(bag, tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_several_bags_are_pooled_across_processes(bag, results, tmp_path):
     assert dspdh("eval", *[bag] * 12, "--json", tmp_path / "out.json") == 0
     figures = json.loads((tmp_path / "out.json").read_text())

@@ -23,6 +23,7 @@ MODEL = Model.load("baxter")
 HAS_GPU = torch.cuda.is_available() or "CUDAExecutionProvider" in onnxruntime.get_available_providers()
 
 
+@pytest.mark.slow
 def test_torch_onnx_and_both_half_precision_forms_agree(film):
     studio, moments = film
     xyz = MODEL.layout.rays() * resampler(studio.camera, MODEL.layout.camera)(moments[0].depth).depth

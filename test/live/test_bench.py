@@ -1,8 +1,10 @@
 import json
 
+import pytest
 from support import dspdh
 
 
+@pytest.mark.slow
 def test_the_benchmark_covers_every_interface_and_its_ratios_follow_from_its_times(tmp_path):
     assert dspdh("bench", "--sensors", "kinect1_qvga", "--frames", 24, "--json", tmp_path / "rows.json") == 0
     rows = {row["case"]: row for row in json.loads((tmp_path / "rows.json").read_text())}

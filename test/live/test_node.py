@@ -24,6 +24,7 @@ from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.sensing.frames import nanoseconds
 from dspdh_ros.simulation.takes import Studio
 
+pytestmark = pytest.mark.slow
 START = 1_700_000_000 * 10**9
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 

@@ -101,6 +101,7 @@ def test_every_kind_of_bag_gives_the_same_frames_and_truth(bag, film, baxter, tm
 
 
 @pytest.mark.parametrize("form", ["sqlite", "mcap", "bare mcap", "ROS 1", "ROS 1, lz4"])
+@pytest.mark.slow
 def test_a_bag_that_was_cut_off_is_used_as_far_as_it_goes(bag, film, tmp_path, capsys, form):
     path = FORMS.get(form, as_ros2)(records(bag), tmp_path / "copy")
     if path.is_dir():

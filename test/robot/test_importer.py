@@ -64,6 +64,7 @@ def test_a_workcell_with_gazebo_tags_gives_just_the_robot(tmp_path):
     assert import_robot(path).kinematics.links[:2] == ["foot", "post"]
 
 
+@pytest.mark.slow
 def test_a_long_last_link_gets_a_tip_and_a_hanging_robot_works_above_its_table(tmp_path):
     path = write_arm(tmp_path, '<box size="1.4 0.06 0.06"/>')
     assert import_robot(path).bones[-1] == ("hand", "hand_tip")
@@ -72,6 +73,7 @@ def test_a_long_last_link_gets_a_tip_and_a_hanging_robot_works_above_its_table(t
     assert motion.table < -0.8 and np.mean([motion.is_free(motion.any_pose(rng)) for _ in range(20)]) > 0.9
 
 
+@pytest.mark.slow
 def test_a_robot_file_overrides_the_choices_and_the_range_scales(tmp_path):
     usual = import_robot(write_arm(tmp_path))
     (tmp_path / "small.yaml").write_text(
@@ -102,6 +104,7 @@ def test_a_fault_is_named(tmp_path, hand, config, cause):
         import_robot(tmp_path / "arm.yaml")
 
 
+@pytest.mark.slow
 def test_baxter_has_the_papers_joints_and_bones(baxter):
     arm = ["upper_shoulder", "lower_shoulder", "upper_elbow", "lower_elbow", "upper_forearm", "lower_forearm", "wrist"]
     assert baxter.names == ("head", *(f"{side}_{link}" for side in ("right", "left") for link in arm), "base")

@@ -35,6 +35,7 @@ def off(base_from_camera, scene):
 
 
 @pytest.mark.parametrize("options", [[], ["--no-encoders"]])
+@pytest.mark.slow
 def test_baxter_is_calibrated_and_the_file_serves_run_and_eval(bag, film, tmp_path, capsys, options):
     file = tmp_path / "camera.json"
     assert dspdh("calibrate", bag, "--json", file, "--frames", 10, *options) == 0
@@ -47,6 +48,7 @@ def test_baxter_is_calibrated_and_the_file_serves_run_and_eval(bag, film, tmp_pa
     assert {row["warnings"] for row in read_csv(tmp_path / "out.csv")} == {""}
 
 
+@pytest.mark.slow
 def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator, xarm7):
     studio = Studio(xarm7, seed=2)
     moments = list(studio.film("moving", 90))[::15]

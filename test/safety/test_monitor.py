@@ -66,6 +66,7 @@ def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
     assert floats.dtype == np.float32 and np.isnan(floats[look.mask > 0]).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(estimator):
     cell = Cell(estimator)
     assert np.isnan((look := cell.look()).clearance.distance) and "no fixed scene" in look.clearance.reason
@@ -75,6 +76,7 @@ def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(est
     assert np.isnan(look.clearance.distance) and "lost or hidden" in look.clearance.reason
 
 
+@pytest.mark.slow
 def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator):
     cell = Cell(estimator)
     cell.learn()
@@ -91,6 +93,7 @@ def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator
     assert cell.look(with_hand(cell, -0.06)).clearance.distance == 0
 
 
+@pytest.mark.slow
 def test_a_thing_seen_only_against_the_robots_body_is_not_missed(estimator):
     cell, ball = Cell(estimator), Props()
     cell.learn(10)
@@ -99,6 +102,7 @@ def test_a_thing_seen_only_against_the_robots_body_is_not_missed(estimator):
     assert 0.1 < cell.look(lambda scene: scene.with_props(ball)).clearance.distance < 0.4
 
 
+@pytest.mark.slow
 def test_readings_of_a_few_millimetres_are_no_trouble(estimator):
     cell = Cell(estimator)
     cell.learn(10)
@@ -107,6 +111,7 @@ def test_readings_of_a_few_millimetres_are_no_trouble(estimator):
     assert cell.monitor.look(look.depth, look.camera, look.pose).clearance.distance == np.inf
 
 
+@pytest.mark.slow
 def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
     cell = Cell(estimator)
     cell.learn(15).save(tmp_path / "scene")
@@ -119,6 +124,7 @@ def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
         FixedScene.load(tmp_path / "scene")
 
 
+@pytest.mark.slow
 def test_an_attached_payload_is_part_of_the_robot(estimator, tmp_path):
     (tmp_path / "tool.yaml").write_text(
         "attachments:\n- {link: torso, box: [0.3, 0.2, 0.2], xyz: [0, 0, 1.15], rpy: [0, 0, 0]}"
@@ -144,6 +150,7 @@ def test_a_bad_attachment_is_named(estimator, tmp_path, entry, cause):
         Monitor(estimator, attachments=tmp_path / "tool.yaml")
 
 
+@pytest.mark.slow
 def test_an_encoder_fault_is_flagged_within_half_a_second_and_a_sound_robot_is_not(estimator, baxter):
     studio, check, joint = Studio(baxter, seed=10), EncoderCheck(baxter), baxter.kinematics.variables.index("left_e1")
     warnings = []
