@@ -61,6 +61,7 @@ def test_every_message_in_troubleshooting_is_one_that_the_code_gives():
     assert len(phrases) > 40 and not [phrase for phrase in phrases if phrase not in source]
 
 
+@pytest.mark.slow
 def test_the_api_examples_run(film, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     moments = film[1][:10]

@@ -168,6 +168,7 @@ def two_robots(robot, seed):
 
 
 @pytest.mark.parametrize(("name", "seed"), [("baxter", 5), ("xarm7", 7)])
+@pytest.mark.slow
 def test_two_robots_never_blend_and_a_box_chooses(estimators, name, seed):
     frames = list(two_robots(estimators[name].robot, seed))
 

@@ -20,6 +20,7 @@ def results(bag, tmp_path_factory):
     return folder, json.loads((folder / "out.json").read_text())
 
 
+@pytest.mark.slow
 def test_an_independent_scoring_of_the_csv_gives_the_same_add(results, bag, film, tmp_path):
     studio, moments = film
     assert dspdh("run", bag, "--csv", tmp_path / "out.csv") == 0

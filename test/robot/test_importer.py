@@ -32,6 +32,7 @@ def test_continuous_prismatic_and_mimic_joints(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["stl", "dae", "obj"])
+@pytest.mark.slow
 def test_meshes_are_found_in_their_package_and_scaled(tmp_path, suffix):
     (tmp_path / "checkout/meshes").mkdir(parents=True)
     (tmp_path / "checkout/package.xml").write_text("<package><name>arm_description</name></package>")
@@ -56,6 +57,7 @@ def test_a_built_workspace_gives_another_packages_share_folder_and_not_its_prefi
     np.testing.assert_allclose(hand_size(import_robot(cell / "cell.xacro")), (0.3, 0.06, 0.06), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_workcell_with_gazebo_tags_gives_just_the_robot(tmp_path):
     path = write_arm(tmp_path)
     extras = """<link name="bench"/><joint name="b" type="fixed"><parent link="world"/><child link="bench"/></joint>

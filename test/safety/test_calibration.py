@@ -72,6 +72,7 @@ def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator,
     assert mm < 4 and degrees < 0.6
 
 
+@pytest.mark.slow
 def test_stray_frames_are_left_out_and_a_moving_camera_is_refused(estimator, film):
     studio, moments = film
     scene, calibrator = moments[0].scene, Calibrator(estimator)

@@ -54,6 +54,7 @@ def with_hand(cell, gap):
     return change
 
 
+@pytest.mark.slow
 def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
     cell = Cell(estimator)
     for _ in range(3):
