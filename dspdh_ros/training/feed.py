@@ -1,5 +1,7 @@
 """Endless batches of depth images and their joints, from the simulator or from a SimBa folder."""
 
+import atexit
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -92,6 +94,8 @@ class Feed(IterableDataset[Batch]):
         worker = get_worker_info()
         if worker:
             cv2.setNumThreads(1)
+            # Leave as a forked worker does. Python's shutdown aborts if the queue's thread is still inside torch.
+            atexit.register(os._exit, 0)
         rng = np.random.default_rng([*self.seed, worker.id if worker else 0])
         capacity, pool = max(_POOL // self.workers, self.size), list[Shot]()
         while True:

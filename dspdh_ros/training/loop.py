@@ -128,9 +128,7 @@ class Loop:
                 continue
             seed = [self.seed, progress.steps, rank]
             feed = Feed(self.source, self.batch, seed, crop, self.recipe.paper_augmentation, max(workers, 1))
-            # A spawned worker shuts Python down while a thread of its may still be inside torch, and so aborts.
-            # The fork server's workers leave without that shutdown, and inherit no CUDA state either.
-            context = "forkserver" if workers else None
+            context = "spawn" if workers else None
             for batch in DataLoader(
                 feed, None, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context
             ):
