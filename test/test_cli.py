@@ -123,11 +123,13 @@ def test_topics_gives_the_nodes_parameters_for_a_bag(bag, capsys):
         (["run", ROOT / "README.md"], "is no bag"),
         (["eval", ROOT, "--model", "sawyer"], "baxter, xarm7"),
         (["simulate"], "--out"),
+        (["simulate", "--frames", 2, "--out", "take#1"], "must not contain #"),
         (["topics", "nowhere"], "no such file"),
         (["topics", ROOT / "docs"], "is no bag"),
     ],
 )
-def test_a_mistake_gives_one_line(arguments, cause, capsys):
+def test_a_mistake_gives_one_line(arguments, cause, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert dspdh(*arguments) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("dspdh: ") and cause in line

@@ -64,6 +64,8 @@ class BagWriter:
     builder = Builder(_make)
 
     def __init__(self, path: Path) -> None:
+        if {"#", "?"} & {*str(path)}:  # rosbags gives SQLite the path as a URI, which would end there
+            raise DspdhError(f"cannot write the bag {path.name}: its path must not contain # or ?")
         self._writer, self._connections = Writer(path, version=8), dict[str, Any]()
 
     def __enter__(self) -> "BagWriter":
