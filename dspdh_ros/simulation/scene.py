@@ -16,6 +16,8 @@ from dspdh_ros.simulation.props import Props, between, direction
 
 ELEVATIONS = (-11.0, 63.0)
 """Degrees by which the camera is below or above the robot's middle."""
+FARTHEST = 4.5
+"""Metres from the camera at which a robot is still looked for."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,25 @@ class World:
         working = not hard or rng.random() < 0.6
         positions = self.motion.working_pose(rng) if working else self.motion.any_pose(rng)
         return self.furnish(rng, positions, self.view(rng, positions, hard), hard, not hard or rng.random() > 0.07)
+
+    def scene_from_anywhere(self, rng: np.random.Generator) -> Scene:
+        """A robot at work, seen from up to 4.5 m, from level to overhead, and with the camera at any roll."""
+        positions = self.motion.working_pose(rng)
+        middle, distance = self.middle(positions), between(rng, 0.8 * self.robot.camera_distance[0], FARTHEST)
+        azimuth, tilt = between(rng, -np.pi, np.pi), math.asin(between(rng, 0, 0.999))
+        eye = middle + distance * np.array([math.cos(azimuth), math.sin(azimuth), math.tan(tilt)]) * math.cos(tilt)
+        view = look_at(eye, middle + rng.standard_normal(3) * 0.08 * distance, between(rng, -np.pi, np.pi))
+        return self.furnish(rng, positions, view, hard=False)
+
+    def with_backdrop(self, rng: np.random.Generator, scene: Scene) -> Scene:
+        """The same with a wall or a curtain just behind the robot."""
+        eye, props = np.linalg.inv(scene.camera_from_base)[:3, 3], Props()
+        yaw = math.atan2(-eye[1], -eye[0]) + between(rng, -0.6, 0.6)
+        away = np.array([math.cos(yaw), math.sin(yaw), 0])
+        skin = apply(self.robot.kinematics.forward(scene.positions)[self.motion.links], self.motion.points)
+        foot = away * ((skin @ away).max() + between(rng, 0.04, 0.2)) + (0, 0, scene.floor)
+        props.upright(BOX, foot, 3, 0.01, 2, yaw)
+        return scene.with_props(props)
 
     def furnish(
         self, rng: np.random.Generator, positions: Array, camera_from_base: Array, hard: bool, present: bool = True

@@ -9,8 +9,11 @@ from numba import njit
 from dspdh_ros.geometry import Array
 from dspdh_ros.simulation.props import between
 
-SENSORS = ("tof", "structured", "stereo")
+SENSORS = ("tof", "structured", "stereo", "coarse_stereo")
+"""The last is stereo on glossy, plain surfaces such as a robot's: flattened, wavy and biased."""
 _FAR = np.float32(1000)
+_MERGED = 0.12
+"""The step in disparity, in 1/m, below which coarse stereo runs two surfaces together: 20 cm at 1.3 m."""
 
 
 class Sensor(NamedTuple):
@@ -43,11 +46,15 @@ class Sensor(NamedTuple):
     dark_parts: float
     """Share of the scene's parts that return poorly."""
     reach: float
+    flattening: float = 0.0
+    """Radians over which disparity is averaged. That flattens round links, and merges them with a near background."""
+    disparity_bias: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """The error of the stereo calibration, in 1/m: at the image's centre, and per radian across and down."""
 
 
 def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool = True) -> Sensor:
     """A sensor of one of `SENSORS`, or of any kind. `harsh` widens its faults to the worst that are seen."""
-    kind = kind or SENSORS[rng.choice(3, p=(0.35, 0.2, 0.45))]
+    kind = kind or SENSORS[rng.choice(4, p=(0.3, 0.15, 0.25, 0.3))]
     level = between(rng, 0.3, 1.6) if harsh else between(rng, 0.4, 0.8)
 
     def up_to(most: float, chance: float = 1.0) -> float:
@@ -77,7 +84,7 @@ def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool
     if kind == "structured":
         sensor = sensor._replace(wobble=up_to(0.0025), swell=up_to(0.003), step=between(rng, 0.001, 0.003))
         return sensor._replace(grain=up_to(0.003), growth=2.0, flying=0.0, baseline=baseline)
-    return sensor._replace(
+    sensor = sensor._replace(
         jitter=up_to(0.0008),
         wobble=0.0005 + up_to(0.003),
         swell=0.001 + up_to(0.009),
@@ -90,6 +97,17 @@ def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool
         grazing=between(rng, 8, 40),
         baseline=baseline * (rng.random() < 0.85),
         step=up_to(0.001),
+    )
+    if kind == "stereo":
+        return sensor
+    # The makers of such cameras state errors of up to 2% at 2 m, which is 0.01/m of disparity.
+    centre, across, down = rng.normal(0, 0.005, 3)
+    return sensor._replace(
+        wobble=between(rng, 0.001, 0.004),
+        swell=between(rng, 0.002, 0.011),
+        waves=between(rng, 0.008, 0.028),
+        flattening=between(rng, 0.005, 0.022),
+        disparity_bias=(centre, across, down),
     )
 
 
@@ -108,6 +126,8 @@ def sense(depth: Array, instance: Array, focal: float, sensor: Sensor, rng: np.r
         depth = _swollen(depth, sensor.swell * focal, field(0.04))
     if sensor.blur * focal > 1:
         depth = cv2.medianBlur(depth, 3 if sensor.blur * focal < 2.5 else 5)
+    if sensor.flattening:
+        depth = _matched(depth, focal, sensor)
     # Each part gives out where the patch field passes its own threshold.
     dark = rng.random(256) < sensor.dark_parts
     usual = 3.2 - 14 * sensor.blotches if sensor.blotches else 9.0
@@ -127,6 +147,32 @@ def _swollen(depth: Array, pixels: float, field: Array) -> Array:
     grown = np.where(field < 3.5 * (pixels - whole - 0.5), thick, thin)
     # Surfaces keep their own depth; only their outlines move.
     return np.where((grown < far * np.float32(0.96)) & (grown < _FAR), grown, depth)
+
+
+def _matched(depth: Array, focal: float, sensor: Sensor) -> Array:
+    """Depth from a disparity that is averaged over a window, and offset by the calibration's error."""
+    (height, width), (centre, across, down) = depth.shape, sensor.disparity_bias
+    disparity, reach = 1 / np.where(depth > 0, depth, _FAR), sensor.flattening * focal
+    disparity = _average_rows(_average_rows(disparity, reach).T.copy(), reach).T
+    rows, columns = ((np.arange(size, dtype=np.float32) - size / 2) / np.float32(focal) for size in (height, width))
+    disparity = disparity + (np.float32(centre) + np.float32(across) * columns + np.float32(down) * rows[:, None])
+    return np.ascontiguousarray(np.where((depth > 0) & (disparity > 0), 1 / disparity, 0), np.float32)
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _average_rows(disparity: Array, reach: float) -> Array:
+    """Average along each row over `reach` pixels to either side, but not across a large step in disparity."""
+    out, width = np.empty_like(disparity), disparity.shape[1]
+    offsets = np.rint(np.linspace(-reach, reach, 9)).astype(np.int64)
+    for row in range(len(disparity)):
+        for column in range(width):
+            own, total, mass = disparity[row, column], 0.0, 0.0
+            for offset in offsets:
+                other = disparity[row, min(max(column + offset, 0), width - 1)]
+                weight = max(1 - abs(other - own) / _MERGED, 0.0)
+                total, mass = total + weight * other, mass + weight
+            out[row, column] = total / mass
+    return out
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")

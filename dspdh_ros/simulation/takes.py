@@ -27,6 +27,7 @@ CAMERAS = {
     "kinect1": (_centred(640, 480, 570.0), "structured"),
     "kinect1_qvga": (_centred(320, 240, 285.0), "structured"),
     "realsense": (_centred(848, 480, 425.0), "stereo"),
+    "realsense_aligned": (_centred(848, 480, 600.0), "coarse_stereo"),
 }
 _APART = 10.0
 """Seconds between unrelated scenes."""
@@ -97,6 +98,9 @@ class Studio:
 
     def _hard(self) -> Iterator[tuple[float, Scene, Sensor]]:
         return self._stills(hard=True)
+
+    def _anywhere(self) -> Iterator[tuple[float, Scene, Sensor]]:
+        return ((_APART * n, self.world.scene_from_anywhere(self.rng), self.sensor()) for n in count())
 
     def _moving(self) -> Iterator[tuple[float, Scene, Sensor]]:
         sensor = self.sensor()
