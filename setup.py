@@ -41,11 +41,14 @@ setup(
         "numba>=0.60",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
+        "pycollada",
         "pyyaml>=5.4",
         "rosbags>=0.11",
         "safetensors>=0.4",
         "scipy>=1.10",
         "tqdm",
+        "trimesh>=4.6",
+        "xacro",
     ],
     extras_require={
         # The two builds of ONNX Runtime share one folder, so only one may be installed.
@@ -55,18 +58,13 @@ setup(
         "train": [
             "example-robot-data",
             "matplotlib",
-            "meshoptimizer>=0.2.20a0",
             "onnx",
             "onnxscript",
-            "pycollada",
             # torch brings a new setuptools, which needs this packaging. From 80 on, colcon cannot --symlink-install.
             "packaging>=24.2",
             "setuptools<80",
             'torch==2.10.*; python_version < "3.11"',  # the last for CUDA 12
             f"torch>=2.13; {CUDA_13}",
-            "trimesh>=4.6",
-            "xacro",
-            "yourdfpy",
         ],
         "test": ["hypothesis", "pytest"],
     },

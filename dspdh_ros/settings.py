@@ -9,7 +9,15 @@ from dspdh_ros.errors import DspdhError
 DEVICES = ("auto", "cpu", "cuda", "tensorrt")
 ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
 PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "anywhere", "empty")
-SIMULATED_CAMERAS = ("kinect2", "kinect2_qhd", "kinect2_hd", "kinect1", "kinect1_qvga", "realsense", "realsense_aligned")
+SIMULATED_CAMERAS = (
+    "kinect2",
+    "kinect2_qhd",
+    "kinect2_hd",
+    "kinect1",
+    "kinect1_qvga",
+    "realsense",
+    "realsense_aligned",
+)
 
 
 def setting(default: Any, help: str, choices: tuple[str, ...] = (), limits: tuple[float, ...] = ()) -> Any:

@@ -21,7 +21,7 @@ _COMMANDS = {
     "export": export,
     "bench": bench,
 }
-_TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "trimesh", "yourdfpy", "xacro", "meshoptimizer", "matplotlib"}
+_TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "matplotlib"}
 
 
 def parser() -> argparse.ArgumentParser:

@@ -34,7 +34,8 @@ def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros import resources
     from dspdh_ros.files import whole
     from dspdh_ros.geometry import Array
-    from dspdh_ros.inference.model import MANIFEST, Model
+    from dspdh_ros.inference.folder import MANIFEST
+    from dspdh_ros.inference.model import Model
     from dspdh_ros.outputs import overlay, simulated
     from dspdh_ros.outputs.bag_writer import BagWriter
     from dspdh_ros.simulation.takes import Studio
@@ -48,9 +49,9 @@ def main(arguments: argparse.Namespace) -> None:
     if not a.robot or a.robot in resources.shipped("models", "*") or Path(a.robot, MANIFEST).exists():
         robot = Model.load(a.robot or a.model).robot
     else:
-        from dspdh_ros.robot.importer import import_robot
+        from dspdh_ros.robot.cache import load_robot
 
-        robot = import_robot(a.robot)
+        robot = load_robot(a.robot)
     studio, tiles = Studio(robot, a.sensor, a.seed, a.fps), list[Array]()
     with ExitStack() as stack:
         bag = stack.enter_context(BagWriter(stack.enter_context(whole(a.out)))) if a.out else None

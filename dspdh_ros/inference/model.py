@@ -1,115 +1,77 @@
-"""The model folder: everything that the estimator needs to know of one robot."""
+"""Everything that the estimator needs to know of one robot: its description, and a network that finds it."""
 
-import json
-from dataclasses import asdict, dataclass
-from hashlib import sha256
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 
 from dspdh_ros import resources
-from dspdh_ros.errors import DspdhError, ModelError
-from dspdh_ros.inference.heatmaps import DECODERS, Layout
-from dspdh_ros.robot.description import Keypoint, Robot
-from dspdh_ros.robot.kinematics import Joint, Kinematics
-from dspdh_ros.robot.mesh import Mesh
-from dspdh_ros.sensing.camera import Camera
-
-FORMAT = 1
-MANIFEST, GRAPH, WEIGHTS = "manifest.json", "network.onnx", "weights.safetensors"
-INT8_GRAPH = "network.int8.onnx.gz"
-_KINEMATICS, _SURFACE, _LICENCE = "kinematics.json", "surface.safetensors", "ROBOT_LICENSE"
+from dspdh_ros.errors import ModelError
+from dspdh_ros.inference.folder import GENERAL, MANIFEST, ModelFolder, find_folder, open_folder
+from dspdh_ros.robot.arm import NotAnArmError, find_arm
+from dspdh_ros.robot.cache import load_robot
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.robot.robot_file import is_description, is_urdf_text, shipped_robots
 
 
 @dataclass(frozen=True)
-class Model:
-    """An opened model folder."""
+class Model(ModelFolder):
+    """A robot with its own network, or with the general one."""
 
-    folder: Path
     robot: Robot
-    architecture: str
-    layout: Layout
-    history: list[str]
-    """How the weights came about, oldest step first."""
+    channels: tuple[int, ...]
+    """For each channel of the network, the index of its keypoint in `robot.keypoints`. Empty if the network
+    cannot find this robot."""
+    scale: float = 1.0
+    """The factor by which points must be scaled before the network sees them."""
+    general: bool = False
+    """Whether the network is the general one, which was not trained for this robot."""
+    no_network_reason: str = ""
+    """Why there are no channels and what to do about it, as a message for the user."""
 
     @property
-    def has_int8(self) -> bool:
-        """Whether there is a quantised graph for CPUs."""
-        return (self.folder / INT8_GRAPH).exists()
+    def channel_count(self) -> int:
+        return len(self.channels)
 
     @classmethod
-    def load(cls, source: str | Path) -> "Model":
-        """Open a shipped model by its name, or any model by its folder."""
-        shipped = resources.shipped("models", "*")
-        folder = shipped.get(source) if isinstance(source, str) else None
-        folder = folder or Path(source).expanduser()
-        if not (folder / MANIFEST).is_file():
+    def load(cls, source: str | Path, general: str | Path = GENERAL) -> "Model":
+        """Open a model by its name or folder, or pair a robot's description with the network `general`.
+
+        A description is a URDF, xacro or robot file, the name of a shipped robot file, or the text of a URDF.
+        """
+        if not is_urdf_text(source):
+            # A user's own folder may well be named like the general network.
+            folder = Path(GENERAL) if source == GENERAL and Path(GENERAL, MANIFEST).is_file() else find_folder(source)
+            if (folder / MANIFEST).is_file():
+                return cls._trained(folder)
+        if not is_description(source):
+            names = sorted({*resources.shipped("models", "*"), *shipped_robots()} - {GENERAL})
             raise ModelError(
-                f"{source} is neither a folder with a {MANIFEST} nor one of the models {', '.join(shipped)}"
+                f"{source} is neither a folder with a {MANIFEST}, a URDF, xacro or robot file, nor one of the models "
+                + ", ".join(names)
             )
+        return cls.of(load_robot(source), open_folder(general))
+
+    @classmethod
+    def of(cls, robot: Robot, network: ModelFolder) -> "Model":
+        """Pair a robot with a general network. The five arm points are added to its keypoints as helpers."""
+        if network.robot:
+            raise ModelError(f"{network.folder} was trained for {network.robot.name} alone, not for arms in general")
+        model = cls(network.folder, robot, network.architecture, network.layout, network.history, (), general=True)
         try:
-            return cls._read(folder)
-        except ModelError:
-            raise
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError, DspdhError) as error:
-            raise ModelError(f"the model in {folder} is damaged ({error!r}): copy or export it again") from error
+            arm = find_arm(robot.kinematics, robot.surface)
+        except NotAnArmError as error:
+            reason = (
+                f"{robot.name} is no serial arm ({error}), so the general network cannot find it: supply its joint "
+                "states with --encoders, or a model of its own, which `dspdh train` makes"
+            )
+            return replace(model, no_network_reason=reason)
+        keypoints = (*robot.keypoints, *arm.keypoints)
+        channels = tuple(range(len(robot.keypoints), len(keypoints)))
+        return replace(model, robot=replace(robot, keypoints=keypoints), channels=channels, scale=arm.scale)
 
     @classmethod
-    def _read(cls, folder: Path) -> "Model":
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] > FORMAT:
-            raise ModelError(
-                f"the model in {folder} has format {manifest['format']}, and this release reads up to "
-                f"{FORMAT}: upgrade dspdh_ros"
-            )
-        for name in {GRAPH, _SURFACE, *manifest["sha256"]}:
-            if _digest(folder / name) != manifest["sha256"][name]:
-                raise ModelError(f"{folder / name} is damaged (wrong checksum): copy or export the model again")
-        surface = Mesh(**load_file(folder / _SURFACE))
-        robot = Robot(
-            manifest["robot"],
-            Kinematics([Joint(**joint) for joint in json.loads((folder / _KINEMATICS).read_bytes())]),
-            surface._replace(faces=surface.faces.astype(np.int32)),
-            tuple(Keypoint(**{**entry, "offset": tuple(entry["offset"])}) for entry in manifest["keypoints"]),
-            tuple((a, b) for a, b in manifest["bones"]),
-            tuple(manifest["camera_distance"]),
-            tuple(manifest["optional_links"]),
-            (folder / _LICENCE).read_text("utf-8") if (folder / _LICENCE).exists() else "",
-        )
-        layout = Layout(**{**manifest["layout"], "camera": Camera(**manifest["layout"]["camera"])})
-        if layout.decoder not in DECODERS or len(robot.surface.face_start) != len(robot.kinematics.links) + 1:
-            raise ValueError("its files do not belong together")
-        _ = robot.keypoint_links, robot.bone_ends  # unknown names fail here, not on the first frame
-        return cls(folder, robot, manifest["architecture"], layout, manifest["history"])
-
-    def write(self) -> None:
-        """Complete a folder that already holds the graph and the weights."""
-        robot, folder = self.robot, self.folder
-        faces = robot.surface.faces.astype(np.min_scalar_type(robot.surface.faces.max()))
-        (folder / _SURFACE).write_bytes(save({**robot.surface._asdict(), "faces": faces}))
-        joints = ",\n".join(json.dumps(asdict(joint)) for joint in robot.kinematics.joints)
-        (folder / _KINEMATICS).write_text(f"[\n{joints}\n]\n")
-        if robot.licence:
-            (folder / _LICENCE).write_text(robot.licence, "utf-8")
-        manifest: dict[str, Any] = {
-            "format": FORMAT,
-            "robot": robot.name,
-            "architecture": self.architecture,
-            "layout": asdict(self.layout),
-            "keypoints": [asdict(keypoint) for keypoint in robot.keypoints],
-            "bones": robot.bones,
-            "camera_distance": robot.camera_distance,
-            "optional_links": robot.optional_links,
-            "history": self.history,
-            "sha256": {
-                name: _digest(folder / name) for name in (GRAPH, WEIGHTS, _SURFACE, *[INT8_GRAPH] * self.has_int8)
-            },
-        }
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-
-
-def _digest(path: Path) -> str:
-    return sha256(path.read_bytes()).hexdigest()
+    def _trained(cls, folder: Path) -> "Model":
+        own = open_folder(folder)
+        if not own.robot:
+            raise ModelError(f"{folder} is the network for arms in general: give your robot's URDF as the model")
+        channels = tuple(range(len(own.robot.keypoints)))
+        return cls(own.folder, own.robot, own.architecture, own.layout, own.history, channels)

@@ -14,7 +14,7 @@ from dspdh_ros import resources
 from dspdh_ros.errors import DeviceError
 from dspdh_ros.geometry import Array
 from dspdh_ros.inference import tensorrt
-from dspdh_ros.inference.model import GRAPH, INT8_GRAPH, Model
+from dspdh_ros.inference.folder import GRAPH, INT8_GRAPH, ModelFolder
 from dspdh_ros.settings import DEVICES
 
 try:
@@ -36,7 +36,7 @@ class Runtime(Protocol):
         """The uv and uz heatmaps of an XYZ image (3, H, W). The next call may overwrite them."""
 
 
-def open_runtime(model: Model, device: str, threads: int = 0, int8: bool = True) -> Runtime:
+def open_runtime(model: ModelFolder, device: str, threads: int = 0, int8: bool = True) -> Runtime:
     """A warmed-up runtime. Only `auto` may end on the CPU when a GPU cannot be had, and it logs why."""
     if device not in DEVICES:
         raise DeviceError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
@@ -61,7 +61,7 @@ def int8_is_safe() -> bool:
     return "sse2" not in features or bool(features.get("avx512vnni") or features.get("avxvnni"))
 
 
-def _torch_runtime(model: Model, device: str) -> Runtime:
+def _torch_runtime(model: ModelFolder, device: str) -> Runtime:
     if not importlib.util.find_spec("torch"):
         raise DeviceError("torch is not installed")
     # Importing torch costs seconds and hundreds of megabytes, which `auto` spends only where a GPU may be.
@@ -81,7 +81,7 @@ def _shapes(session: Any) -> list[list[int]]:
 class CpuRuntime:
     """The fp32 or the int8 graph."""
 
-    def __init__(self, model: Model, int8: bool, threads: int = 0) -> None:
+    def __init__(self, model: ModelFolder, int8: bool, threads: int = 0) -> None:
         self.device = f"cpu (ONNX Runtime, {'int8' if int8 else 'fp32'})"
         graph = (
             gzip.decompress((model.folder / INT8_GRAPH).read_bytes()) if int8 else (model.folder / GRAPH).read_bytes()
@@ -107,7 +107,7 @@ class CpuRuntime:
 class _GpuRuntime:
     """The fp16 graph on buffers that stay on the GPU, replayed as a CUDA graph where that can be captured."""
 
-    def __init__(self, model: Model, route: str) -> None:
+    def __init__(self, model: ModelFolder, route: str) -> None:
         if _PROVIDERS[route] not in ort.get_available_providers():
             raise DeviceError(f"this ONNX Runtime has no {route} provider")
         if hasattr(ort, "preload_dlls"):  # Jetson builds can be older than 1.21

@@ -5,14 +5,14 @@ from torch import nn
 
 from dspdh_ros.errors import DeviceError
 from dspdh_ros.geometry import Array
-from dspdh_ros.inference.model import WEIGHTS, Model
+from dspdh_ros.inference.folder import WEIGHTS, ModelFolder
 from dspdh_ros.networks import catalogue
 from dspdh_ros.networks.blocks import Deployed
 
 
-def half_network(model: Model) -> Deployed:
+def half_network(model: ModelFolder) -> Deployed:
     """The model's network with its convolutions, and only those, in fp16."""
-    network = Deployed(catalogue.load(model.architecture, len(model.robot.keypoints), model.folder / WEIGHTS))
+    network = Deployed(catalogue.load(model.architecture, model.channel_count, model.folder / WEIGHTS))
     catalogue.fold_norms(network)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
@@ -25,7 +25,7 @@ class TorchRuntime:
 
     device = "cuda (torch, fp16, CUDA graph)"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ModelFolder) -> None:
         if not torch.cuda.is_available():
             raise DeviceError("torch sees no GPU")
         try:
@@ -33,7 +33,7 @@ class TorchRuntime:
         except RuntimeError as error:
             raise DeviceError(f"torch could not use the GPU: {error}") from error
 
-    def _capture(self, model: Model) -> None:
+    def _capture(self, model: ModelFolder) -> None:
         self._network = half_network(model).to("cuda", memory_format=torch.channels_last)  # type: ignore[call-overload]
         camera = model.layout.camera
         self._xyz = torch.zeros(1, 3, camera.height, camera.width).pin_memory()

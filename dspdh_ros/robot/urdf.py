@@ -1,22 +1,50 @@
-"""URDF and xacro files to kinematics and one mesh per link."""
+"""URDF and xacro to kinematics and each link's shapes."""
 
-import io
 import os
-from functools import partial
+import re
+import threading
+from collections.abc import Callable
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import unquote
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
-import trimesh
 import xacro
 import xacro.substitution_args
-import yourdfpy
+from scipy.spatial.transform import Rotation
 
 from dspdh_ros.errors import RobotError
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.kinematics import Joint, Kinematics
+
+_XACRO = threading.Lock()
+"""xacro keeps its state in globals."""
+
+
+class Shape(NamedTuple):
+    """One piece of a link's geometry."""
+
+    kind: str
+    """`box`, `cylinder`, `sphere` or `mesh`."""
+    size: list[float]
+    """A box's sides, a cylinder's radius and length, a sphere's radius, or a mesh's scale."""
+    origin: Array
+    file: Path | None = None
+
+
+class Urdf(NamedTuple):
+    """A description whose meshes have been found, but not read."""
+
+    name: str
+    kinematics: Kinematics
+    shapes: list[list[Shape]]
+    """Those of each link."""
+    text: str
+    """The XML, with any xacro expanded."""
 
 
 def find_package(name: str, near: Path) -> Path:
@@ -36,55 +64,87 @@ def find_package(name: str, near: Path) -> Path:
         for file in distribution.files or ():
             if f"share/{name}/" in file.as_posix():
                 return Path(str(file.locate()).partition(f"share/{name}/")[0], "share", name)
-    raise RobotError(f"package {name} not found: install it, source its workspace or set ROS_PACKAGE_PATH")
+    raise RobotError(_not_found(name))
 
 
 def _paths(variable: str) -> list[str]:
     return [path for path in os.environ.get(variable, "").split(os.pathsep) if path]
 
 
-def resolve(uri: str, near: Path) -> Path:
+def resolve(uri: str, near: Path, find: Callable[[str, Path], Path] = find_package) -> Path:
     """The file that a `package://`, `file://` or plain path names, seen from the folder `near`."""
     if uri.removeprefix("file://").startswith("package://"):
         package, _, rest = uri.partition("package://")[2].partition("/")
         try:
-            return find_package(package, near) / rest
+            return find(package, near) / rest
         except RobotError as error:
             raise RobotError(f"{uri}: {error}") from error
     plain = unquote(uri.removeprefix("file://")) if uri.startswith("file://") else uri.replace("\\", "/")
     return near / Path(plain).expanduser()
 
 
-def read_urdf(path: Path, arguments: dict[str, str]) -> tuple[str, Kinematics, list[tuple[Array, Array]]]:
-    """The robot's name, its kinematics, and each link's (vertices, faces) at full detail."""
-    if not path.is_file():
-        raise RobotError(f"no such robot description: {path}")
-    # xacro's own $(find) knows only sourced workspaces, and needs ROS.
-    xacro.substitution_args._eval_find = partial(_find_or_defer, near=path.parent)
-    try:
-        text = xacro.process_file(str(path), mappings=dict(arguments)).toxml()
-        urdf = yourdfpy.URDF.load(io.BytesIO(text.encode()), build_scene_graph=False, load_meshes=False).robot
-    except Exception as error:  # both libraries raise whatever their parsers meet
-        raise RobotError(f"cannot read {path}: {type(error).__name__}: {error}") from error
-    links = {link.name: link for link in urdf.links}
-    for joint in urdf.joints:
+def read_urdf(source: Path | str, arguments: dict[str, str]) -> Urdf:
+    """Read a URDF or xacro: a file, or the text itself, whose relative paths start in the working folder."""
+    if isinstance(source, Path) and not source.is_file():
+        raise RobotError(f"no such robot description: {source}")
+    title, near = (str(source), source.parent) if isinstance(source, Path) else ("the URDF text", Path.cwd())
+    text = _expand(source, title, near, arguments)
+    root = ElementTree.fromstring(text)
+    if root.tag.rpartition("}")[2] != "robot":
+        raise RobotError(f"{title} is no URDF: its root element is <{root.tag}>, not <robot>")
+    links = {link.get("name"): link for link in root.findall("{*}link")}
+    joints = [_joint(joint) for joint in root.findall("{*}joint")]
+    if not joints:
+        raise RobotError(f"{title} has no joints: if it only defines macros, give the xacro that calls them")
+    for joint in joints:
         for name in (joint.parent, joint.child):
             if name not in links:
-                raise RobotError(f"{path}: joint {joint.name} names the unknown link {name!r}")
-    joints = [_joint(joint) for joint in urdf.joints]
-    kinematics = Kinematics(joints)
-    if kinematics.links[0] == "world":  # Gazebo's anchor, and a table fixed to it, are no part of the robot
-        mounts = [link for link, parent in enumerate(kinematics.tree.parent) if parent == 0]
-        carriers = [link for link in mounts if kinematics.below[kinematics.variable_link, link].any()]
-        if len(carriers) == 1 and not kinematics.moves[carriers[0]].any():
-            kinematics = Kinematics([j for j in joints if kinematics.below[kinematics.link(j.parent), carriers[0]]])
+                raise RobotError(f"{title}: joint {joint.name} names the unknown link {name!r}")
+    kinematics = _without_world(Kinematics(joints))
     if not kinematics.variables:
-        raise RobotError(f"{path} has no joint that moves")
-    drawn = "visuals" if any(link.visuals for link in urdf.links) else "collisions"
-    pieces = [_link_mesh(name, getattr(links[name], drawn), path.parent) for name in kinematics.links]
-    if not any(len(faces) for _, faces in pieces):
-        raise RobotError(f"{path} has neither visual nor collision geometry")
-    return urdf.name, kinematics, pieces
+        raise RobotError(f"{title} has no joint that moves")
+    drawn = "{*}visual" if root.find("{*}link/{*}visual") is not None else "{*}collision"
+    locate = partial(resolve, near=near, find=cache(find_package))
+    shapes = [[_shape(name, part, locate) for part in links[name].findall(drawn)] for name in kinematics.links]
+    if not any(shapes):
+        raise RobotError(f"{title} has neither visual nor collision geometry")
+    return Urdf(root.get("name", "robot"), kinematics, shapes, text)
+
+
+def _expand(source: Path | str, title: str, near: Path, arguments: dict[str, str]) -> str:
+    with _XACRO:
+        # xacro's own $(find) knows only sourced workspaces, and needs ROS.
+        xacro.substitution_args._eval_find = cache(partial(_find_or_defer, near=near))
+        try:
+            if isinstance(source, Path):
+                return str(xacro.process_file(str(source), mappings=dict(arguments)).toxml())
+            xacro.init_stacks(str(near / "text"))
+            document = xacro.parse(source)
+            xacro.process_doc(document)
+            return str(document.toxml())
+        except Exception as error:  # it raises whatever its parsers and expressions meet
+            raise RobotError(f"cannot read {title}: {error}{_advice(source, error)}") from error
+
+
+def _advice(source: Path | str, error: Exception) -> str:
+    """What may mend a xacro that failed."""
+    if package := re.search(r"package://([^/\s]+)", str(error)):
+        return f". {_not_found(package[1])}"
+    if not isinstance(source, Path) or not isinstance(error, xacro.XacroException):
+        return ""
+    text = source.read_text("utf-8", errors="replace")
+    names = dict.fromkeys(re.findall(r"""(?:\$\(arg\s+|:arg\s+name=["'])([\w-]+)""", text))
+    if not names and "substitution argument" not in str(error):
+        return ""
+    return (
+        f". If it needs arguments, write a robot file such as robot.yaml with the two lines `urdf: {source}` and "
+        "`xacro_arguments: {NAME: VALUE}`, and give that file instead"
+        + (f". Its arguments are {', '.join(names)}" if names else "")
+    )
+
+
+def _not_found(package: str) -> str:
+    return f"package {package} not found: install it, source its workspace or set ROS_PACKAGE_PATH"
 
 
 def _find_or_defer(package: str, near: Path) -> str:
@@ -95,53 +155,76 @@ def _find_or_defer(package: str, near: Path) -> str:
         return f"package://{package}"
 
 
-def _joint(joint: Any) -> Joint:
-    origin = np.eye(4) if joint.origin is None else joint.origin
-    axis, limits = np.array([1.0, 0, 0]), None
-    if joint.type != "fixed":
-        if not np.linalg.norm(joint.axis) > 0:
-            raise RobotError(f"joint {joint.name} has a zero axis")
-        axis = joint.axis / np.linalg.norm(joint.axis)
-    if joint.type in ("revolute", "prismatic"):
-        limits = [joint.limit.lower or 0.0, joint.limit.upper or 0.0] if joint.limit else None
-        if not limits or limits[0] > limits[1]:
-            raise RobotError(f"joint {joint.name} is {joint.type}, so it needs a lower and an upper limit")
-    mimic = (joint.mimic.joint, joint.mimic.multiplier, joint.mimic.offset) if joint.mimic else ()
-    return Joint(joint.name, joint.type, joint.parent, joint.child, origin.tolist(), axis.tolist(), limits, *mimic)
+def _without_world(kinematics: Kinematics) -> Kinematics:
+    """Gazebo's anchor, and a table fixed to it, are no part of the robot."""
+    mounts = [link for link, parent in enumerate(kinematics.tree.parent) if parent == 0]
+    carriers = [link for link in mounts if kinematics.below[kinematics.variable_link, link].any()]
+    if kinematics.links[0] != "world" or len(carriers) != 1 or kinematics.moves[carriers[0]].any():
+        return kinematics
+    return Kinematics([j for j in kinematics.joints if kinematics.below[kinematics.link(j.parent), carriers[0]]])
 
 
-def _link_mesh(link: str, parts: list[Any], near: Path) -> tuple[Array, Array]:
-    meshes = []
-    for part in parts:
-        mesh = _shape(link, part.geometry, near)
-        meshes.append(mesh if part.origin is None else mesh.apply_transform(part.origin))
-    if not meshes:
-        return np.empty((0, 3)), np.empty((0, 3), int)
-    joined: Any = trimesh.util.concatenate(meshes)
-    joined.merge_vertices(digits_vertex=5)
-    return np.array(joined.vertices), np.array(joined.faces)
+def _attribute(element: Element, tag: str, name: str) -> str:
+    """An attribute of the child `tag`; empty if either is missing."""
+    child = element.find("{*}" + tag)
+    return "" if child is None else child.get(name, "").strip()
 
 
-def _shape(link: str, geometry: Any, near: Path) -> Any:
-    if geometry.box:
-        return trimesh.creation.box(geometry.box.size)
-    if geometry.cylinder:
-        return trimesh.creation.cylinder(geometry.cylinder.radius, geometry.cylinder.length)
-    if geometry.sphere:
-        return trimesh.creation.icosphere(2, geometry.sphere.radius)
-    if not geometry.mesh:
-        raise RobotError(f"link {link} has a geometry that is no box, cylinder, sphere or mesh")
-    file = resolve(geometry.mesh.filename, near)
-    if not file.is_file():
-        raise RobotError(f"link {link}: the mesh {geometry.mesh.filename} is missing (looked for {file})")
+def _numbers(owner: str, element: Element, tag: str, name: str, default: str = "", count: int = 1) -> list[float]:
+    text = _attribute(element, tag, name) or default
     try:
-        scene = trimesh.load_scene(file, skip_materials=True)
-        # COLLADA states its unit; like RViz, ignore its up axis.
-        scene = scene.convert_units("meters") if scene.units else scene
-        parts = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh)]
-    except Exception as error:  # each format's loader has its own
-        raise RobotError(f"link {link}: cannot read the mesh {file}: {error}") from error
-    if not any(len(part.faces) for part in parts):
-        raise RobotError(f"link {link}: the mesh {file} has no triangles")
-    scale = 1.0 if geometry.mesh.scale is None else geometry.mesh.scale
-    return trimesh.util.concatenate([trimesh.Trimesh(part.vertices * scale, part.faces) for part in parts])
+        numbers = [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    if len(numbers) == 1 and name == "scale":
+        numbers *= count
+    if len(numbers) != count or np.isnan(numbers).any() or (np.isinf(numbers).any() and tag != "limit"):
+        raise RobotError(f"{owner}: the {name} of <{tag}> must be {count} number(s), not {text!r}")
+    return numbers
+
+
+def _origin(owner: str, element: Element) -> Array:
+    origin = np.eye(4)
+    origin[:3, :3] = Rotation.from_euler("xyz", _numbers(owner, element, "origin", "rpy", "0 0 0", 3)).as_matrix()
+    origin[:3, 3] = _numbers(owner, element, "origin", "xyz", "0 0 0", 3)
+    return origin
+
+
+def _joint(element: Element) -> Joint:
+    name, kind = element.get("name", ""), element.get("type", "untyped")
+    numbers = partial(_numbers, f"joint {name}", element)
+    axis, limits = np.array([1.0, 0, 0] if kind == "fixed" else numbers("axis", "xyz", "1 0 0", 3)), None
+    if not np.linalg.norm(axis) > 0:
+        raise RobotError(f"joint {name} has a zero axis")
+    if kind in ("revolute", "prismatic"):
+        limits = numbers("limit", "lower", "0") + numbers("limit", "upper", "0")
+        if element.find("{*}limit") is None or limits[0] > limits[1]:
+            raise RobotError(f"joint {name} is {kind}, so it needs a lower and an upper limit")
+    return Joint(
+        name,
+        kind,
+        _attribute(element, "parent", "link"),
+        _attribute(element, "child", "link"),
+        _origin(f"joint {name}", element).tolist(),
+        (axis / np.linalg.norm(axis)).tolist(),
+        limits,
+        _attribute(element, "mimic", "joint") or None,
+        numbers("mimic", "multiplier", "1")[0],
+        numbers("mimic", "offset", "0")[0],
+    )
+
+
+def _shape(link: str, part: Element, locate: Callable[[str], Path]) -> Shape:
+    geometry = part.find("{*}geometry")
+    kind = geometry[0].tag.rpartition("}")[2] if geometry is not None and len(geometry) else ""
+    if geometry is None or kind not in ("box", "cylinder", "sphere", "mesh"):
+        raise RobotError(f"link {link} has a geometry that is no box, cylinder, sphere or mesh")
+    numbers, origin = partial(_numbers, f"link {link}", geometry, kind), _origin(f"link {link}", part)
+    if kind == "box":
+        return Shape(kind, numbers("size", count=3), origin)
+    if kind != "mesh":
+        return Shape(kind, numbers("radius") + (numbers("length") if kind == "cylinder" else []), origin)
+    file = locate(uri := _attribute(geometry, kind, "filename"))
+    if not file.is_file():
+        raise RobotError(f"link {link}: the mesh {uri} is missing (looked for {file})")
+    return Shape(kind, numbers("scale", "1", 3), origin, file)

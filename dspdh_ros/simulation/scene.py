@@ -52,8 +52,9 @@ class Scene:
 class World:
     """Makes and draws the scenes of one robot."""
 
-    def __init__(self, robot: Robot) -> None:
-        self.robot, self.motion = robot, Motion(robot)
+    def __init__(self, robot: Robot, other_arms: bool = True) -> None:
+        """With `other_arms`, jointed chains that could be other robots stand about."""
+        self.robot, self.motion, self._other_arms = robot, Motion(robot), other_arms
         self._mesh = Mesh.of([*robot.surface.pieces(), *SHAPES])
 
     def render(self, scene: Scene, camera: Camera, parallel: bool = False) -> Rendering:
@@ -204,7 +205,7 @@ class World:
         for _ in range(int(rng.choice(3, p=(0.5, 0.35, 0.15)))):
             if (foot := spot(0.22)) is not None:
                 things.add_person(props, rng, foot, between(rng, -np.pi, np.pi), between(rng, 0, 0.25))
-        for _ in range(int(rng.choice(3, p=(0.5, 0.35, 0.15)))):
+        for _ in range(int(rng.choice(3, p=(0.5, 0.35, 0.15))) if self._other_arms else 0):
             if (foot := spot(0.2, self.motion.table + between(rng, -0.2, 0.15))) is not None:
                 props.rod(BOX, (foot[0], foot[1], floor), foot, between(rng, 0.05, 0.2))
                 things.add_foreign_arm(props, rng, foot, between(rng, 0.6, 1.3))

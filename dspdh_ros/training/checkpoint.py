@@ -18,6 +18,7 @@ from dspdh_ros.networks.catalogue import read_weights
 from dspdh_ros.training.optimiser import Optimiser
 
 FORMAT = 1
+_NETWORK = "network/"
 
 
 @dataclass
@@ -31,10 +32,19 @@ class Progress:
     seconds: float = 0.0
     curve: list[dict[str, float]] = field(default_factory=list)
 
+    def history(self, name: str, circumstances: str) -> list[str]:
+        """The starting model's history, and this run as its last step, which ends in `circumstances`."""
+        earlier = self.identity["starting model"]
+        step = (
+            f"Trained for {name} from {'scratch' if earlier is None else 'the weights above'} on {self.frames:,} "
+            f"{self.identity['kind of data']} frames, in {self.seconds / 60:.1f} minutes{circumstances}."
+        )
+        return [*(earlier or []), step]
+
 
 def write(path: Path, network: Network, optimiser: Optimiser, progress: Progress) -> None:
     """Store everything that `resume` needs."""
-    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+    tensors = {_NETWORK + name: tensor for name, tensor in network.state_dict().items()}
     for number, part in enumerate(optimiser.parts):
         for index, state in part.state_dict()["state"].items():
             tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
@@ -45,30 +55,38 @@ def write(path: Path, network: Network, optimiser: Optimiser, progress: Progress
         os.fsync(file.fileno())
 
 
-def resume(path: Path, network: Network, optimiser: Optimiser, identity: dict[str, Any]) -> Progress:
-    """Put a stored run back into the network and the optimiser."""
+def read_progress(path: Path) -> Progress:
+    """How far a stored run has come."""
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata()
         if int(header["format"]) > FORMAT:
             raise ModelError(f"the checkpoint {path} is from a newer release: upgrade dspdh_ros")
-        progress = Progress(**json.loads(header["progress"]))
+        return Progress(**json.loads(header["progress"]))
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"the checkpoint {path} is damaged ({error}): remove it to start again") from error
+
+
+def read_network(path: Path) -> dict[str, Tensor]:
+    """The network's weights in a checkpoint; none if the file holds only weights."""
+    tensors = read_weights(path).items()
+    return {key.removeprefix(_NETWORK): tensor for key, tensor in tensors if key.startswith(_NETWORK)}
+
+
+def resume(path: Path, network: Network, optimiser: Optimiser, identity: dict[str, Any]) -> Progress:
+    """Put a stored run back into the network and the optimiser."""
+    progress = read_progress(path)
     if changed := [key for key, value in progress.identity.items() if identity.get(key) != value]:
         raise ModelError(
             f"{path} belongs to a run with another {' and '.join(changed)}: repeat that run's command, "
             "or choose another --out"
         )
-    weights: dict[str, Tensor] = {}
     states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in optimiser.parts]
     for key, tensor in read_weights(path).items():
-        owner, *rest = key.split("/")
-        if owner == "network":
-            weights[rest[0]] = tensor
-        else:
-            states[int(owner)][int(rest[0])][rest[1]] = tensor
-    network.load_state_dict(weights)
+        if not key.startswith(_NETWORK):
+            number, index, name = key.split("/")
+            states[int(number)][int(index)][name] = tensor
+    network.load_state_dict(read_network(path))
     for part, state in zip(optimiser.parts, states, strict=True):
         part.load_state_dict({**part.state_dict(), "state": dict(state)})
     return progress

@@ -13,15 +13,15 @@ import torch
 from onnx import helper, numpy_helper
 
 from dspdh_ros.errors import ModelError
-from dspdh_ros.inference.heatmaps import decode
-from dspdh_ros.inference.model import GRAPH, INT8_GRAPH, MANIFEST, WEIGHTS, Model
+from dspdh_ros.inference.folder import GRAPH, INT8_GRAPH, MANIFEST, WEIGHTS, ModelFolder, open_folder
+from dspdh_ros.inference.heatmaps import Layout, decode
 from dspdh_ros.inference.runtime import CpuRuntime
 from dspdh_ros.networks import catalogue
 from dspdh_ros.networks.blocks import Deployed, Network
-from dspdh_ros.robot.description import Robot
-from dspdh_ros.simulation.scene import ELEVATIONS, World
-from dspdh_ros.training.feed import Feed, Shot, Simulated
+from dspdh_ros.training.card import model_card
+from dspdh_ros.training.feed import Feed, Shot
 from dspdh_ros.training.quantise import quantise
+from dspdh_ros.training.subject import Subject
 
 _OPSET, _IR_VERSION = 18, 8
 """Old enough for every ONNX Runtime that Python 3.10 can install."""
@@ -30,17 +30,17 @@ _TOLERANCE = 0.02
 """Of a heatmap's height. The graph's fp16 weights cost about a tenth of it."""
 
 
-def export(network: Network, architecture: str, robot: Robot, history: list[str], folder: Path) -> str:
+def export(network: Network, architecture: str, subject: Subject, history: list[str], folder: Path) -> str:
     """Write the model's files into `folder`, and say how the graphs compare with torch."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         draft, layout = Path(scratch), network.layout
         catalogue.write_weights(network, draft / WEIGHTS)
         reference, folded = (
-            Deployed(catalogue.load(architecture, len(robot.keypoints), draft / WEIGHTS)) for _ in "ab"
+            Deployed(catalogue.load(architecture, len(subject.channels), draft / WEIGHTS)) for _ in "ab"
         )
         catalogue.fold_norms(folded)
-        source, compact = Simulated(World(robot), layout.camera), architecture == "compact"
+        source, compact = subject.simulated(layout.camera), architecture == "compact"
         shots = source.validation(_INT8_FRAMES if compact else 2)
         frames = [layout.rays() * shot.depth for shot in shots[:3]]
         graph = _graph(folded.eval(), torch.from_numpy(frames[0][None]))
@@ -49,9 +49,9 @@ def export(network: Network, architecture: str, robot: Robot, history: list[str]
             int8 = quantise(graph, [layout.rays() * depth for depth in batch.images.numpy()])
             (draft / INT8_GRAPH).write_bytes(gzip.compress(int8, mtime=0))
         onnx.save(_with_half_kernels(graph), draft / GRAPH)
-        model = Model(draft, robot, architecture, layout, history)
+        model = ModelFolder(draft, subject.robot, architecture, layout, history)
         model.write()
-        runtime, gaps = CpuRuntime(Model.load(draft), int8=False), []
+        runtime, gaps = CpuRuntime(open_folder(draft), int8=False), []
         for xyz in frames:
             with torch.no_grad():
                 wanted = [maps[0].numpy() for maps in reference(torch.from_numpy(xyz[None]))]
@@ -61,7 +61,9 @@ def export(network: Network, architecture: str, robot: Robot, history: list[str]
             raise ModelError(f"the ONNX graph differs from torch by {gap:.3g} of a peak, so it was not written")
         verdict = f"The ONNX graph's heatmaps are within {gap:.4f} of torch's."
         if compact:
-            exact, rough = (_error(run, model, shots) for run in (runtime, CpuRuntime(model, int8=True)))
+            exact, rough = (
+                _error(run, layout, len(subject.published), shots) for run in (runtime, CpuRuntime(model, int8=True))
+            )
             verdict += (
                 f" The median error on {len(shots)} simulated frames is {exact:.2f} cm in fp32 and {rough:.2f} cm in "
                 "int8"
@@ -70,15 +72,15 @@ def export(network: Network, architecture: str, robot: Robot, history: list[str]
                 (draft / INT8_GRAPH).unlink()
                 model.write()
             verdict += "." if model.has_int8 else ", so the int8 graph was left out."
-        (draft / "README.md").write_text(_card(model, verdict), "utf-8")
+        (draft / "README.md").write_text(model_card(model, verdict), "utf-8")
         for file in sorted(draft.iterdir(), key=lambda file: file.name == MANIFEST):  # no model without all files
             os.replace(file, folder / file.name)
     return verdict
 
 
-def _error(runtime: CpuRuntime, model: Model, shots: list[Shot]) -> float:
+def _error(runtime: CpuRuntime, layout: Layout, count: int, shots: list[Shot]) -> float:
     """The median in cm, since one peak that jumps would swamp a mean."""
-    layout, rays, count, errors = model.layout, model.layout.rays(), len(model.robot.names), []
+    rays, errors = layout.rays(), []
     for depth, keypoints, _ in shots:
         points = decode(*runtime(rays * depth), layout).points[:count, 0]
         errors += list(np.linalg.norm(points - keypoints[:count], axis=1)[layout.camera.sees(keypoints[:count])])
@@ -110,35 +112,3 @@ def _with_half_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
             tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}.half"))
             graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
     return model
-
-
-def _card(model: Model, verdict: str) -> str:
-    robot = model.robot
-    helpers = [keypoint.name for keypoint in robot.keypoints if keypoint.helper]
-    history = "\n".join(f"{number}. {step}" for number, step in enumerate(model.history, 1))
-    preset = "" if model.architecture == "compact" else f" --preset {model.architecture}"
-    return f"""# The `{robot.name}` model
-
-| | |
-|---|---|
-| Network | `{model.architecture}` |
-| Keypoints | {", ".join(f"`{name}`" for name in robot.names)} |
-| Helpers, for the fit alone | {", ".join(f"`{name}`" for name in helpers) or "none"} |
-| Working range | {robot.camera_distance[0]} to {robot.camera_distance[1]} m from the robot's middle, all round, \
-from {-ELEVATIONS[0]:.0f}° below to {ELEVATIONS[1]:.0f}° above |
-
-## How the weights were trained
-
-{history}
-
-{verdict}
-
-To make such a model, with the robot's name, URDF or robot file:
-
-```
-dspdh train {robot.name}{preset} --out FOLDER
-```
-
-`kinematics.json` and `surface.safetensors` are derived from the robot's description, and stay under its
-licence{", which is in `ROBOT_LICENSE`" if robot.licence else ""}.
-"""

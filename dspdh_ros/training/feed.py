@@ -18,7 +18,6 @@ from dspdh_ros.simulation import augment
 from dspdh_ros.simulation.scene import World
 from dspdh_ros.simulation.sensor import random_sensor, sense
 
-_CROP = (224, 192)
 _POOL = 1024
 _USES = 3
 """How often a render is used on average, each time under fresh noise and in another window."""
@@ -37,16 +36,22 @@ class Source(Protocol):
     """Where shots come from."""
 
     camera: Camera
+    window: tuple[int, int] = (224, 192)
+    """The width and height of the part of an image that is trained on at first."""
 
     def draw(self, rng: np.random.Generator) -> Shot:
         """A random shot to train on."""
+
+    def read(self, depth: Array, instance: Array, rng: np.random.Generator, harsh: bool = True) -> Array:
+        """What a random sensor makes of a clean image."""
+        return sense(depth, instance, self.camera.fx, random_sensor(rng, harsh=harsh), rng)
 
     def validation(self, count: int) -> list[Shot]:
         """Finished shots that are never trained on, the same on every call."""
 
 
 @dataclass
-class Simulated:
+class Simulated(Source):
     """Shots from the simulator."""
 
     world: World
@@ -62,7 +67,7 @@ class Simulated:
         for _ in range(count):
             depth, keypoints, instance = self.draw(rng, hard=False)
             assert instance is not None
-            shots.append(Shot(sense(depth, instance, self.camera.fx, random_sensor(rng, harsh=False), rng), keypoints))
+            shots.append(Shot(self.read(depth, instance, rng, harsh=False), keypoints))
         return shots
 
 
@@ -106,12 +111,12 @@ class Feed(IterableDataset[Batch]):
 
     def _sample(self, shot: Shot, rng: np.random.Generator) -> tuple[Any, ...]:
         camera, (depth, keypoints, instance) = self.source.camera, shot
-        width, height = _CROP if self.crop else (camera.width, camera.height)
+        width, height = self.source.window if self.crop else (camera.width, camera.height)
         left, top = self._corner(camera.project(keypoints), width, height, rng)
         window = np.s_[top : top + height, left : left + width]
         depth = depth[window].copy()
         if instance is not None:
-            depth = sense(depth, instance[window].copy(), camera.fx, random_sensor(rng), rng)
+            depth = self.source.read(depth, instance[window].copy(), rng)
         if not self.crop and (self.paper or instance is None):
             depth, keypoints = augment.move_cloud(depth, keypoints, camera, rng)
         if self.paper or rng.random() < 0.05:

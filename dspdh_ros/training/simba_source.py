@@ -10,10 +10,10 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import BadFrame
 from dspdh_ros.sensing.resample import resampler
-from dspdh_ros.training.feed import Shot
+from dspdh_ros.training.feed import Shot, Source
 
 
-class SimbaSource:
+class SimbaSource(Source):
     """Trains on the `train` split and validates on `val`."""
 
     def __init__(self, path: Path, robot: Robot, camera: Camera) -> None:

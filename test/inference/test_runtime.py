@@ -10,9 +10,10 @@ from support import ROOT
 
 from dspdh_ros import Estimator
 from dspdh_ros.errors import DeviceError, ModelError
+from dspdh_ros.inference.folder import GRAPH, WEIGHTS
 from dspdh_ros.inference.half import half_precision
 from dspdh_ros.inference.heatmaps import decode
-from dspdh_ros.inference.model import GRAPH, WEIGHTS, Model
+from dspdh_ros.inference.model import Model
 from dspdh_ros.inference.runtime import CpuRuntime, open_runtime
 from dspdh_ros.networks import catalogue
 from dspdh_ros.networks.blocks import Deployed
@@ -69,8 +70,8 @@ def test_a_damaged_model_is_refused(tmp_path, name):
 
 
 def test_a_newer_or_unknown_model_is_refused(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(ModelError, match="upgrade"):
         Model.load(tmp_path)
-    with pytest.raises(ModelError, match="baxter, xarm7"):
+    with pytest.raises(ModelError, match="baxter, panda, ur5, xarm7"):
         Model.load("baxtre")

@@ -1,0 +1,135 @@
+"""The five points that all serial arms share, worked out from the joint axes.
+
+Link origins will not do, since a URDF may put them anywhere along an axis.
+
+| Point | Lies on | Where |
+|---|---|---|
+| base | the first axis | at the underside of the base |
+| shoulder | the second axis | nearest to the first axis |
+| elbow | the axis between the two long bones | nearest to the shoulder |
+| wrist | the last axis but one | nearest to the axis before it or, if they are parallel, to the elbow |
+| flange | the last axis | at the far end of the last link, without what is bolted to it |
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from dspdh_ros.errors import RobotError
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.robot.description import Keypoint
+from dspdh_ros.robot.kinematics import REVOLUTE, Kinematics
+from dspdh_ros.robot.mesh import Mesh
+
+ARM_POINTS = ("base", "shoulder", "elbow", "wrist", "flange")
+STANDARD_LENGTH = 1.04
+"""The length in metres, that of an xArm7, to which the general network expects every arm to be scaled."""
+_AXES = range(5, 8)
+_PARALLEL = 0.95
+"""The cosine above which two axes count as parallel."""
+_SHORTEST_BONE = 0.1
+"""The least share of an arm's length that its upper arm and its forearm each have."""
+_GRIPPER = re.compile("finger|gripper|jaw|knuckle|claw", re.IGNORECASE)
+
+
+class NotAnArmError(RobotError):
+    """The robot is no serial arm; the message says why."""
+
+
+class SerialArm(NamedTuple):
+    """An arm as the general network knows it."""
+
+    keypoints: tuple[Keypoint, ...]
+    """Helper keypoints, in the order of `ARM_POINTS`."""
+    length: float
+    """The sum of the four bones between them, in metres. It is the same in every pose."""
+
+    @property
+    def scale(self) -> float:
+        """The factor that brings this arm to the standard length."""
+        return STANDARD_LENGTH / self.length
+
+
+class _Axis(NamedTuple):
+    """A joint's axis in the base's frame, and the link that the joint turns."""
+
+    link: int
+    origin: Array
+    direction: Array
+
+    def nearest_to(self, point: Array) -> Array:
+        return np.asarray(self.origin + self.direction * ((point - self.origin) @ self.direction))
+
+    def distance_to(self, point: Array) -> float:
+        return float(np.linalg.norm(self.nearest_to(point) - point))
+
+    def is_parallel_to(self, other: "_Axis") -> bool:
+        return bool(abs(self.direction @ other.direction) > _PARALLEL)
+
+    def nearest_to_axis(self, other: "_Axis") -> Array:
+        """The foot of the common normal with an axis that is not parallel."""
+        across = self.direction - other.direction * (self.direction @ other.direction)
+        return np.asarray(self.origin + self.direction * ((other.origin - self.origin) @ across) / (across @ across))
+
+    def end_of(self, vertices: Array, inner: Array) -> Array:
+        """The point of the axis that is level with the end of `vertices` that faces away from the point `inner`."""
+        along = (vertices - inner) @ self.direction
+        return self.nearest_to(vertices[along.argmax() if along.max() + along.min() > 0 else along.argmin()])
+
+
+def find_arm(kinematics: Kinematics, surface: Mesh) -> SerialArm:
+    """The robot's arm points. Raises `NotAnArmError` unless it is one chain of five to seven revolute joints."""
+    poses = kinematics.forward(np.zeros(len(kinematics.variables)))
+    axes = [
+        _Axis(link, poses[link, :3, 3], poses[link, :3, :3] @ kinematics.tree.axis[link]) for link in _chain(kinematics)
+    ]
+    first, second, last = axes[0], axes[1], axes[-1]
+    if second.is_parallel_to(first):
+        raise NotAnArmError("its first two axes are parallel, so it has no shoulder")
+    shoulder = second.nearest_to_axis(first)
+    bend = max(axes[2:-2], key=lambda axis: min(axis.distance_to(shoulder), axis.distance_to(axes[-2].origin)))
+    elbow = bend.nearest_to(shoulder)
+    wrist = axes[-2].nearest_to(elbow) if axes[-2].is_parallel_to(axes[-3]) else axes[-2].nearest_to_axis(axes[-3])
+
+    vertices = [apply(pose, piece) for pose, (piece, _) in zip(poses, surface.pieces(), strict=True)]
+    mounts = [link for link in np.flatnonzero(kinematics.below[first.link])[:-1] if len(vertices[link])]
+    base = first.end_of(vertices[mounts[-1]], shoulder) if mounts else first.origin
+    flange = last.end_of(vertices[last.link], wrist) if len(vertices[last.link]) else last.origin
+
+    points = np.array([base, shoulder, elbow, wrist, flange])
+    bones = np.linalg.norm(np.diff(points, axis=0), axis=1)
+    if not bones[1:3].min() > _SHORTEST_BONE * bones.sum():
+        raise NotAnArmError("it has no elbow between an upper arm and a forearm")
+    links = [kinematics.tree.parent[first.link], second.link, bend.link, axes[-2].link, last.link]
+    offsets = apply(np.linalg.inv(poses[links]), points).round(5) + 0.0
+    keypoints = tuple(
+        Keypoint(f"arm_{name}", kinematics.links[link], tuple(offset.tolist()), helper=True)
+        for name, link, offset in zip(ARM_POINTS, links, offsets, strict=True)
+    )
+    return SerialArm(keypoints, float(bones.sum()))
+
+
+def _chain(kinematics: Kinematics) -> list[int]:
+    """The links that the arm's own joints turn, from the base outwards: neither a rail's nor a gripper's."""
+    tree, moving = kinematics.tree, kinematics.variable_link
+    nested = kinematics.below[moving][:, moving]
+    chain = [int(link) for link in moving[(nested | nested.T).all(1)]]
+    # Fingers may branch off the chain's end, but no second arm.
+    if len(chain) < len(moving) and len(chain) < _AXES[0]:
+        raise NotAnArmError("its joints branch into several limbs")
+
+    def belongs_to_gripper(link: int) -> bool:
+        joint = kinematics.joints[link - 1]
+        mimicked = (tree.variable == tree.variable[link]).sum() > 1
+        return bool(tree.kind[link] != REVOLUTE or mimicked or _GRIPPER.search(joint.name))
+
+    while chain and belongs_to_gripper(chain[-1]):
+        chain.pop()
+    while chain and tree.kind[chain[0]] != REVOLUTE:
+        chain.pop(0)
+    if (tree.kind[chain] != REVOLUTE).any():
+        raise NotAnArmError("it has a sliding joint between its revolute ones")
+    if len(chain) not in _AXES:
+        raise NotAnArmError(f"it has a chain of {len(chain)} revolute joints, not of {_AXES[0]} to {_AXES[-1]}")
+    return chain

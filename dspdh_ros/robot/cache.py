@@ -1,0 +1,61 @@
+"""Imported robots, kept on disk so that only the first start has to read and simplify the meshes.
+
+An entry is named by a digest of all that goes into it: the expanded URDF, the robot file, the meshes and the
+importer's code. So no entry is ever out of date, and two processes that make the same one agree.
+"""
+
+import json
+import logging
+import shutil
+from hashlib import sha256
+from pathlib import Path
+
+from dspdh_ros import resources
+from dspdh_ros.files import whole
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.robot.importer import build_robot
+from dspdh_ros.robot.robot_file import RobotFile, read_robot_file
+from dspdh_ros.robot.stored import DAMAGE, read_robot, write_robot
+
+_MANIFEST = "robot.json"
+_log = logging.getLogger(__name__)
+
+
+def load_robot(source: str | Path) -> Robot:
+    """The same as `import_robot`, from the cache if it is there. Some named robots are shipped ready imported."""
+    shipped = resources.shipped("config/imported", "*")
+    if isinstance(source, str) and source in shipped:
+        return _read(shipped[source])
+    file = read_robot_file(source)
+    folder = resources.cache() / "robots" / _digest(file)
+    if folder.is_dir():
+        try:
+            return _read(folder)
+        except DAMAGE:
+            shutil.rmtree(folder, ignore_errors=True)
+    robot = build_robot(file)
+    try:
+        store(robot, folder)
+    except OSError as error:
+        if not folder.is_dir():  # otherwise another process was quicker
+            _log.warning("Cannot cache %s, so the next start will import it again: %s", robot.name, error)
+    return robot
+
+
+def store(robot: Robot, folder: Path) -> None:
+    """Write a new folder, whole or not at all."""
+    with whole(folder) as draft:
+        draft.mkdir()
+        (draft / _MANIFEST).write_text(json.dumps(write_robot(robot, draft), indent=1) + "\n")
+
+
+def _read(folder: Path) -> Robot:
+    return read_robot(folder, json.loads((folder / _MANIFEST).read_bytes()))
+
+
+def _digest(file: RobotFile) -> str:
+    digest = sha256(repr((file.name, file.urdf.text, file.choices, file.licence)).encode())
+    meshes = [shape.file for shapes in file.urdf.shapes for shape in shapes if shape.file]
+    for path in (*dict.fromkeys(meshes), *sorted(Path(__file__).parent.glob("*.py"))):
+        digest.update(sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,81 @@
+"""What a user names as a robot: a robot file, a URDF or xacro file, or the text of a URDF."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dspdh_ros import resources
+from dspdh_ros.errors import RobotError
+from dspdh_ros.files import read_mapping
+from dspdh_ros.robot.urdf import Urdf, read_urdf, resolve
+
+_KEYS = ("urdf", "xacro_arguments", "keypoints", "helpers", "optional_links", "camera_distance", "licence")
+_ROBOT_FILES = (".yaml", ".yml")
+
+
+class RobotFile(NamedTuple):
+    """All that an import depends on, but for the contents of the mesh files."""
+
+    name: str
+    urdf: Urdf
+    choices: dict[str, Any]
+    """The entries of the robot file. There are none for a bare URDF."""
+    licence: str
+
+
+def shipped_robots() -> dict[str, Path]:
+    """The robot files that can be given by name."""
+    return resources.shipped("config/robots", "*.yaml")
+
+
+def is_urdf_text(source: str | Path) -> bool:
+    """Whether `source` is XML itself, and not the name of something."""
+    return isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("<")
+
+
+def is_description(source: str | Path) -> bool:
+    """Whether `source` is meant for `read_robot_file`, even if it names a file that is missing."""
+    if is_urdf_text(source) or str(source) in shipped_robots():
+        return True
+    path = Path(source).expanduser()
+    return path.is_file() or (path.suffix.lower() in (".urdf", ".xacro", *_ROBOT_FILES) and not path.is_dir())
+
+
+def read_robot_file(source: str | Path) -> RobotFile:
+    """Read a description, and expand its xacro. No mesh is opened."""
+    if is_urdf_text(source):
+        urdf = read_urdf(str(source).lstrip("\ufeff \t\r\n"), {})
+        return RobotFile(urdf.name, urdf, {}, "")
+    known = shipped_robots()
+    path = known.get(str(source)) or (
+        resolve(source, Path.cwd()) if isinstance(source, str) else source.expanduser().absolute()
+    )
+    if not path.is_file():
+        raise RobotError(f"{source} is neither a file nor one of the robots {', '.join(known)}")
+    if path.suffix.lower() not in _ROBOT_FILES:
+        urdf = read_urdf(path, {})
+        return RobotFile(urdf.name, urdf, {}, _licence({}, path.parent, path))
+    choices = read_mapping(path, _KEYS)
+    if not isinstance(choices.get("urdf"), str):
+        raise RobotError(f"{path} needs a line `urdf: PATH`")
+    file = resolve(choices["urdf"], path.parent)
+    arguments = {key: str(value) for key, value in entry(choices, "xacro_arguments", dict).items()}
+    return RobotFile(path.stem, read_urdf(file, arguments), choices, _licence(choices, path.parent, file))
+
+
+def entry(choices: dict[str, Any], key: str, kind: type) -> Any:
+    """A list or a mapping from a robot file; an empty one if it is not there."""
+    value = choices.get(key) or kind()
+    if not isinstance(value, kind):
+        raise RobotError(f"`{key}` must be a {'list' if kind is list else 'mapping'}, not {value!r}")
+    return value
+
+
+def _licence(choices: dict[str, Any], near: Path, urdf: Path) -> str:
+    """The surface is derived from the meshes, so their licence travels with it."""
+    if "licence" in choices:
+        files = [resolve(str(choices["licence"]), near)]
+        if not files[0].is_file():
+            raise RobotError(f"the licence {files[0]} is missing")
+    else:
+        files = [file for folder in urdf.parents[:2] for file in sorted(folder.glob("LICEN[CS]E*")) if file.is_file()]
+    return files[0].read_text("utf-8", errors="replace") if files else ""

@@ -1,0 +1,223 @@
+"""Serial arms that nobody builds, of all sizes and proportions, for training the general network.
+
+An arm is drawn standing straight up with a length of about 1, and then scaled. Its hinges turn about y.
+"""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from dspdh_ros.geometry import Array, rigid
+from dspdh_ros.robot.arm import find_arm
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.robot.kinematics import Joint, Kinematics
+from dspdh_ros.robot.mesh import Mesh
+from dspdh_ros.simulation.props import between
+
+_X, _Y, _Z = np.eye(3)
+_SIDES = 12
+_LENGTHS = (0.55, 2.8)
+
+
+def invent_arm(rng: np.random.Generator) -> Robot:
+    """A random arm of five to seven axes, whose keypoints are its five arm points."""
+    size = _LENGTHS[0] * (_LENGTHS[1] / _LENGTHS[0]) ** rng.beta(2, 2)
+    kinematics, surface = _Designer(rng).build(size)
+    return Robot("invented", kinematics, surface, find_arm(kinematics, surface).keypoints, (), (0.9 * size, 2.3 * size))
+
+
+def _tube(centres: Array, radii: Array, flatness: float, squareness: float) -> tuple[Array, Array]:
+    """A closed tube through `centres`, whose section is a superellipse that is `flatness` times as wide along y."""
+    tangents = np.gradient(centres, axis=0)
+    tangents /= np.maximum(np.linalg.norm(tangents, axis=1, keepdims=True), 1e-9)
+    run = centres[-1] - centres[0]
+    across = np.cross(tangents, _X if abs(run[0]) < 0.8 * np.linalg.norm(run) else _Z)
+    across /= np.maximum(np.linalg.norm(across, axis=1, keepdims=True), 1e-9)
+    angles = (np.arange(_SIDES) + 0.5) * 2 * np.pi / _SIDES
+    u, v = (np.sign(wave) * abs(wave) ** (1 - squareness) for wave in (np.cos(angles), np.sin(angles)))
+    section = flatness * u[:, None] * across[:, None] + v[:, None] * np.cross(tangents, across)[:, None]
+    rings = centres[:, None] + radii[:, None, None] * section
+    vertices = np.concatenate([centres[:1].repeat(_SIDES, 0), *rings, centres[-1:].repeat(_SIDES, 0)])
+    a = np.arange(len(vertices) - _SIDES)
+    b = a - a % _SIDES + (a + 1) % _SIDES
+    sides = np.column_stack([a, b, a + _SIDES])[_SIDES:], np.column_stack([b, b + _SIDES, a + _SIDES])[:-_SIDES]
+    return vertices, np.concatenate(sides)
+
+
+class _Designer:
+    """Adds joints from the base upwards. Each shape belongs to the link of the latest joint."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._joints: list[tuple[Array, Array, tuple[float, float] | None]] = []
+        self._shapes: list[list[tuple[Array, Array]]] = [[]]
+        self._squareness = between(rng, 0.2, 0.85) if rng.random() < 0.3 else 0.0
+        self._roundness = between(rng, 0.05, 1.0)
+
+    def build(self, size: float) -> tuple[Kinematics, Mesh]:
+        """Design an arm, and scale it by `size`."""
+        rng = self._rng
+        layout = rng.choice(("seven", "stacked", "industrial", "six", "five"), p=(0.36, 0.22, 0.17, 0.17, 0.08))
+        height, upper = between(rng, 0.08, 0.33), between(rng, 0.27, 0.42)
+        fore, hand = upper * between(rng, 0.75, 1.25), between(rng, 0.05, 0.17)
+        girth = between(rng, 0.036, 0.075) * (1.25 if layout == "industrial" else 1)
+        radii = girth * np.cumprod([1, between(rng, 0.7, 1), between(rng, 0.65, 1), between(rng, 0.65, 1)])
+        radii = np.maximum(radii, 0.024)
+        ahead = between(rng, 0.02, 0.14) if rng.random() < (0.8 if layout == "industrial" else 0.1) else 0.0
+        shoulder = ahead * _X + max(height, 1.7 * girth) * _Z
+        self._base(shoulder, girth, layout == "industrial")
+        if layout == "stacked":
+            flange, heading = self._stacked_arm(shoulder, upper, fore, radii)
+        else:
+            offset = between(rng, 0.02, 0.09) if rng.random() < 0.5 else 0.0
+            elbow = shoulder + upper * _Z + offset * _X * (layout == "seven")
+            wrist = elbow + fore * _Z - offset * between(rng, 0.7, 1.5) * _X
+            self._joint(shoulder, _Y, (-between(rng, 1.5, 2.3), between(rng, 1.7, 2.3)))
+            self._bone(shoulder, elbow, radii[0], radii[1], shoulder if layout == "seven" else None)
+            self._joint(elbow, _Y, (-2.5 if rng.random() < 0.55 else -0.2, between(rng, 2.1, 2.8)))
+            if layout == "industrial":  # the wrist's motors stand out behind the elbow
+                self._housing(elbow * (0, 1, 1) + wrist[0] * _X, _Z, radii[1] * 1.1, radii[1] * between(rng, 1, 2.6))
+            self._bone(elbow, wrist, radii[1], radii[2], None if layout == "five" else wrist)
+            flange, heading = self._wrist(wrist, hand, radii[2], radii[3])
+        self._joint(flange, heading, (-np.pi, np.pi))
+        self._rod(flange - 0.02 * heading, flange, radii[3] * between(rng, 0.6, 1))
+        if rng.random() < 0.35:
+            self._gripper(flange, heading, 1 / math.sqrt(size))
+        return self._assemble(size)
+
+    def _base(self, shoulder: Array, radius: float, heavy: bool) -> None:
+        rng, neck = self._rng, (shoulder[2] - radius) * between(self._rng, 0.4, 0.9) * _Z
+        foot = radius * between(rng, 1, 2 if heavy else 1.6)
+        widths = np.array([foot, between(rng, radius, foot), radius * between(rng, 1, 1.15)])
+        self._add(np.linspace(0 * _Z, neck, 3), widths, 1.0, 0.7 * (rng.random() < 0.25))
+        if rng.random() < 0.5:
+            self._rod(0 * _Z, between(rng, 0.008, 0.025) * _Z, foot * between(rng, 1, 1.35), 0.8 * rng.integers(2))
+        if rng.random() < 0.35:  # a connector box
+            self._rod(0.3 * neck, 0.3 * neck - foot * between(rng, 1.1, 1.7) * _X, 0.3 * neck[2], 0.8)
+        self._joint(neck, _Z, (-np.pi, np.pi))
+        self._rod(neck, shoulder, radius * between(rng, 0.9, 1.3 if heavy else 1.05), self._squareness)
+        self._housing(shoulder, _Y, radius, radius * between(rng, 0.9, 1.4))
+
+    def _stacked_arm(self, shoulder: Array, upper: float, fore: float, radii: Array) -> tuple[Array, Array]:
+        """Straight tubes side by side, and a wrist of three housings at right angles."""
+        rng, slim = self._rng, between(self._rng, 0.65, 1)
+        side = _Y * rng.choice((-1, 1))
+        out = side * radii[0] * between(rng, 1.9, 2.5)
+        back = out - side * (radii[1] + radii[2]) * between(rng, 1, 1.4)
+        elbow, end = shoulder + upper * _Z, shoulder + (upper + fore) * _Z
+        for start, stop, shift, (thick, thin), swing in (
+            (shoulder, elbow, out, radii[:2], 1.9),
+            (elbow, end, back, radii[1:3], 2.7),
+        ):
+            self._joint(start, _Y, (-swing, swing))
+            self._housing(start + shift, _Y, thick, 1.25 * thick)
+            self._add(np.linspace(start, stop, 2) + shift, slim * np.array([between(rng, thin, thick), thin]))
+            self._housing(stop + shift, _Y, thin, 1.3 * thin)
+        radius = radii[2]
+        wrist = end + back + side * radius * between(rng, 2.1, 3)
+        self._joint(end, _Y, (-np.pi, np.pi))
+        self._rod(end + back, wrist, 0.9 * radius)
+        self._housing(wrist, _Z, radius, 1.3 * radius)
+        self._joint(wrist, _Z, (-np.pi, np.pi))
+        last = wrist + _Z * radius * between(rng, 2.1, 3)
+        flange = last + side * radius * between(rng, 1.8, 3)
+        self._rod(wrist, last, 0.9 * radius)
+        self._housing(last, _Y, radius, 1.3 * radius)
+        self._rod(last, flange - 0.015 * side, 0.9 * radius)
+        return flange, side
+
+    def _bone(self, start: Array, end: Array, thick: float, thin: float, roll: Array | None) -> None:
+        """From one hinge to the next: straight, passing to one side of the hinges, or forked round them.
+
+        If `roll` is given, a joint part of the way along turns about the vertical through that point.
+        """
+        rng = self._rng
+        share = between(rng, 0.25, 0.65)
+        middle = start + share * (end - start)
+        if roll is not None:
+            middle[:2] = roll[:2]
+        waist = (thick + share * (thin - thick)) * between(rng, 0.65, 1.05)
+        flatness = between(rng, 0.7, 1.25) if self._squareness else 1.0
+        sideways = rng.choice((-1, 1))
+        beside = roll is None and rng.random() < 0.45
+        if beside:
+            middle = middle + sideways * _Y * thick * between(rng, 1, 1.7)
+        for hinge, radius in ((start, thick), (end, thin)):
+            if hinge is end and roll is not None:
+                self._joint(middle, _Z, (-np.pi, np.pi))
+            style = rng.choice(("straight", "side", "fork"), p=(0.3, 0.5, 0.2))
+            shifts = {"straight": [0.0], "side": [sideways * between(rng, 0.4, 1.5)], "fork": [-0.9, 0.9]}[style]
+            along = np.linspace(0, 1, 6)[:, None]
+            for shift in [middle[1] / radius] if beside else shifts:
+                tip = hinge + shift * radius * _Y
+                bend = along**2 * (3 - 2 * along) * (1, 1, 0) + along * _Z
+                widths = waist + (radius * between(rng, 0.75, 1) - waist) * along[:, 0]
+                self._add(middle + (tip - middle) * bend, widths, flatness * (0.5 if len(shifts) > 1 else 1))
+                self._housing((hinge + tip) / 2, _Y, radius, radius * between(rng, 0.75, 1.1) + abs(shift) * radius / 2)
+            sideways = sideways if beside else rng.choice((-1, 1))
+
+    def _wrist(self, wrist: Array, hand: float, thick: float, thin: float) -> tuple[Array, Array]:
+        """A hinge, and the housing of the last axis, which either meets the hinge's axis or passes it by."""
+        rng = self._rng
+        self._joint(wrist, _Y, (-2.1, 2.1))
+        self._housing(wrist, _Y, thick * between(rng, 0.8, 1.05), thick)
+        start = wrist
+        if rng.random() < 0.35:
+            start = wrist + (_X if rng.random() < 0.65 else _Y) * rng.choice((-1, 1)) * thick * between(rng, 1.5, 2.5)
+            self._rod(wrist, start, 0.9 * thin)
+            self._housing(start, _Z, thin, thin * between(rng, 1, 1.8))
+        flange = start + max(hand, 1.5 * thick) * _Z
+        widths = np.array([between(rng, thin, thick), thin * between(rng, 0.85, 1.2), thin * between(rng, 0.7, 1)])
+        self._add(np.linspace(start, flange - 0.015 * _Z, 3), widths, squareness=0.0)
+        return flange, _Z
+
+    def _gripper(self, flange: Array, heading: Array, scale: float) -> None:
+        rng = self._rng
+        self._joint(flange, heading, None)
+        palm = flange + heading * scale * between(rng, 0.04, 0.12)
+        width, depth = scale * between(rng, 0.03, 0.09), scale * between(rng, 0.02, 0.04)
+        self._add(np.linspace(flange, palm, 2), np.array([between(rng, depth, width), width]), depth / width, 0.6)
+        opening, length = width * between(rng, 0.2, 1.1), scale * between(rng, 0.04, 0.11)
+        for side in (-_X, _X):
+            self._rod(palm + 0.6 * width * side, palm + opening * side + length * heading, 0.011 * scale, 0.8)
+
+    def _joint(self, origin: Array, axis: Array, limits: tuple[float, float] | None) -> None:
+        """Start a new link. Without limits it is bolted on."""
+        self._joints.append((origin, axis, limits))
+        self._shapes.append([])
+
+    def _add(self, centres: Array, radii: Array, flatness: float = 1.0, squareness: float | None = None) -> None:
+        self._shapes[-1].append(_tube(centres, radii, flatness, self._squareness if squareness is None else squareness))
+
+    def _rod(self, start: Array, end: Array, radius: float, squareness: float = 0.0) -> None:
+        self._add(np.array([start, end]), np.full(2, radius), squareness=squareness)
+
+    def _housing(self, centre: Array, axis: Array, radius: float, half_length: float) -> None:
+        """A joint's cover: anything from a drum to a ball."""
+        corner = self._roundness * min(radius, half_length) * 0.98
+        angles = np.radians([0, 40, 75])
+        along, radii = half_length - corner * (1 - np.sin(angles)), radius - corner * (1 - np.cos(angles))
+        along, radii = np.concatenate([-along[::-1], along]), np.concatenate([radii[::-1], radii])
+        self._add(centre + along[:, None] * axis, radii, squareness=0.5 * self._squareness)
+
+    def _assemble(self, size: float) -> tuple[Kinematics, Mesh]:
+        origins = [np.zeros(3), *(origin for origin, _, _ in self._joints)]
+        joints = [
+            Joint(
+                f"joint{n + 1}",
+                "revolute" if limits else "fixed",
+                f"link{n}",
+                f"link{n + 1}",
+                rigid(translation=size * (origin - before)).tolist(),
+                axis.tolist(),
+                list(limits) if limits else None,
+            )
+            for n, ((before, origin), (_, axis, limits)) in enumerate(zip(pairwise(origins), self._joints, strict=True))
+        ]
+        pieces = []
+        for origin, shapes in zip(origins, self._shapes, strict=True):
+            link = Mesh.of(shapes)
+            faces = link.faces + np.repeat(link.vertex_start[:-1], np.diff(link.face_start))[:, None]
+            pieces.append((size * (link.vertices - origin), faces))
+        return Kinematics(joints), Mesh.of(pieces)

@@ -1,0 +1,87 @@
+"""The weights that a run starts from, or that are exported."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dspdh_ros import resources
+from dspdh_ros.errors import ModelError
+from dspdh_ros.geometry import Array
+from dspdh_ros.inference.folder import WEIGHTS, ModelFolder, open_folder
+from dspdh_ros.networks import catalogue
+from dspdh_ros.networks.blocks import Network
+from dspdh_ros.robot.arm import NotAnArmError, find_arm
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.training import checkpoint
+from dspdh_ros.training.subject import Subject
+
+_FIRST_ARM = "xarm7"
+"""The model that the general network starts from."""
+
+
+def starting_model(init: str | None, architecture: str, subject: Subject) -> ModelFolder | None:
+    """What `--init` names, or else the shipped model of this robot or of the one nearest in size."""
+    if init == "none":
+        return None
+    names = [init] if init else list(resources.shipped("models", "*")) if subject.robot else [_FIRST_ARM]
+    models = [open_folder(name) for name in names]
+    fitting = [model for model in models if model.architecture == architecture]
+    if init and not fitting:
+        raise ModelError(f"{init} is a {models[0].architecture} network, and cannot start a {architecture} one")
+
+    def distance(model: ModelFolder) -> tuple[bool, float]:
+        if not subject.robot or not model.robot:
+            return True, np.inf
+        gap = abs(model.robot.camera_distance[1] - subject.robot.camera_distance[1])
+        return model.robot.keypoints != subject.robot.keypoints, gap
+
+    return min(fitting, key=distance, default=None)
+
+
+def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Network, list[str]]:
+    """The network in a model, a checkpoint or a file of weights, and what is known of its history."""
+    path, count = Path(source), len(subject.channels)
+    if not path.is_file():
+        model = open_folder(source)
+        if Subject(model.robot).channels != subject.channels:
+            raise ModelError(f"{source} was trained for other keypoints: use `dspdh train --init`")
+        return catalogue.load(architecture, count, model.folder / WEIGHTS), model.history
+    if not (weights := checkpoint.read_network(path)):
+        return catalogue.load(architecture, count, path), []
+    progress, network = checkpoint.read_progress(path), catalogue.build(architecture, count)
+    if (progress.identity["keypoints"], progress.identity["architecture"]) != (subject.channels, architecture):
+        raise ModelError(f"the checkpoint {path} belongs to a run with another robot or preset")
+    network.load_state_dict(weights)
+    return network.eval(), progress.history(subject.name, ", and taken from a checkpoint before the run's end")
+
+
+def take_weights(network: Network, subject: Subject, start: ModelFolder) -> bool:
+    """Copy the weights; of the output layers, only channels that mean much the same. Return whether any do."""
+    weights = catalogue.load(start.architecture, start.channel_count, start.folder / WEIGHTS).state_dict()
+    channels = _matching_channels(subject, start)
+    for name in [name for name in weights if "_out" in name and not subject.is_known_to(start)]:
+        if channels:
+            weights[name] = weights[name].unflatten(0, (start.channel_count, -1))[channels].flatten(0, 1)
+        else:
+            del weights[name]
+    network.load_state_dict(weights, strict=False)
+    return subject.is_known_to(start) or bool(channels)
+
+
+def _matching_channels(subject: Subject, start: ModelFolder) -> list[int]:
+    """From the general network to a serial arm's own or back: the starting channel nearest to each new one."""
+    robot = subject.robot or start.robot
+    if not robot or (subject.robot and start.robot) or start.architecture != "compact":
+        return []
+    gaps = _gaps_to_arm_points(robot)
+    return [] if gaps is None else list(gaps.argmin(1 if subject.robot else 0))
+
+
+def _gaps_to_arm_points(robot: Robot) -> Array | None:
+    """(K, 5): each keypoint's mean distance from each arm point. None unless the robot is a serial arm."""
+    try:
+        arm = replace(robot, keypoints=find_arm(robot.kinematics, robot.surface).keypoints)
+    except NotAnArmError:
+        return None
+    return np.asarray(np.linalg.norm(robot.keypoint_paths[:, :, None] - arm.keypoint_paths[:, None], axis=3).mean(0))
