@@ -1,0 +1,1 @@
+"""Where a robot may be in an image: the network's keypoints, in views chosen for it."""
