@@ -43,7 +43,7 @@ class SerialArm(NamedTuple):
     keypoints: tuple[Keypoint, ...]
     """Helper keypoints, in the order of `ARM_POINTS`."""
     length: float
-    """The sum of the four bones between them, in metres. It is the same in every pose."""
+    """The sum of the four bones between them, in metres. It hardly changes with the pose."""
 
     @property
     def scale(self) -> float:

@@ -23,9 +23,9 @@ def _mesh(link: str, shape: Shape) -> Any:
     if shape.kind == "box":
         return trimesh.creation.box(shape.size)
     if shape.kind == "cylinder":
-        return trimesh.creation.cylinder(*shape.size)
+        return trimesh.creation.cylinder(radius=shape.size[0], height=shape.size[1])
     if shape.kind == "sphere":
-        return trimesh.creation.icosphere(2, *shape.size)
+        return trimesh.creation.icosphere(2, shape.size[0])
     try:
         scene = trimesh.load_scene(shape.file, skip_materials=True, process=False)
         # COLLADA states its unit; like RViz, ignore its up axis.

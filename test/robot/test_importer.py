@@ -93,6 +93,8 @@ def test_a_robot_file_overrides_the_choices_and_the_range_scales(tmp_path):
         ('<mesh filename="gone.stl"/>', "", "link hand: the mesh gone.stl is missing"),
         ('<mesh filename="package://nowhere/a.stl"/>', "", "package://nowhere/a.stl"),
         ('<box size="300 60 60"/>', "", "millimetres"),
+        ('<box size="0.3 wide"/>', "", "link hand: the size of <box> must be 3 number"),
+        ('<xacro:include filename="$(find nowhere)/a.xacro"/>', "", "package nowhere not found"),
         ("<box", "", "cannot read"),
         ('<sphere radius="0.1"/>', "keypoints: [foot, elbow, hand]", "unknown link 'elbow'"),
         ('<sphere radius="0.1"/>', "keypoint: [foot]", "unknown key 'keypoint'"),
@@ -112,3 +114,11 @@ def test_baxter_has_the_papers_joints_and_bones(baxter):
     assert baxter.names == ("head", *(f"{side}_{link}" for side in ("right", "left") for link in arm), "base")
     assert len(baxter.bones) == 15 and ("base", "left_upper_shoulder") in baxter.bones
     assert import_robot("baxter").keypoints == baxter.keypoints
+
+
+def test_a_xacro_that_needs_an_argument_says_how_to_give_it(tmp_path):
+    path = write_arm(tmp_path, '<box size="$(arg palm) 0.06 0.06"/>')
+    with pytest.raises(DspdhError, match=r"xacro_arguments: \{NAME: VALUE\}.*arguments are length, palm"):
+        import_robot(path)
+    (tmp_path / "robot.yaml").write_text(f"urdf: {path}\nxacro_arguments: {{palm: 0.25}}\n")
+    assert hand_size(import_robot(tmp_path / "robot.yaml"))[0] == pytest.approx(0.25)
