@@ -68,7 +68,7 @@ setup(
             'torch==2.10.*; python_version < "3.11"',  # the last for CUDA 12
             f"torch>=2.13; {CUDA_13}",
         ],
-        "test": ["hypothesis", "pytest"],
+        "test": ["hypothesis", "pytest", "yourdfpy"],
     },
     entry_points={
         "console_scripts": [
