@@ -21,7 +21,7 @@ _FIRST_ARM = "xarm7"
 
 
 def starting_model(init: str | None, architecture: str, subject: Subject) -> ModelFolder | None:
-    """What `--init` names, or else the shipped model of this robot or of the one nearest in size."""
+    """What `--init` names. Otherwise this robot's shipped model, the general network, or the model nearest in size."""
     if init == "none":
         return None
     names = [init] if init else list(resources.shipped("models", "*")) if subject.robot else [_FIRST_ARM]
@@ -30,13 +30,15 @@ def starting_model(init: str | None, architecture: str, subject: Subject) -> Mod
     if init and not fitting:
         raise ModelError(f"{init} is a {models[0].architecture} network, and cannot start a {architecture} one")
 
-    def distance(model: ModelFolder) -> tuple[bool, float]:
-        if not subject.robot or not model.robot:
-            return True, np.inf
-        gap = abs(model.robot.camera_distance[1] - subject.robot.camera_distance[1])
-        return model.robot.keypoints != subject.robot.keypoints, gap
+    return min(fitting, key=lambda model: _remoteness(model, subject), default=None)
 
-    return min(fitting, key=distance, default=None)
+
+def _remoteness(model: ModelFolder, subject: Subject) -> tuple[bool, float]:
+    """The lower, the better a start the model is."""
+    if not subject.robot or not model.robot:
+        return True, -np.inf if _matching_channels(subject, model) else np.inf
+    gap = abs(model.robot.camera_distance[1] - subject.robot.camera_distance[1])
+    return model.robot.keypoints != subject.robot.keypoints, gap
 
 
 def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Network, list[str]]:
