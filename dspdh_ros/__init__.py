@@ -6,10 +6,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dspdh_ros.calibration.calibrator import Calibrator
     from dspdh_ros.errors import DspdhError
     from dspdh_ros.estimator import Estimator
     from dspdh_ros.pose import Pose, Status
-    from dspdh_ros.safety.calibration import Calibrator
     from dspdh_ros.safety.encoders import EncoderCheck
     from dspdh_ros.safety.monitor import Monitor
     from dspdh_ros.sensing.camera import Camera
@@ -23,7 +23,7 @@ if "ORT_DISABLE_TELEMETRY" not in os.environ:
         runtime.disable_telemetry_events()
 
 _HOMES = {
-    "Calibrator": "safety.calibration",
+    "Calibrator": "calibration.calibrator",
     "EncoderCheck": "safety.encoders",
     "Monitor": "safety.monitor",
     "Camera": "sensing.camera",

@@ -26,6 +26,14 @@ class Calibration:
     residual_mm: float | None = None
     position_uncertainty_mm: float | None = None
     rotation_uncertainty_deg: float | None = None
+    encoder_offsets: dict[str, float] | None = None
+    """What had to be added to these joints' encoders, in radians or metres."""
+    encoder_lag_s: float | None = None
+    """What had to be added to the images' stamps to find their joint states."""
+    unchecked_encoders: list[str] | None = None
+    """The joints whose offset would pass for a turn of the camera."""
+    depth_scale: float | None = None
+    """The factor by which the depth had to be corrected."""
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
@@ -46,7 +54,9 @@ class Calibration:
     def save(self, path: str | Path) -> None:
         """Write JSON."""
         content = {"format": FORMAT, **asdict(self), "base_from_camera": self.base_from_camera.tolist()}
-        lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
+        lines = ",\n".join(
+            f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items() if value is not None
+        )
         write_text(Path(path).expanduser(), f"{{\n{lines}\n}}\n")
 
 

@@ -52,3 +52,13 @@ def look_at(eye: Array, target: Array, roll: float = 0.0) -> Array:
     yaw, pitch = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
     turn = Rotation.from_euler("ZXZ", [yaw - np.pi / 2, pitch - np.pi / 2, roll])
     return np.linalg.inv(rigid(turn.as_rotvec(), eye))
+
+
+def align(source: Array, target: Array, weights: Array) -> Array:
+    """The rigid transform that lays points (N, 3) on others with the least weighted squared error (Kabsch)."""
+    start, end = weights @ source / weights.sum(), weights @ target / weights.sum()
+    u, _, vt = np.linalg.svd((target - end).T * weights @ (source - start))
+    matrix = np.eye(4)
+    matrix[:3, :3] = u * (1, 1, np.linalg.det(u @ vt)) @ vt
+    matrix[:3, 3] = end - matrix[:3, :3] @ start
+    return matrix

@@ -47,8 +47,16 @@ class Pose:
     """(6, 6) of the base's x, y, z and its turns about the camera's axes, as in ROS."""
     fitted_poses: Array
     """(L, 4, 4): where the fit put each link whose place is known, even if its roll is only a guess."""
+    encoders_used: Array
+    """(J,): the joints whose encoders were taken as measurements."""
+    encoders_rejected: Array
+    """(J,): the joints whose encoders the image contradicts. They were left out."""
+    depth_scale: float = 1.0
+    """The factor by which the depth was corrected, where the robot's size clearly showed it to be off."""
     residual: float = np.nan
     """Median distance between the fitted surface and the depth readings on it."""
+    poor_fit: bool = False
+    """The robot in the image differs from the model by more than the camera's noise, as a near relative would."""
     hidden_share: float = np.nan
     """How much of the surface that faces the camera is behind something else, or out of view."""
     quarter_turns: int = 0
@@ -78,6 +86,8 @@ class Pose:
             link_poses=blank(len(links), 4, 4),
             base_covariance=blank(6, 6),
             fitted_poses=blank(len(links), 4, 4),
+            encoders_used=np.zeros(len(joints), bool),
+            encoders_rejected=np.zeros(len(joints), bool),
         )
 
     @property
@@ -89,3 +99,12 @@ class Pose:
     def camera_from_base(self) -> Array:
         """(4, 4)"""
         return np.asarray(self.link_poses[0])
+
+
+def scale_warning(depth_scale: float) -> str:
+    """What a corrected depth scale means, in words."""
+    error = 1 / depth_scale - 1
+    return (
+        f"the robot's size shows that the camera reads {abs(error):.1%} too {'far' if error > 0 else 'near'}; the pose "
+        "is corrected for that, but check the camera's depth calibration"
+    )

@@ -6,6 +6,8 @@ from typing import Any
 
 from dspdh_ros.errors import DspdhError
 
+NEAREST, FARTHEST = 0.6, 4.5
+"""Metres from the camera between which a robot is looked for."""
 DEVICES = ("auto", "cpu", "cuda", "tensorrt")
 ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
 PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "anywhere", "empty")
@@ -17,6 +19,7 @@ SIMULATED_CAMERAS = (
     "kinect1_qvga",
     "realsense",
     "realsense_aligned",
+    "zed",
 )
 
 
@@ -67,7 +70,7 @@ def _convert(value: Any, kind: type) -> Any:
 class Settings(Group):
     """The estimator's."""
 
-    model: str = setting("baxter", "A shipped model's name, or a model folder.")
+    model: str = setting("baxter", "A shipped model's name, a model folder, or a URDF, xacro or robot file.")
     device: str = setting("auto", "What runs the network.", choices=DEVICES)
     cpu_precision: str = setting(
         "auto", "Of the network on a CPU; auto takes int8 if the model and the processor suit it.", ("auto", "fp32")
@@ -79,9 +82,12 @@ class Settings(Group):
         (), "A box that holds the base of the robot to follow: x, y, z from, then to; metres, optical frame."
     )
     calibration: str = setting("", "A file from `dspdh calibrate`, which supplies the camera's pose.")
+    encoders: bool = setting(False, "Use the joint states as measurements. Otherwise the pose is independent of them.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.encoders and self.keypoints_only:
+            raise DspdhError("encoders need the fit: turn keypoints_only off")
         box = self.workspace
         if box and not (len(box) == 6 and all(-math.inf < a < b for a, b in zip(box, box[3:], strict=False))):
             raise DspdhError(f"workspace must be x, y, z of the low corner and then of the high one, not {list(box)}")
@@ -118,9 +124,9 @@ class NodeSettings(Group):
     """The node's own."""
 
     depth_topic: str = setting("depth", "The depth image: raw, or ending in /compressedDepth or /compressed.")
-    info_topic: str = setting("camera_info", "The image's camera_info.")
+    info_topic: str = setting("camera_info", "The image's camera_info. Empty takes the one beside the image.")
     joint_states_topic: str = setting(
-        "joint_states", "The robot's encoders, to check and to calibrate with; empty for none."
+        "joint_states", "The robot's encoders, to check, to calibrate with and to use; empty for none."
     )
     base_frame: str = setting("", "The robot's root link in TF. If set, TF supplies the camera's pose.")
     tf_prefix: str = setting("", "Goes before each published frame; empty takes the node's full name.")

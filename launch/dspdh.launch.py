@@ -25,7 +25,7 @@ ARGUMENTS = {
     "rviz": ("false", "Start RViz."),
     "namespace": ("", "Of the node; it also goes before the node's TF frames."),
     "params": ("", "A parameter file for the node's other settings."),
-    "model": ("", "A shipped model's name, or a model folder. Default: baxter."),
+    "model": ("", "A shipped model's name, a model folder, a URDF or xacro, or robot_description. Default: baxter."),
     "device": ("", "auto, cpu, cuda or tensorrt. Default: auto."),
     "depth_topic": ("", "Takes the place of the preset."),
     "info_topic": ("", "By default the camera_info beside the depth topic."),

@@ -67,6 +67,21 @@ def errors(pose, studio, moment):
     return np.linalg.norm(pose.keypoints - studio.world.keypoints(moment.scene)[: len(pose.names)], axis=1)
 
 
+def track(estimator, studio, moments):
+    return [estimator.estimate(moment.depth, studio.camera, moment.seconds) for moment in moments]
+
+
+def all_errors(poses, studio, moments):
+    return np.array([errors(pose, studio, moment) for pose, moment in zip(poses, moments, strict=True)])
+
+
+def readings(studio, moment, **faults_in_degrees):
+    """The encoders at a moment, by joint name."""
+    names = studio.robot.kinematics.variables
+    faults = np.radians([faults_in_degrees.get(name, 0) for name in names])
+    return dict(zip(names, moment.scene.positions + faults, strict=True))
+
+
 def camera_yaml(camera, distortion=(0, 0, 0, 0, 0)):
     return yaml.safe_dump(
         {

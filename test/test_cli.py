@@ -121,7 +121,7 @@ def test_topics_gives_the_nodes_parameters_for_a_bag(bag, capsys):
     [
         (["run", "nowhere"], "no such file"),
         (["run", ROOT / "README.md"], "is no bag"),
-        (["eval", ROOT, "--model", "sawyer"], "baxter, xarm7"),
+        (["eval", ROOT, "--model", "sawyer"], "baxter, panda, ur5, xarm7"),
         (["simulate"], "--out"),
         (["simulate", "--frames", 2, "--out", "take#1"], "must not contain #"),
         (["topics", "nowhere"], "no such file"),

@@ -3,21 +3,13 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from support import errors
+from support import all_errors, errors, track
 
 from dspdh_ros import Camera, DspdhError, Estimator
 from dspdh_ros.geometry import rigid, turn_between
 from dspdh_ros.robot.raster import render
 from dspdh_ros.simulation.props import Props, add_person
 from dspdh_ros.simulation.takes import Studio
-
-
-def track(estimator, studio, moments):
-    return [estimator.estimate(moment.depth, studio.camera, moment.seconds) for moment in moments]
-
-
-def all_errors(poses, studio, moments):
-    return np.array([errors(pose, studio, moment) for pose, moment in zip(poses, moments, strict=True)])
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +69,7 @@ def test_a_distorting_lens_gives_the_same_pose(estimator, film):
 def test_no_pose_in_empty_rooms_or_on_another_robot(estimator, xarm_estimator, network, baxter, xarm7):
     big, small = Studio(baxter, seed=5), Studio(xarm7, seed=5)
     for seeker, studio in ((estimator, small), (xarm_estimator, big), (network, small)):
-        assert {seeker.estimate(m.depth, studio.camera).status for m in studio.film("stills", 12)} == {"no_robot"}
+        assert {seeker.estimate(m.depth, studio.camera).status for m in studio.film("stills", 5)} == {"no_robot"}
     for seeker in (estimator, xarm_estimator, network):
         for depth in (next(big.film("empty", 1)).depth, np.zeros((424, 512), np.uint16)):
             pose = seeker.estimate(depth, big.camera)

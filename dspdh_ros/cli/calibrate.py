@@ -25,13 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from itertools import islice
-
     from tqdm import tqdm
 
+    from dspdh_ros.calibration.calibrator import Calibrator
+    from dspdh_ros.calibration.description import describe, remarks
     from dspdh_ros.estimator import Estimator
     from dspdh_ros.recordings.sources import open_recording, read_ahead
-    from dspdh_ros.safety.calibration import Calibrator, describe
     from dspdh_ros.sensing.frames import BadFrame
 
     check_outputs(arguments, arguments.json)
@@ -40,14 +39,15 @@ def main(arguments: argparse.Namespace) -> None:
         estimator = Estimator(**chosen(arguments, Settings))
         calibrator, every, fault = Calibrator(estimator), -(-recording.count // arguments.frames), None
         items = read_ahead(recording.items(estimator.robot))
-        for frame, truth in islice(tqdm(items, total=recording.count, unit="frame", disable=None), None, None, every):
+        for number, (frame, truth) in enumerate(tqdm(items, total=recording.count, unit="frame", disable=None)):
+            readings = dict(zip(estimator.robot.kinematics.variables, truth.positions if truth else (), strict=False))
+            calibrator.add_encoders(frame.origin.seconds, readings)
+            if number % every:
+                continue
             try:
                 if isinstance(frame, BadFrame):
                     raise frame.error
-                positions = truth.positions if truth else ()
-                calibrator.add(
-                    frame.depth, frame.camera, dict(zip(estimator.robot.kinematics.variables, positions, strict=False))
-                )
+                calibrator.add(frame.depth, frame.camera, readings, frame.origin.seconds)
                 origin = frame.origin
             except FrameError as error:
                 fault = error
@@ -56,6 +56,7 @@ def main(arguments: argparse.Namespace) -> None:
         calibration = calibrator.result(origin.frame_id)
         if arguments.json:
             calibration.save(arguments.json)
-        print(describe(calibration, recording.timeline, origin, arguments.prefix + calibration.base_frame))
+        words = describe(calibration, recording.timeline, origin, arguments.prefix + calibration.base_frame)
+        print(words, *remarks(calibration, estimator.robot, arguments.time_offset), sep="\n")
         if recording.damage:
             raise RecordingError(recording.damage)

@@ -55,7 +55,9 @@ def main(arguments: argparse.Namespace) -> int:
     if a.report:
         write_text(a.report, report(figures, gallery, robot))
     print("\n\n".join(map(text.layout, text.tables(figures))))
-    if not figures["frames_scored"]:
+    if a.encoders:
+        print("\nThe truth comes from the encoders too, so no angle or keypoint that rests on one was scored.")
+    elif not figures["frames_scored"]:
         print(
             f"\nNo ground truth for {robot.name}: that needs its links and the camera on TF, or joint states and "
             "--truth-calibration. See also --prefix and --time-offset."

@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from dspdh_ros.inference.folder import open_folder
     from dspdh_ros.training.export import export
-    from dspdh_ros.training.start import stored_network
+    from dspdh_ros.training.start import stored_network, take_error_model
     from dspdh_ros.training.subject import Subject
 
     if arguments.out.exists() and any(arguments.out.iterdir()):
@@ -26,4 +27,6 @@ def main(arguments: argparse.Namespace) -> None:
     network, history = stored_network(arguments.weights, arguments.architecture, subject)
     history = history + arguments.history or ["Not recorded."]
     verdict = export(network, arguments.architecture, subject, history, arguments.out)
+    if not Path(arguments.weights).is_file():
+        take_error_model(open_folder(arguments.weights), arguments.out)
     print(f"Wrote {arguments.out}. {verdict}")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from dspdh_ros.allocator import keep_freed_memory
-from dspdh_ros.cli import bench, calibrate, evaluate, export, run, simulate, topics, train
+from dspdh_ros.cli import bench, calibrate, evaluate, export, fit, run, simulate, topics, train
 from dspdh_ros.errors import DspdhError
 
 _COMMANDS = {
@@ -19,6 +19,7 @@ _COMMANDS = {
     "simulate": simulate,
     "train": train,
     "export": export,
+    "fit": fit,
     "bench": bench,
 }
 _TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "matplotlib"}

@@ -13,7 +13,7 @@ _TILES = 16
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("robot", nargs="?", metavar="URDF|NAME", help="a robot without a model; needs the train extra")
+    add("robot", nargs="?", metavar="URDF|NAME", help="the robot to film, in place of --model")
     add("--model", default="baxter", help="the model whose robot is filmed (default: baxter)")
     add("--out", type=Path, metavar="FOLDER", help="the bag to write")
     add("--sheet", type=Path, metavar="FILE", help=f"a PNG of {_TILES} of the frames")

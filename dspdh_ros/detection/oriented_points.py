@@ -3,14 +3,15 @@
 import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numba import njit
 
+from dspdh_ros.detection.view import View
 from dspdh_ros.geometry import Array, look_at
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.image import DepthImage
 
 _ROBOT_VOXELS = 450
 """The robot's surface is divided into about this many squares, whose side is the spacing of all points."""
@@ -71,15 +72,13 @@ def robot_points(robot: Robot, positions: Array) -> tuple[OrientedPoints, float]
     return OrientedPoints(means[:, :3].copy(), normals), spacing
 
 
-def reduced(depth: Array, camera: Camera) -> tuple[Array, Camera]:
-    """A depth image without lens distortion and with no more pixels than voting needs, and its camera."""
-    zoom = min(1.0, _MAX_FOCAL / max(camera.fx, camera.fy), math.sqrt(_MAX_PIXELS / depth.size))
-    width, height = math.ceil(camera.width * zoom), math.ceil(camera.height * zoom)
-    small = Camera(width, height, zoom * camera.fx, zoom * camera.fy, zoom * camera.cx, zoom * camera.cy)
-    rows, columns = np.indices((height, width)).reshape(2, -1)
-    pixels = camera.project(_unproject(np.ones((height, width)), small, rows, columns))
-    lookup = np.nan_to_num(pixels, nan=-1).reshape(height, width, 2).astype(np.float32)
-    return cv2.remap(depth, lookup, None, cv2.INTER_NEAREST), small  # type: ignore[call-overload]
+def reduced(image: DepthImage) -> tuple[Array, Camera]:
+    """The depth in metres, without lens distortion and with no more pixels than voting needs, and its camera."""
+    left, top, right, bottom = image.lens.field
+    focal = min(image.lens.pinhole[0], _MAX_FOCAL, math.sqrt(_MAX_PIXELS / ((right - left) * (bottom - top))))
+    width, height = math.ceil((right - left) * focal), math.ceil((bottom - top) * focal)
+    camera = Camera(width, height, focal, focal, -left * focal - 0.5, -top * focal - 0.5)
+    return View().resample(image, camera), camera
 
 
 def scene_points(depth: Array, camera: Camera, spacing: float) -> OrientedPoints:

@@ -15,8 +15,7 @@ from numba import njit
 from dspdh_ros.detection.oriented_points import OrientedPoints, reduced, robot_points, scene_points
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
-from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.sensing.depth import metres
+from dspdh_ros.sensing.image import DepthImage
 
 _DISTANCE_BINS, _ANGLE_BINS, _TURN_BINS = 20, 10, 32
 _ANGLE_BIN = (np.arccos(np.linspace(-1, 1, 513)) / np.pi * _ANGLE_BINS).clip(0, _ANGLE_BINS - 1).astype(np.int64)
@@ -42,9 +41,9 @@ class Candidate(NamedTuple):
 
 
 def find_candidates(
-    robot: Robot, positions: Array, depth: Array, camera: Camera, count: int = 32, seed: int = 0
+    robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0
 ) -> list[Candidate]:
-    """Up to `count` distinct poses, best first. `depth` is float metres or uint16 millimetres.
+    """Up to `count` distinct poses, best first.
 
     There are candidates in most scenes, with or without the robot: the caller must verify them. Another `seed`
     draws other reference points.
@@ -52,7 +51,7 @@ def find_candidates(
     if not np.isfinite(positions).all():
         raise ValueError("point-pair voting needs the position of every joint")
     model, spacing = robot_points(robot, positions)
-    depth, camera = reduced(metres(depth), camera)
+    depth, camera = reduced(image)
     scene = scene_points(depth, camera, spacing)
     if len(scene.points) < 2:
         return []

@@ -28,8 +28,9 @@ _FILMED = 90
 
 
 def _spread(seconds: Iterable[float]) -> Row:
-    median, p99 = 1000 * np.percentile(list(seconds), (50, 99))
-    return {"median_ms": float(median), "p99_ms": float(p99)}
+    times = 1000 * np.array(list(seconds))
+    median, p99, most = np.percentile(times, (50, 99, 100)).tolist()
+    return {"mean_ms": float(times.mean()), "median_ms": median, "p99_ms": p99, "max_ms": most}
 
 
 def _timed(work: Callable[[Any], object], inputs: Iterable[Any]) -> Row:
@@ -54,7 +55,9 @@ class Bench:
     def rows(self) -> Iterator[Row]:
         """Run it."""
         self._full = Estimator(**asdict(self.settings))
-        self._network = Estimator(**{**asdict(self.settings), "keypoints_only": True})
+        self._network = (
+            None if self._full.model.general else Estimator(**{**asdict(self.settings), "keypoints_only": True})
+        )
         self._baseline: float | None = None
         yield {"interface": "machine", "size": "", "case": f"{resources.cores()} cores, {self._full.device}"}
         for index, sensor in enumerate(self.sensors):
@@ -82,7 +85,7 @@ class Bench:
         self._baseline = row["median_ms"]
         time.sleep(0.5)  # torch's threads spin for a while after their work
         yield {"case": "spdh-hrnet32, eager fp32", **row}
-        if gpu:
+        if gpu and self._network:
             exact = Estimator(**{**asdict(self._network.settings), "device": "cpu", "cpu_precision": "fp32"})
             pairs = [
                 [e.estimate(moment.depth, studio.camera).keypoints for e in (exact, self._network)]
@@ -105,6 +108,8 @@ class Bench:
             ("empty room", self._full, empty, self.frames // 2 + 5, True),
         )
         for case, estimator, pictures, count, stamped in cases:
+            if estimator is None:
+                continue
             laps, found = [], 0
             estimator.reset()
             for number, depth in enumerate(islice(to_and_fro(pictures), count)):
@@ -114,8 +119,10 @@ class Bench:
                 laps.append(estimator.stopwatch.laps)
             row = {"case": case, **_spread(sum(lap.values()) for lap in laps[3:]), "found": found / count}
             if self._baseline and case in ("keypoints only", "steady tracking"):
-                row["times_baseline"] = self._baseline / row["median_ms"]
-            yield row | {"stages": {stage: _spread(lap.get(stage, 0) for lap in laps[3:]) for stage in laps[-1]}}
+                row["times_baseline"] = self._baseline / row["mean_ms"]
+            stages = dict.fromkeys(stage for lap in laps for stage in lap)
+            row["with_network"] = sum("network" in lap for lap in laps[3:]) / len(laps[3:])
+            yield row | {"stages": {stage: _spread(lap.get(stage, 0) for lap in laps[3:]) for stage in stages}}
         build = BagWriter.builder
         packed = [build.compressed_depth(build.header(0, ""), image) for image in images[:20]]
         yield {"case": "decoding compressedDepth", **_timed(decode_message, packed)}
@@ -152,6 +159,7 @@ class Bench:
                 "case": f"run --csv, {'compressed' if compress else 'raw'}",
                 "per_second": speed,
                 "start_s": seconds[0],
+                **({"times_baseline": speed * self._baseline / 1000} if self._baseline else {}),
             }
 
     def _node(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
@@ -189,11 +197,13 @@ SETTINGS = ("model", "device", "threads", "cpu_precision")
 
 def line(row: Row) -> str:
     """A row for the terminal."""
-    words = [f"{row['median_ms']:7.2f} ms (99%: {row['p99_ms']:.2f})"] if "median_ms" in row else []
-    shown = ("interface", "size", "case", "median_ms", "p99_ms", "stages")
-    words += [f"{key} {value:.3g}" for key, value in row.items() if key not in shown]
-    text = f"{row['interface']:8}{row['size']:10}{row['case']:38}{', '.join(words)}".rstrip()
-    stages = ", ".join(
-        f"{name} {ms['median_ms']:.2f} ({ms['p99_ms']:.2f})" for name, ms in row.get("stages", {}).items()
+    times = ("mean_ms", "median_ms", "p99_ms", "max_ms")
+    words = (
+        ["{:7.2f} ms (median {:.2f}, 99% {:.2f}, most {:.2f})".format(*map(row.get, times))] if "mean_ms" in row else []
     )
+    words += [
+        f"{key} {value:.3g}" for key, value in row.items() if key not in ("interface", "size", "case", "stages", *times)
+    ]
+    text = f"{row['interface']:8}{row['size']:10}{row['case']:38}{', '.join(words)}".rstrip()
+    stages = ", ".join(f"{name} {ms['mean_ms']:.2f} ({ms['p99_ms']:.2f})" for name, ms in row.get("stages", {}).items())
     return text + (f"\n{'':22}{stages}" if stages else "")

@@ -13,12 +13,17 @@ from tqdm import tqdm
 
 from dspdh_ros import resources
 from dspdh_ros.allocator import keep_freed_memory
+from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.evaluation.gallery import WORST, Gallery
 from dspdh_ros.evaluation.metrics import Metrics
 from dspdh_ros.evaluation.stages import STAGES, Stages
-from dspdh_ros.recordings.recording import ReadOptions
-from dspdh_ros.recordings.sources import open_recording, replay
+from dspdh_ros.pipeline import Pipeline
+from dspdh_ros.pose import Pose
+from dspdh_ros.recordings.recording import ReadOptions, Truth
+from dspdh_ros.recordings.replay import Replay
+from dspdh_ros.recordings.sources import open_recording
+from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.frames import Frame
 from dspdh_ros.settings import Settings
 
@@ -57,16 +62,27 @@ def _estimator(settings: Settings) -> Estimator:
     return Estimator(**asdict(settings))
 
 
+def _independent(truth: Truth, pose: Pose, robot: Robot) -> Truth:
+    """A recording's truth comes from its encoders, so it cannot score what the pose took from them."""
+    if not pose.encoders_used.any():
+        return truth
+    moved = robot.shifted_by(pose.encoders_used)[: len(truth.keypoints), None]
+    positions = np.where(pose.encoders_used, np.nan, truth.positions)
+    return truth._replace(keypoints=np.where(moved, np.nan, truth.keypoints), positions=positions)
+
+
 def _score(job: Job, path: Path) -> Result:
     estimator = _estimator(job.settings)
+    if job.stages and estimator.model.general:
+        raise DspdhError("--stages scores a robot's own network, and this one has none: see `dspdh train`")
     robot, stages = estimator.robot, Stages(estimator) if job.stages else None
     metrics = {name: Metrics(robot) for name in (*(STAGES if stages else ()), job.final)}
     with open_recording(path, job.options) as recording:
         gallery = Gallery(estimator, recording.count) if job.gallery else None
-        frames = tqdm(
-            replay(recording, estimator, truth=True), path.name, recording.count, False, unit="frame", disable=None
-        )
-        for number, ((frame, truth), pose) in enumerate(frames):
+        replay = Replay(recording, Pipeline(estimator), truth=True)
+        frames = tqdm(replay, path.name, recording.count, False, unit="frame", disable=None)
+        for number, ((frame, pose, _, _), recorded) in enumerate(frames):
+            truth = recorded and _independent(recorded, pose, robot)
             good, actual = isinstance(frame, Frame), truth.keypoints[: len(robot.names)] if truth else None
             in_view, seconds = (
                 np.zeros(len(robot.names), bool),
@@ -81,6 +97,7 @@ def _score(job: Job, path: Path) -> Result:
                     metrics[name].add(poses[name], truth, in_view, None)
             if gallery and isinstance(frame, Frame):
                 gallery.add(number, frame, pose, actual, errors, in_view)
+        replay.require_encoders()
         return Result(str(path), metrics, recording.damage, *(gallery.result(path.name) if gallery else ([], [])))
 
 

@@ -7,11 +7,12 @@ import cv2
 import numpy as np
 
 from dspdh_ros.estimator import Estimator
+from dspdh_ros.evaluation.stages import view_of
 from dspdh_ros.geometry import Array
 from dspdh_ros.outputs import overlay
 from dspdh_ros.pose import Pose
 from dspdh_ros.sensing.frames import Frame
-from dspdh_ros.sensing.resample import resampler
+from dspdh_ros.sensing.image import DepthImage
 
 WORST = 6
 _MOST_FRAMES = 1200
@@ -63,9 +64,7 @@ class Gallery:
         """The sampled frames, and the worst ones with their pictures."""
         estimator, worst = self._estimator, []
         for badness, number, frame, pose, truth, add_cm in self._worst:
-            estimator.detector.peaks(
-                resampler(frame.camera, estimator.model.layout.camera, pose.quarter_turns)(frame.depth)
-            )
+            estimator.detector.detect(DepthImage.of(frame.depth, frame.camera), view_of(estimator, pose))
             uv, uz = (
                 cv2.convertScaleAbs(maps[: len(pose.names)].max(0).clip(0), alpha=255)
                 for maps in estimator.detector.heatmaps

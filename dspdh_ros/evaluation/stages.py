@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from dspdh_ros.detection.scan import UP
+from dspdh_ros.detection.view import View
+from dspdh_ros.estimation.fit import Problem
+from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array, look_at
 from dspdh_ros.inference.heatmaps import decode
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.frames import Frame
-from dspdh_ros.sensing.resample import resampler
-from dspdh_ros.tracking.fitter import targets_of
-from dspdh_ros.tracking.search import Search
-from dspdh_ros.tracking.skin import Depth
+from dspdh_ros.sensing.image import DepthImage
 
 STAGES = ("baseline", "argmax", "centroid", "fit", "refinement")
 
@@ -22,7 +23,7 @@ class Stages:
     """The first four report every joint, right or wrong, as the paper does."""
 
     def __init__(self, estimator: Estimator) -> None:
-        self._alone, self._search = estimator.fork(), Search(estimator.fitter)
+        self._alone = estimator.fork()
         self._alone.base_from_camera = estimator.base_from_camera
         self._offset = self._depth_under_skin()
 
@@ -42,22 +43,28 @@ class Stages:
         return np.where(depth[v, u] > 0, depth[v, u], np.nan)
 
     def __call__(self, frame: Frame, final: Pose) -> dict[str, Pose]:
-        """Each stage's pose, for a frame turned as the estimator found it."""
+        """Each stage's pose."""
         estimator, layout, count = self._alone, self._alone.model.layout, len(final.names)
-        detector, fitter = estimator.detector, estimator.fitter
-        view = resampler(frame.camera, layout.camera, final.quarter_turns)(frame.depth)
-        peaks = detector.peaks(view)
+        detector, image, view = estimator.detector, DepthImage.of(frame.depth, frame.camera), view_of(estimator, final)
+        sets = detector.detect(image, view)
         found = {
             name: decode(*detector.heatmaps, layout, decoder=name).points[:count, 0] for name in ("argmax", "centroid")
         }
-        depths = self._sampled(view.depth, found["argmax"]) + self._offset
-        found |= {
-            "baseline": found["argmax"] * (depths / found["argmax"][:, 2])[:, None],
-            "fit": final.keypoints * np.nan,
-        }
-        for sighting in detector.sightings(peaks)[:1]:
-            state = self._search.candidates(targets_of(sighting), fitter.nothing, Depth.of(view))[0]
-            found["fit"] = estimator.robot.locate(fitter.poses(state))[:count]
-        blank, turn = Pose.unknown(estimator.robot, Status.TRACKING, final.stamp), view.optics.camera_from_view[:3, :3]
-        poses = {name: replace(blank, keypoints=points @ turn.T) for name, points in found.items()}
+        depths = self._sampled(view.resample(image, layout.camera), found["argmax"]) + self._offset
+        found["baseline"] = found["argmax"] * (depths / found["argmax"][:, 2])[:, None]
+        found = {name: view.to_camera(points) for name, points in found.items()} | {"fit": final.keypoints * np.nan}
+        for keypoints in sets[:1]:
+            problem = Problem(image, 0, Supplied(np.full(len(final.joint_names), np.nan)), keypoints)
+            state = estimator.finder.explainer.search.candidates(problem)[0]
+            found["fit"] = estimator.robot.locate(estimator.fitter.space.poses(state))[:count]
+        blank = Pose.unknown(estimator.robot, Status.TRACKING, final.stamp)
+        poses = {name: replace(blank, keypoints=points) for name, points in found.items()}
         return poses | {"refinement": replace(estimator.estimate(frame.depth, frame.camera), stamp=final.stamp)}
+
+
+def view_of(estimator: Estimator, pose: Pose) -> View:
+    """The camera's own view, turned upright; or one that is aimed at a robot outside the network's trained range."""
+    scan, points = estimator.finder.scan, pose.keypoints[pose.known]
+    if len(points) and not scan.is_in_range(float(np.linalg.norm(points.mean(0)))):
+        return scan.focused(points, scan.turned(pose.quarter_turns).camera_from_view @ UP)
+    return scan.turned(pose.quarter_turns)

@@ -17,7 +17,7 @@ from dspdh_ros.sensing.camera import Camera
 FORMAT = 2
 """Format 2 may have no robot. A folder with one is still written as format 1, which older releases read."""
 MANIFEST, GRAPH, WEIGHTS = "manifest.json", "network.onnx", "weights.safetensors"
-INT8_GRAPH = "network.int8.onnx.gz"
+INT8_GRAPH, ERROR_MODEL = "network.int8.onnx.gz", "error_model.json"
 GENERAL = "arm"
 """The name of the network that finds the five arm points of any serial arm."""
 
@@ -43,6 +43,17 @@ class ModelFolder:
     def channel_count(self) -> int:
         """How many heatmaps of each kind the network gives."""
         return len(self.robot.keypoints if self.robot else ARM_POINTS)
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        """Of the graph's input and outputs, for a whole image of the model camera."""
+        layout, camera = self.layout, self.layout.camera
+        rows, columns = camera.height // layout.stride, camera.width // layout.stride
+        return {
+            "xyz": [1, 3, camera.height, camera.width],
+            "uv": [1, self.channel_count, rows, columns],
+            "uz": [1, self.channel_count, layout.z_bins, columns],
+        }
 
     def write(self) -> None:
         """Complete a folder that already holds the graph and the weights."""

@@ -6,12 +6,15 @@ import onnx
 from onnx import helper
 
 
-def half_precision(path: Path) -> bytes:
-    """The graph with everything from its first convolution to its last in fp16.
+def half_precision(path: Path, shapes: dict[str, list[int]]) -> bytes:
+    """The graph with everything from its first convolution to its last in fp16, and with fixed `shapes`.
 
     Scaling the input and lifting the uz heatmap stay in fp32: in fp16 they would move joints by millimetres.
     """
     model = onnx.load(path)
+    for value in (*model.graph.input, *model.graph.output):
+        for dimension, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
+            dimension.dim_value = size
     nodes = list(model.graph.node)
     after: set[str] = set()
     for node in nodes:

@@ -1,12 +1,17 @@
 """Everything that the estimator needs to know of one robot: its description, and a network that finds it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from dspdh_ros import resources
 from dspdh_ros.errors import ModelError
-from dspdh_ros.inference.folder import GENERAL, MANIFEST, ModelFolder, find_folder, open_folder
-from dspdh_ros.robot.arm import NotAnArmError, find_arm
+from dspdh_ros.estimation.error_model import ErrorModel
+from dspdh_ros.geometry import Array
+from dspdh_ros.inference.folder import ERROR_MODEL, GENERAL, MANIFEST, ModelFolder, find_folder, open_folder
+from dspdh_ros.robot.arm import STANDARD_DISTANCES, NotAnArmError, find_arm
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.robot_file import is_description, is_urdf_text, shipped_robots
@@ -30,6 +35,25 @@ class Model(ModelFolder):
     @property
     def channel_count(self) -> int:
         return len(self.channels)
+
+    @property
+    def judged(self) -> Array:
+        """The keypoints by which the network's findings are judged. It often misplaces a robot's own helpers."""
+        return np.array(self.channels if self.general else range(len(self.robot.names)), int)
+
+    @property
+    def trained_distance(self) -> tuple[float, float]:
+        """The range in which the network was trained, after `scale`."""
+        return STANDARD_DISTANCES if self.general else self.robot.camera_distance
+
+    @cached_property
+    def errors(self) -> ErrorModel:
+        """Its own error model or, if none was fitted for it, a shipped model's."""
+        own, shipped = self.folder / ERROR_MODEL, GENERAL if self.general else "xarm7"
+        try:
+            return ErrorModel.load(own if own.exists() else find_folder(shipped) / ERROR_MODEL)
+        except (ValueError, TypeError) as error:
+            raise ModelError(f"{own} is damaged ({error}): make it again with `dspdh fit`") from error
 
     @classmethod
     def load(cls, source: str | Path, general: str | Path = GENERAL) -> "Model":
@@ -61,7 +85,7 @@ class Model(ModelFolder):
         except NotAnArmError as error:
             reason = (
                 f"{robot.name} is no serial arm ({error}), so the general network cannot find it: supply its joint "
-                "states with --encoders, or a model of its own, which `dspdh train` makes"
+                "states (and --encoders, except to calibrate), or a model of its own, which `dspdh train` makes"
             )
             return replace(model, no_network_reason=reason)
         keypoints = (*robot.keypoints, *arm.keypoints)

@@ -23,6 +23,8 @@ except ModuleNotFoundError as error:
     raise DeviceError("ONNX Runtime is not installed: install dspdh_ros[cpu] or dspdh_ros[gpu]") from error
 
 _PROVIDERS = {"tensorrt": "TensorrtExecutionProvider", "cuda": "CUDAExecutionProvider"}
+WINDOW_STEP = 32
+"""The compact network halves its image five times."""
 _log = logging.getLogger(__name__)
 
 
@@ -31,6 +33,8 @@ class Runtime(Protocol):
 
     device: str
     """What runs it, in words."""
+    takes_windows: bool
+    """Whether the image may be smaller than the model camera's, in steps of `WINDOW_STEP` pixels."""
 
     def __call__(self, xyz: Array) -> tuple[Array, Array]:
         """The uv and uz heatmaps of an XYZ image (3, H, W). The next call may overwrite them."""
@@ -74,10 +78,6 @@ def _torch_runtime(model: ModelFolder, device: str) -> Runtime:
     return TorchRuntime(model)
 
 
-def _shapes(session: Any) -> list[list[int]]:
-    return [value.shape for value in (*session.get_inputs(), *session.get_outputs())]
-
-
 class CpuRuntime:
     """The fp32 or the int8 graph."""
 
@@ -91,21 +91,18 @@ class CpuRuntime:
         # Workers spin between the layers of a run, but not between runs, where DDS needs the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        shape, *outputs = _shapes(self._session)
-        self._uv, self._uz = (np.empty(output, np.float32) for output in outputs)
-        self._binding = self._session.io_binding()
-        for name, array in (("uv", self._uv), ("uz", self._uz)):
-            self._binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
-        self(np.zeros(shape[1:], np.float32))
+        self.takes_windows = isinstance(self._session.get_inputs()[0].shape[-1], str)
+        self(np.zeros(model.shapes["xyz"][1:], np.float32))
 
     def __call__(self, xyz: Array) -> tuple[Array, Array]:
-        self._binding.bind_cpu_input("xyz", xyz[None])
-        self._session.run_with_iobinding(self._binding)
-        return self._uv[0], self._uz[0]
+        uv, uz = self._session.run(("uv", "uz"), {"xyz": xyz[None]})
+        return uv[0], uz[0]
 
 
 class _GpuRuntime:
     """The fp16 graph on buffers that stay on the GPU, replayed as a CUDA graph where that can be captured."""
+
+    takes_windows = False
 
     def __init__(self, model: ModelFolder, route: str) -> None:
         if _PROVIDERS[route] not in ort.get_available_providers():
@@ -114,7 +111,8 @@ class _GpuRuntime:
             ort.preload_dlls()
         from dspdh_ros.inference.half import half_precision
 
-        graph = half_precision(model.folder / GRAPH)
+        self._shapes = model.shapes
+        graph = half_precision(model.folder / GRAPH, self._shapes)
         if route == "tensorrt":
             tensorrt.load_libraries()
             tensorrt.with_engine_cache(graph + ort.__version__.encode(), partial(self._start, graph, route))
@@ -144,7 +142,7 @@ class _GpuRuntime:
         self._session = ort.InferenceSession(graph, providers=providers, enable_fallback=0)
         if self._session.get_providers()[0] != _PROVIDERS[route]:
             raise DeviceError("its libraries or a GPU are missing")
-        shapes = _shapes(self._session)
+        shapes = list(self._shapes.values())
         self._xyz, *self._maps = (ort.OrtValue.ortvalue_from_shape_and_type(s, np.float32, "cuda") for s in shapes)
         self._binding = self._session.io_binding()
         self._binding.bind_ortvalue_input("xyz", self._xyz)

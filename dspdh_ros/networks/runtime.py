@@ -24,6 +24,7 @@ class TorchRuntime:
     """Upload, network and download, replayed as one CUDA graph between pinned buffers."""
 
     device = "cuda (torch, fp16, CUDA graph)"
+    takes_windows = False
 
     def __init__(self, model: ModelFolder) -> None:
         if not torch.cuda.is_available():

@@ -1,16 +1,13 @@
 """One pass over a recording, into the files of `dspdh run`."""
 
-import logging
 import math
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
-from dspdh_ros.errors import RecordingError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.files import whole
 from dspdh_ros.outputs import overlay
@@ -18,14 +15,12 @@ from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.outputs.messages import CLEARANCE, SELF_FILTER, TOPICS, Outputs
 from dspdh_ros.outputs.table import Table
 from dspdh_ros.outputs.video import Video
+from dspdh_ros.pipeline import Pipeline
 from dspdh_ros.recordings.recording import Recording
-from dspdh_ros.recordings.sources import replay
+from dspdh_ros.recordings.replay import Replay
 from dspdh_ros.safety.clearance import Clearance
-from dspdh_ros.safety.encoders import EncoderCheck
 from dspdh_ros.safety.monitor import Monitor
-from dspdh_ros.sensing.frames import Frame, elapsed
-
-_log = logging.getLogger(__name__)
+from dspdh_ros.sensing.frames import elapsed
 
 
 @dataclass(frozen=True)
@@ -52,35 +47,26 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
         *SELF_FILTER * (not asked.self_filter),
         *CLEARANCE * (not measuring),
     }
-    check, statuses, warned, compared, stamp = EncoderCheck(robot), Counter[str](), dict[str, str](), False, None
+    replay = Replay(recording, Pipeline(estimator, monitor), False, asked.tf_pose, asked.check_encoders)
+    statuses, stamp = Counter[str](), None
     with ExitStack() as stack:
         table = video = bag = None
         if asked.csv:
             file = stack.enter_context(stack.enter_context(whole(asked.csv)).open("w", newline="", encoding="utf-8"))
-            table = Table(file, robot, fitted, measuring, asked.check_encoders)
+            table = Table(file, robot, fitted, measuring, asked.check_encoders or estimator.settings.encoders)
         if asked.video:
             video = stack.enter_context(closing(Video(stack.enter_context(whole(asked.video)))))
         if asked.bag:
             bag = stack.enter_context(BagWriter(stack.enter_context(whole(asked.bag))))
             outputs = Outputs(bag.builder, robot, "dspdh/", fitted, monitor.settings.max_clearance)
-        frames = replay(recording, estimator, asked.check_encoders, asked.tf_pose)
-        for (frame, truth), pose in tqdm(frames, total=recording.count, unit="frame", disable=None):
-            origin, warnings = frame.origin, {}
+        for (frame, pose, look, warnings), _ in tqdm(replay, total=recording.count, unit="frame", disable=None):
+            origin = frame.origin
             statuses[pose.status] += 1
-            look = monitor.look(frame.depth, frame.camera, pose) if isinstance(frame, Frame) else None
             if learning > 0 and look:
                 monitor.learn(look)
                 learning, stamp = learning - elapsed(stamp, origin.seconds), origin.seconds
                 if learning <= 0:
                     monitor.finish_learning()
-            if asked.check_encoders and truth:
-                warnings, compared = (
-                    check.update(pose, truth.positions),
-                    compared or bool(np.isfinite(truth.positions).any()),
-                )
-                for key in warnings.keys() - warned.keys():
-                    _log.warning("At %.3f s: %s", origin.seconds, warnings[key])
-                warned = warnings
             if table:
                 table.write(
                     origin, pose, (look.clearance if look else Clearance(math.nan)) if measuring else None, warnings
@@ -94,8 +80,5 @@ def export_run(recording: Recording, estimator: Estimator, monitor: Monitor, ask
             monitor.finish_learning()
     if asked.save_scene and monitor.scene:
         monitor.scene.save(asked.save_scene)
-    if asked.check_encoders and not compared:
-        raise RecordingError(
-            f"{recording.path} has no joint states of this robot at the images' stamps, so none were checked"
-        )
+    replay.require_encoders()
     return f"{statuses.total()} frames: " + ", ".join(f"{count} {status}" for status, count in statuses.most_common())

@@ -25,6 +25,8 @@ from dspdh_ros.robot.mesh import Mesh
 ARM_POINTS = ("base", "shoulder", "elbow", "wrist", "flange")
 STANDARD_LENGTH = 1.04
 """The length in metres, that of an xArm7, to which the general network expects every arm to be scaled."""
+STANDARD_DISTANCES = (0.9, 2.3)
+"""Metres from the camera to the arm's middle, after that scaling, at which the network expects it."""
 _AXES = range(5, 8)
 _PARALLEL = 0.95
 """The cosine above which two axes count as parallel."""

@@ -78,10 +78,22 @@ class Robot:
         return np.asarray(np.linalg.norm(after - before, axis=1) > 0.002)
 
     @cached_property
+    def shifts(self) -> Array:
+        """(J, K): which joint changes the place of which published keypoint."""
+        return np.array([self.shifted_by(mask)[: len(self.names)] for mask in np.eye(len(self.kinematics.variables))])
+
+    @cached_property
     def shaping(self) -> Array:
         """Which joints move a published keypoint."""
-        masks = np.eye(len(self.kinematics.variables))
-        return np.array([self.shifted_by(mask)[: len(self.names)].any() for mask in masks])
+        return np.asarray(self.shifts.any(1))
+
+    @cached_property
+    def tied(self) -> Array:
+        """(K, L): the links in whose frames each keypoint stands still. One on a joint's axis is tied to both sides."""
+        rng = np.random.default_rng(0)
+        poses = [self.kinematics.forward(self.kinematics.random_positions(rng)) for _ in range(4)]
+        local = [apply(np.linalg.inv(links), self.locate(links)[:, None]) for links in poses]
+        return np.asarray(np.ptp(local, axis=0).max(2) < 0.002)
 
     @cached_property
     def essential(self) -> Array:

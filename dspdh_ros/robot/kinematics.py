@@ -1,7 +1,8 @@
 """The kinematic tree: joint positions in, link poses out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,8 @@ class Kinematics:
             self.below[link] |= self.below[parent]
         self.moves = self.below @ (self.tree.variable[:, None] == np.arange(len(free)))
         """moves[link, variable]"""
+        self.carrier = (self.below * np.arange(len(self.links)) * (self.tree.variable >= 0)).max(1)
+        """For each link, the nearest one at or above it that has a moving joint, or else the base."""
 
     def _drive(self, joint: Joint) -> tuple[int, float, float]:
         """The variable that a joint follows, through any chain of mimics, with its gain and offset."""
@@ -105,7 +108,7 @@ class Kinematics:
         base = np.eye(4) if frame_from_base is None else np.ascontiguousarray(frame_from_base, float)
         return link_poses(self.tree, np.ascontiguousarray(positions, float), base)
 
-    @property
+    @cached_property
     def span(self) -> tuple[Array, Array]:
         """The limits, cut to one turn for joints that can do more."""
         wide = self.revolute & (self.upper - self.lower > 2 * np.pi)
@@ -115,6 +118,15 @@ class Kinematics:
     def wrapped(self, differences: Array) -> Array:
         """Differences of joint positions, with whole turns taken out."""
         return np.where(self.revolute, (differences + np.pi) % (2 * np.pi) - np.pi, differences)
+
+    def positions_of(self, named: Mapping[str, float] | None) -> Array:
+        """The variables' positions, NaN for those that are not named or not finite. Other names are passed over."""
+        positions = np.array([(named or {}).get(name, np.nan) for name in self.variables], float)
+        return np.where(np.isfinite(positions), positions, np.nan)
+
+    def amount(self, variable: int, difference: float) -> str:
+        """A difference of one joint's positions, with its unit."""
+        return f"{np.degrees(difference):+.1f} deg" if self.revolute[variable] else f"{difference:+.3f} m"
 
     def random_positions(self, rng: np.random.Generator) -> Array:
         """Joint positions drawn evenly within the limits."""
@@ -165,14 +177,15 @@ def link_poses(tree: Tree, positions: Array, base: Array) -> Array:
 def link_twists(tree: Tree, poses: Array, variables: int) -> Array:
     """How each link moves per unit of each state: (L, 6 + variables, 6), as (turn, velocity at the origin).
 
-    The first six states turn the robot about its base and move it, along the axes of the poses' frame.
+    The first six states turn the robot about its base and move it, along the base's own axes.
     A point p on a link moves by `velocity + turn x p`.
     """
     twists = np.zeros((len(poses), 6 + variables, 6))
-    for i in range(3):
-        j, k = (i + 1) % 3, (i + 2) % 3
-        twists[0, i, i], twists[0, i, 3 + j], twists[0, i, 3 + k] = 1.0, poses[0, k, 3], -poses[0, j, 3]
-        twists[0, 3 + i, 3 + i] = 1.0
+    for state in range(3):
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            twists[0, state, i] = twists[0, 3 + state, 3 + i] = poses[0, i, state]
+            twists[0, state, 3 + i] = poses[0, j, 3] * poses[0, k, state] - poses[0, k, 3] * poses[0, j, state]
     axis = np.empty(3)
     for link in range(1, len(poses)):
         for state in range(6 + variables):

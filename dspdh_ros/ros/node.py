@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
@@ -10,7 +11,7 @@ from rclpy.validate_topic_name import validate_topic_name
 
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimator import Estimator
-from dspdh_ros.ros import parameters
+from dspdh_ros.ros import description, parameters
 from dspdh_ros.ros.services import Services
 from dspdh_ros.ros.session import Session
 from dspdh_ros.safety import monitor
@@ -64,8 +65,14 @@ class DspdhNode(LifecycleNode):
                     validate_topic_name(topic)
                 except InvalidTopicNameException as error:
                     raise DspdhError(f"{topic!r} is no valid topic name") from error
+            settings = parameters.read(self, Settings)
+            if settings.model.rpartition("/")[2] == description.TOPIC and not Path(settings.model).is_file():
+                settings = replace(settings, model=description.receive(self, settings.model, self._starting))
             self.get_logger().info("Loading the model. The very first start also compiles, for up to a minute.")
-            estimator = Estimator(**asdict(parameters.read(self, Settings)))
+            estimator = Estimator(**asdict(settings))
+            estimator.live = True
+            if not settings.encoders:
+                estimator.require_network()
             self._loaded = estimator, monitor.Monitor(estimator, **asdict(parameters.read(self, SafetySettings)))
             rvl.warm_up()
             if not estimator.settings.keypoints_only:

@@ -10,10 +10,11 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
+from dspdh_ros.calibration.calibrator import Calibrator
+from dspdh_ros.calibration.description import describe, remarks
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
-from dspdh_ros.safety.calibration import Calibrator, describe
 from dspdh_ros.safety.monitor import Look, Monitor
 from dspdh_ros.sensing.frames import Origin
 from dspdh_ros.sensing.timeline import Timeline
@@ -56,14 +57,16 @@ class _Calibration(_Job):
 
     def add(self, origin: Origin, look: Look, encoders: Array) -> None:
         self._origin = origin
+        readings = dict(zip(look.pose.joint_names, encoders, strict=True))
+        self._calibrator.add_encoders(origin.seconds, readings)
         if self._calibrator.frames < _CALIBRATION_FRAMES * self.progress:
-            self._calibrator.add(look.depth, look.camera, dict(zip(look.pose.joint_names, encoders, strict=True)))
+            self._calibrator.add(look.depth, look.camera, readings, origin.seconds)
 
     def finish(self) -> str:
         calibration, path = self._calibrator.result(self._origin.frame_id), self.new_file("calibration", ".json")
         calibration.save(path)
         words = describe(calibration, self.context.timeline, self._origin, self.context.settings.base_frame)
-        return f"{words}\nSaved {path}"
+        return "\n".join([words, *remarks(calibration, self.context.estimator.robot), f"Saved {path}"])
 
 
 class _Learning(_Job):

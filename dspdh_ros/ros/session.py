@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from rclpy.clock import Clock, ClockType
 
-from dspdh_ros.errors import DeviceError, FrameError
+from dspdh_ros.errors import DeviceError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.outputs.messages import CLEARANCE, SELF_FILTER, TOPICS, Outputs
+from dspdh_ros.pipeline import Pipeline
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.ros.conversion import BUILD, message_type
 from dspdh_ros.ros.health import Health
 from dspdh_ros.ros.inbox import ImageInbox, Inbox
 from dspdh_ros.ros.robot_feed import RobotFeed
 from dspdh_ros.ros.services import Context, Services
-from dspdh_ros.safety.encoders import EncoderCheck
 from dspdh_ros.safety.monitor import Look, Monitor
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream, nanoseconds
 from dspdh_ros.settings import NodeSettings, StreamSettings
@@ -50,7 +50,7 @@ class Session:
         )
         topics = [topic for topic in TOPICS if fitted or topic in ("~/keypoints", "/tf", "~/skeleton", "~/overlay")]
         self._publishers = {topic: node.create_publisher(message_type(TOPICS[topic]), topic, 10) for topic in topics}
-        self._health, self._encoders = Health(node, estimator.device), EncoderCheck(estimator.robot)
+        self._health, self._pipeline = Health(node, estimator.device), Pipeline(estimator, monitor)
         self._images = ImageInbox(node, settings.depth_topic, "sensor_msgs/Image", _QUEUE, self._on_image)
         self._infos = Inbox(node, settings.info_topic, "sensor_msgs/CameraInfo", 1)
         self._robot = RobotFeed(node, settings.joint_states_topic * fitted)
@@ -62,7 +62,6 @@ class Session:
         self._heard = self._good = time.monotonic()
         self._ticks = 0
         self._timer = node.create_timer(_TICK, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
-        estimator.reset()
 
     def _on_image(self, image: Any) -> None:
         self._heard = began = time.monotonic()
@@ -72,14 +71,13 @@ class Session:
         if nanoseconds(image.header.stamp) <= 0:  # tf2 would keep only the first of a driver's unstamped frames
             image.header.stamp = self._node.get_clock().now().to_msg()
         try:
-            frame = self._stream.frame(image)
-            if isinstance(frame, BadFrame):
-                raise frame.error
-            self._health.frame(self._process(frame), time.monotonic() - began)
-            return
-        except FrameError as error:
+            frame, pose = self._process(self._stream.frame(image))
+            if isinstance(frame, Frame):
+                self._health.frame(str(pose.status), time.monotonic() - began)
+                return
+            kind = frame.error.kind
             self._health.fault(
-                error.kind, f"nothing has arrived on {self._infos.topic}" if error.kind == "no_info" else str(error)
+                kind, f"nothing has arrived on {self._infos.topic}" if kind == "no_info" else str(frame.error)
             )
         except DeviceError as error:
             self._health.fault("device", str(error), "error")
@@ -90,23 +88,25 @@ class Session:
             self._stream.origin(image), Pose.unknown(self._estimator.robot, Status.BAD_FRAME), None, _PER_FRAME
         )
 
-    def _process(self, frame: Frame) -> str:
-        origin, estimator = frame.origin, self._estimator
+    def _process(self, frame: Frame | BadFrame) -> tuple[Frame | BadFrame, Pose]:
+        origin, estimator, notes = frame.origin, self._estimator, self._health.notes
         job, base = self._services.job, self._settings.base_frame.lstrip("/")
         self._robot.read(moving_tf=bool(base or (job and job.needs_tf)))
-        if base:
-            used = estimator.take_camera_pose(self._robot.timeline.camera_from([base], origin)[0])
-            self._health.notes["camera_pose"] = "from TF" if used else "not from TF"
-        pose = estimator.estimate(frame.depth, frame.camera, origin.seconds)
-        look = self._monitor.look(frame.depth, frame.camera, pose)
-        self._publish(origin, pose, look, tuple(self._publishers))
-        self._shown, self._good = origin, time.monotonic()
-        encoders, warnings = self._robot.encoders(pose.joint_names, origin)
-        self._health.warnings = warnings | self._encoders.update(pose, encoders)
-        self._health.notes["encoders_checked"] = str(np.isfinite(encoders + pose.joint_positions).sum())
-        if job:
-            job.add(origin, look, encoders)
-        return str(pose.status)
+        encoders, feed_warnings = self._robot.encoders(estimator.robot.kinematics.variables, origin)
+        camera_from_base = self._robot.timeline.camera_from([base], origin)[0] if base else None
+        frame, pose, look, warnings = self._pipeline.step(frame, encoders, camera_from_base)
+        if look:
+            self._publish(origin, pose, look, tuple(self._publishers))
+            self._shown, self._good, self._health.warnings = origin, time.monotonic(), feed_warnings | warnings
+            if base:
+                from_tf = estimator.has_camera_pose and not estimator.settings.calibration
+                notes["camera_pose"] = "from TF" if from_tf else "not from TF"
+            notes["encoders_checked"] = str((np.isfinite(encoders + pose.joint_positions) & ~pose.encoders_used).sum())
+            if estimator.settings.encoders:
+                notes["encoders_used"] = str(pose.encoders_used.sum())
+            if job:
+                job.add(origin, look, encoders)
+        return frame, pose
 
     def _publish(self, origin: Origin, pose: Pose, look: Look | None, topics: tuple[str, ...]) -> None:
         wanted = {

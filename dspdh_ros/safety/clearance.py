@@ -38,12 +38,12 @@ def measure(
         return Clearance(math.nan, "the scene was learnt with other intrinsics or another image size")
     if not envelope.is_whole(pose) or pose.hidden_share > 0.5:
         return Clearance(math.nan, "the robot, or a part of it, is lost or hidden")
-    if np.linalg.norm(pose.fitted_poses[0, :3, 3] - scene.base) > 0.04:
+    if np.linalg.norm(pose.fitted_poses[0, :3, 3] / pose.depth_scale - scene.base) > 0.04:
         return Clearance(math.nan, "the camera has moved since the scene was learnt")
     bodies = envelope.placed(pose)
     sparse = np.hstack([_moved(transform, solid.sparse) for solid, transform in bodies])
     step = max(round(camera.fx / 300), 1)
-    points = _foreign(depth, mask, scene.depth, pixel_rays(camera), step)
+    points = _foreign(depth, mask, scene.depth, pixel_rays(camera), step) * np.float32(pose.depth_scale)
     points = points[((points > sparse.min(1) - limit) & (points < sparse.max(1) + limit)).all(1)]
     points = points[:: len(points) // _MOST_POINTS + 1]
     rough = _distances(points, sparse)

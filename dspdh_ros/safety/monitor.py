@@ -54,7 +54,9 @@ class Monitor:
     def learn(self, look: "Look") -> None:
         """Take a frame, in which nobody is near, towards a new fixed scene."""
         if self.envelope.is_whole(look.pose):
-            self._learner.add(look.metres, look.mask, look.camera, look.pose.fitted_poses[0, :3, 3])
+            self._learner.add(
+                look.metres, look.mask, look.camera, look.pose.fitted_poses[0, :3, 3] / look.pose.depth_scale
+            )
 
     def finish_learning(self) -> FixedScene:
         """Make the frames given to `learn` the fixed scene."""
@@ -71,13 +73,14 @@ class Look:
 
     @cached_property
     def metres(self) -> Array:
-        """The image as float32 metres."""
+        """The image as float32 metres, as the camera read it. The fixed scene is kept so too."""
         return metres(self.depth)
 
     @cached_property
     def mask(self) -> Array:
         """uint8 of the image's size: 255 on the robot and within its margin."""
-        return self_filter.robot_mask(self._monitor.envelope, self.pose, self.metres, self.camera)
+        corrected = self.metres if self.pose.depth_scale == 1 else self.metres * np.float32(self.pose.depth_scale)
+        return self_filter.robot_mask(self._monitor.envelope, self.pose, corrected, self.camera)
 
     @cached_property
     def filtered(self) -> Array:

@@ -125,6 +125,14 @@ def metres(depth: Array) -> Array:
     return readings
 
 
+def millimetres(depth: Array) -> Array:
+    """uint16 millimetres, with 0 or 65535 for "no reading"."""
+    if depth.dtype == np.uint16:
+        return depth
+    metres(depth[::8, ::8])  # refuses floats that are not in metres
+    return cv2.multiply(depth, 1000.0, dtype=cv2.CV_16U)  # it saturates, so NaN and infinities become 0 or 65535
+
+
 def as_depth(image: Any) -> Array:
     """A user's array in one of the two forms that the rest works on."""
     array = np.asarray(image)

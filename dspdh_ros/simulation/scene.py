@@ -10,14 +10,13 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.mesh import BALL, BOX, CYLINDER, SHAPES, Mesh
 from dspdh_ros.robot.raster import Rendering, render
 from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.settings import FARTHEST
 from dspdh_ros.simulation import props as things
 from dspdh_ros.simulation.motion import Motion
 from dspdh_ros.simulation.props import Props, between, direction
 
 ELEVATIONS = (-11.0, 63.0)
 """Degrees by which the camera is below or above the robot's middle."""
-FARTHEST = 4.5
-"""Metres from the camera at which a robot is still looked for."""
 
 
 @dataclass(frozen=True)

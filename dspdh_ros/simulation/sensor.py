@@ -50,6 +50,10 @@ class Sensor(NamedTuple):
     """Radians over which disparity is averaged. That flattens round links, and merges them with a near background."""
     disparity_bias: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """The error of the stereo calibration, in 1/m: at the image's centre, and per radian across and down."""
+    gloss: float = 0.0
+    """The spread of the logarithm of a factor on `waves` that differs from part to part. Glossy ones match poorly."""
+    on_planes: float = 1.0
+    """The factor on `waves` for parts that fill much of the image. Matching favours planes, so walls are smooth."""
 
 
 def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool = True) -> Sensor:
@@ -104,9 +108,11 @@ def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool
     centre, across, down = rng.normal(0, 0.005, 3)
     return sensor._replace(
         wobble=between(rng, 0.001, 0.004),
-        swell=between(rng, 0.002, 0.011),
-        waves=between(rng, 0.008, 0.028),
-        flattening=between(rng, 0.005, 0.022),
+        swell=between(rng, 0.0005, 0.011),
+        waves=between(rng, 0.008, 0.036),
+        flattening=between(rng, 0.005, 0.03),
+        gloss=between(rng, 0.1, 0.5),
+        on_planes=between(rng, 0.3, 1) ** 2,
         disparity_bias=(centre, across, down),
     )
 
@@ -133,6 +139,10 @@ def sense(depth: Array, instance: Array, focal: float, sensor: Sensor, rng: np.r
     usual = 3.2 - 14 * sensor.blotches if sensor.blotches else 9.0
     thresholds = np.where(dark, rng.uniform(-1, 1.5, 256), usual).astype(np.float32)
     waves = field(between(rng, 0.02, 0.08) if sensor.swell else between(rng, 0.05, 0.4))
+    if sensor.gloss:
+        parts, factors = instance & 255, rng.lognormal(0.5 * sensor.gloss, sensor.gloss, 256)
+        factors[np.bincount(parts.ravel(), minlength=256) > 0.04 * parts.size] *= sensor.on_planes
+        waves *= factors.astype(np.float32)[parts]
     seed = np.uint64(rng.integers(1, 2**63))
     return _read(depth, instance, np.float32(focal), sensor, across, down, waves, patches, thresholds, seed)
 

@@ -1,6 +1,7 @@
 """Simulated recordings: scenes over time, as a given camera reads them."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import count, cycle, islice
 from typing import NamedTuple, TypeVar
@@ -28,6 +29,7 @@ CAMERAS = {
     "kinect1_qvga": (_centred(320, 240, 285.0), "structured"),
     "realsense": (_centred(848, 480, 425.0), "stereo"),
     "realsense_aligned": (_centred(848, 480, 600.0), "coarse_stereo"),
+    "zed": (_centred(336, 188, 132.0), "coarse_stereo"),
 }
 _APART = 10.0
 """Seconds between unrelated scenes."""
@@ -66,6 +68,12 @@ class Studio:
     def __post_init__(self) -> None:
         self.world, (self.camera, self._kind) = World(self.robot), CAMERAS[self.device]
         self.rng = np.random.default_rng([self.seed, 2**41])  # apart from the training and validation streams
+
+    def with_device(self, device: str) -> "Studio":
+        """The same robot and stream of random numbers, before another camera."""
+        other = copy(self)
+        other.device, (other.camera, other._kind) = device, CAMERAS[device]
+        return other
 
     def film(self, protocol: str, frames: int | None) -> Iterator[Moment]:
         """That many frames, or no end of them, of one of `settings.PROTOCOLS`."""

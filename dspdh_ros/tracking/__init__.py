@@ -1,1 +1,1 @@
-"""From loose keypoints to a verified state of the robot."""
+"""Finding a robot, weighing the states that could explain an image, and following it over time."""

@@ -1,51 +1,113 @@
-"""The robot in one frame, with what the tracker carries to the next."""
+"""What the tracker is given with each image, and what it carries from one image to the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
+import numpy as np
+
+from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.motion import Belief
+from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.scale import ScaleEstimate
 from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.certainty import Bounds, Certainty
-from dspdh_ros.tracking.fit import TO_FIND, Fit
-from dspdh_ros.tracking.solver import State
+from dspdh_ros.sensing.image import DepthImage
+from dspdh_ros.tracking.explain import Explanation
+from dspdh_ros.tracking.hypotheses import Rival
+from dspdh_ros.tracking.verification import Check, misplaced_links
 
 
-@dataclass
-class Track:
-    """The robot in one frame, with what is carried to the next."""
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """One depth image of one of a cell's cameras."""
+
+    image: DepthImage
+    stamp: float
+    offered: Supplied
+    camera: int = 0
+    camera_from_cell: Array = field(default_factory=lambda: np.eye(4))
+
+
+class Phase(Enum):
+    """Only a confirmed track is reported."""
+
+    TENTATIVE = auto()
+    """Found on weak evidence, which must repeat itself."""
+    CONFIRMED = auto()
+    COASTING = auto()
+    """Not verified in the latest image. It is waited for."""
+
+
+@dataclass(frozen=True, eq=False)
+class CameraMemory:
+    """What one camera last showed of a track."""
 
     fit: Fit
-    certainty: Certainty
-    rivals: list[State]
-    """Other states that the image supported about as well, when it was last asked."""
-    doubt: Bounds | None
-    """How far off they were."""
-    velocity: Array
-    anchor: Array
-    """Information about the base: that of the best recent frame, since errors repeat from frame to frame."""
+    stamp: float
+    offered: Supplied
+    """What was on offer. `fit.problem.supplied` is the part that was believed."""
+    check: Check
+    scale: ScaleEstimate
+    searched: float
     excused: Array
-    """Contradicted links that a search could not place better; real robots lack covers that URDFs have."""
-    calibrated: bool
-    """The supplied camera pose was used."""
-    trust: float
-    """The evidence, averaged over the last second or so."""
-    seen: float
-    plain: Array
-    """The matched area, and the links that were plain to see, at the last search."""
-    settled: int = 1
-    """Frames for which the base has rested."""
-    searched: int = 0
-    """Frames since the last search."""
-    regained: bool = False
-    """A joint has just come back into view, or out of a singular pose, and may have come back mirrored."""
-    refuted: bool = False
-    """The last search tried a supplied pose, and the image did not bear it out."""
-    moved: bool = False
+    """The stamp of the last search, and the links that looked misplaced even after it. Real robots lack covers that
+    their descriptions have."""
 
     @property
-    def to_keep(self) -> float:
-        """The evidence needed in the next frame. Only a robot that was plain to see may be half hidden."""
-        return max(min(TO_FIND + 3 - self.trust, TO_FIND - 1), -3.0)
+    def is_checked(self) -> bool:
+        """Whether the network ran on this very image."""
+        return self.check.stamp == self.stamp
 
     @property
-    def bounds(self) -> Bounds:
-        """The fit's, widened by the doubt."""
-        return self.certainty.bounds.widened(self.doubt)
+    def rejected_encoders(self) -> Array:
+        return self.offered.has_encoder & ~self.fit.problem.supplied.has_encoder
+
+    @property
+    def rejected_camera_pose(self) -> bool:
+        return self.offered.camera_from_base is not None and self.fit.problem.supplied.camera_from_base is None
+
+    def rejects_more_than(self, before: "CameraMemory | None") -> bool:
+        """Whether a measurement has just been rejected."""
+        if before is None:
+            return False
+        pose = self.rejected_camera_pose and not before.rejected_camera_pose
+        return bool(pose or (self.rejected_encoders & ~before.rejected_encoders).any())
+
+    def believed(self, offered: Supplied) -> Supplied:
+        """A later image's measurements, without those that stand rejected, and without a camera pose that is new."""
+        supplied = offered.without_encoders(self.rejected_encoders)
+        pose = None if self.fit.problem.supplied.camera_from_base is None else offered.camera_from_base
+        return Supplied(supplied.encoders, pose, self.fit.problem.supplied.nominal_scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One robot, in the cell's frame."""
+
+    belief: Belief
+    stamp: float
+    """Of the belief: the last image in which the robot was verified."""
+    cameras: dict[int, CameraMemory]
+    rivals: tuple[Rival, ...]
+    evidence: float
+    """The log-odds of verification, averaged over the last second or so."""
+    phase: Phase
+    first_seen: float
+    at_rest_since: float
+    """The stamp since which the base has not moved."""
+    mirror_turn: int = 0
+    """Counts the routine comparisons with a mirror image."""
+
+
+def first_belief(fit: Fit, observation: Observation) -> Belief:
+    """From one fit alone."""
+    state = fit.state._replace(base=np.linalg.solve(observation.camera_from_cell, fit.state.base))
+    return Belief.first(fit.fitter.space, state, fit.equations[0] + fit.supplied.information)
+
+
+def start_track(found: Explanation, observation: Observation, last: Track | None = None) -> Track:
+    """A tentative track of what a search found, or the `last` one with that in place of its state."""
+    fit, stamp = found.fit, observation.stamp
+    memory = CameraMemory(fit, stamp, observation.offered, found.check, found.scale, stamp, misplaced_links(fit))
+    belief, rivals = first_belief(fit, observation), tuple(Rival.of(fit, *r, stamp) for r in found.finding.rivals)
+    last = last or Track(belief, stamp, {}, (), found.evidence, Phase.TENTATIVE, stamp, stamp)
+    return replace(last, belief=belief, stamp=stamp, rivals=rivals, cameras=last.cameras | {observation.camera: memory})

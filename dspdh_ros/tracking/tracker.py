@@ -1,239 +1,142 @@
-"""Following one robot from frame to frame."""
+"""Following one robot through the images of a cell's cameras."""
 
-from copy import copy
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from dspdh_ros.geometry import Array
-from dspdh_ros.inference.detector import Sighting
-from dspdh_ros.tracking.belief import base_information, base_pull, combined, given_base, strain
-from dspdh_ros.tracking.certainty import Bounds, assess, disagreement
-from dspdh_ros.tracking.fit import TO_FIND, Fit
-from dspdh_ros.tracking.fitter import Fitter, targets_of
-from dspdh_ros.tracking.search import Search, margin
-from dspdh_ros.tracking.skin import MATCH, THROUGH, Depth, compare
-from dspdh_ros.tracking.solver import Prior, advance
-from dspdh_ros.tracking.track import Track
+from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
+from dspdh_ros.tracking.acquisition import Acquisition
+from dspdh_ros.tracking.assessment import Assessment, assess
+from dspdh_ros.tracking.blame import beats, doubts_encoders
+from dspdh_ros.tracking.contest import OVERTAKEN, contested
+from dspdh_ros.tracking.finder import Finder, best_of
+from dspdh_ros.tracking.follower import Step
+from dspdh_ros.tracking.hypotheses import lead
+from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track, start_track
+from dspdh_ros.tracking.verification import CERTAIN, TO_FIND, misplaced_links
 
-_WANDER = 0.5
-"""rad/s (or m/s) by which a joint may stray from its predicted path."""
-_SETTLE = 15
-"""Frames over which a resting base is averaged."""
-_MOVED = 20.0
-"""Chi-squared, of six degrees of freedom, past which the base is not where it was thought to be."""
-_RECENT = 1.0
-"""Seconds for which a state is worth starting from."""
-_RECHECK = 20
-"""Frames between routine checks for a mirrored limb."""
-_PATIENCE = 2.0
+CHECK_PERIOD = 0.39
+"""Seconds between the network's routine checks of a track."""
+PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
-MAX_ANGLE_BOUND = np.radians(12)
+_SEARCH_PERIOD = 1.0
+"""Seconds between searches for a doubt that the last one did not resolve."""
+_PROBATION = 0.06
+"""Seconds for which a weak find must repeat itself: a long stream gives a look-alike many chances."""
+_HISTORY = 5.0
+"""The most log-odds that its past adds to a track's evidence. Only a robot that was clearly seen may be half hidden."""
+_SETTLED = 0.45
+"""Seconds of rest after which a shift of the base counts as a knock."""
+_VACATED = 0.3
+"""The share of what was matched that the camera must see through for a robot's place to count as empty."""
+
+
+class Result(NamedTuple):
+    """A confirmed track at one image."""
+
+    assessment: Assessment
+    knocked: bool
+    """The base has just left the place where it had settled."""
 
 
 class Tracker:
-    """Works in the frame of one view."""
+    """Depth alone carries a track. The network runs to find the robot, when a link loses support, and as a check."""
 
-    def __init__(self, fitter: Fitter) -> None:
-        self._fitter, self._solver = fitter, Search(fitter)
+    def __init__(self, finder: Finder, live: bool = False) -> None:
+        """`live` is for a camera whose images cannot wait: see `Acquisition`."""
+        self._finder, self.acquisition, self._is_first = finder, Acquisition(finder, live), True
         self.track: Track | None = None
-        """The last that was verified."""
-        self._since = 0.0
-        """Seconds since then."""
-        self._weak_finds = 0
-        self._apart = float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 8
-        """Two bases further apart than this belong to two robots."""
+        self._assessments: dict[int, Assessment] = {}
+        """Of each camera's latest image, if the track was verified in it."""
 
-    @property
-    def hopeful(self) -> bool:
-        """Whether it has found something that the next frames may confirm."""
-        return self._weak_finds > 0
-
-    def forget(self) -> None:
-        """Start afresh."""
-        self.track, self._weak_finds = None, 0
-
-    def fresh(self) -> "Tracker":
-        """Another tracker of the same robot, with no past."""
-        other = copy(self)
-        other.forget()
-        return other
-
-    def update(
-        self, depth: Depth, sightings: list[Sighting], seconds: float, supplied: Prior | None, workspace: Array | None
-    ) -> Track | None:
-        """The robot in the next frame, `seconds` later, if it can be verified there."""
-        self._since += seconds
-        if self._since > _PATIENCE:
-            self.track = None
-        last = self.track
-        track = (
-            self._follow(last, depth, sightings, supplied) if last and sightings and self._since <= _RECENT else None
-        )
-        if track is None or self._needs_search(track, supplied):
-            found = self._search(depth, sightings, supplied, workspace, track or last)
-            track = self._better(track, found) if track else found
-            if track:
-                track.refuted = supplied is not None and not track.calibrated
+    def update(self, observation: Observation) -> Result | None:
+        """The robot in the next image, if it is confirmed there."""
+        stamp, earlier = observation.stamp, self._assessments.pop(observation.camera, None)
+        last = self.track if self.track and stamp - self.track.stamp <= PATIENCE else None
+        first, self._is_first = self._is_first, False
+        if last:
+            track, assessment = self._continued(last, observation, earlier)
         else:
-            track = self._rechecked(track, depth, supplied)
-        if track and workspace is not None and not _inside(track.fit, workspace):
-            track = None
-        # A long stream gives a look-alike many chances, so a weak first find must repeat itself.
-        weak = bool(track and not last and seconds and track.fit.evidence < TO_FIND + 2)
-        self._weak_finds = self._weak_finds + 1 if weak else 0
-        if 0 < self._weak_finds < 3:
+            found = self.acquisition.find(observation)
+            track, assessment = found and start_track(found, observation), None
+        if track is None:
+            self.track = replace(last, phase=Phase.COASTING) if last and last.phase is not Phase.TENTATIVE else None
             return None
-        if track:
-            if supplied and supplied.information[0, 0]:
-                track.moved = track.refuted
-            self.track, self._since = track, 0.0
-        return track
+        assessment = self._assessments[observation.camera] = assessment or assess(track, observation.camera)
+        proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
+        phase = Phase.CONFIRMED if proven or first or track.evidence > CERTAIN else Phase.TENTATIVE
+        shift = np.linalg.norm(track.belief.state.base[:3, 3] - (last or track).belief.state.base[:3, 3])
+        moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
+        knocked = moved and stamp - track.at_rest_since >= _SETTLED
+        self.track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
+        return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
 
-    def _better(self, followed: Track, found: Track | None) -> Track:
-        """The followed state, unless the search beats it: it has the past on its side."""
-        if found:
-            gain, close = found.fit.score() - followed.fit.score(), margin(followed.fit) / 3
-            if gain > close or found.calibrated > followed.calibrated:
-                shift = np.linalg.norm(found.fit.state.base[:3, 3] - followed.fit.state.base[:3, 3])
-                return replace(
-                    found, settled=followed.settled if shift < 0.005 else 1, moved=found.moved or followed.moved
-                )
-            if followed.doubt or followed.regained:  # else it was followed here from a state that was certain
-                tie = gain > -close and self._solver.differ(found.fit.state, followed.fit.state)
-                followed.rivals = [found.fit.state] * tie + found.rivals
-                followed.doubt = disagreement(self._fitter, followed.fit, followed.rivals)
-        fit = followed.fit
-        return replace(
-            followed, searched=0, excused=followed.excused | fit.contradicted, seen=fit.total[MATCH], plain=fit.plain
-        )
-
-    def _follow(self, last: Track, depth: Depth, sightings: list[Sighting], supplied: Prior | None) -> Track | None:
-        fitter, seconds = self._fitter, self._since
-        known = supplied if supplied and last.calibrated else fitter.nothing
-        predicted = advance(fitter.body, last.fit.state, np.append(np.zeros(6), last.velocity * min(seconds, 0.15)))
-        expected = fitter.robot.locate(fitter.poses(predicted))
-        sighting = max(sightings, key=lambda s: s.heights @ (np.linalg.norm(s.points - expected, axis=1) < self._apart))
-        targets = targets_of(sighting)
-        spreads = np.sqrt(given_base(last.certainty.covariance)) + (_WANDER + 0.5 * abs(last.velocity)) * seconds
-        remembered = np.diag(np.append(np.zeros(6), spreads**-2))
-        for settled in (last.settled, 0):
-            believed = remembered.copy()
-            remembered[:6, :6] = last.anchor * 0.95 * (settled > 0)
-            believed[:6, :6] = remembered[:6, :6] * min(settled, _SETTLE)
-            prior = combined(fitter, Prior(predicted, believed), known)
-            start = fitter.to_keypoints(predicted, targets, prior, depth, far=False)[0]
-            fit = fitter.refine(start, targets, prior, depth, last.fit.residual, last.fit)
-            certainty = assess(fitter, fit, known.information, remembered)
-            remembered[:6, :6] = 0
-            if base_pull(certainty, remembered) < _MOVED:
+    def _continued(
+        self, last: Track, observation: Observation, earlier: Assessment | None
+    ) -> tuple[Track | None, Assessment | None]:
+        """The track after this image, and its assessment if that is at hand."""
+        step, camera = Step(self._finder, last, observation), observation.camera
+        tentative = last.phase is Phase.TENTATIVE
+        needed = TO_FIND if tentative else TO_FIND - np.clip(last.evidence - TO_FIND, 1, _HISTORY)
+        routine = not earlier or observation.stamp - earlier.memory.check.stamp >= CHECK_PERIOD
+        for with_network in (True,) if routine or tentative or step.encoders_jump else (False, True):
+            track, log_odds = step.follow(with_network)
+            now = assess(track, camera, earlier)
+            kept = log_odds > needed and step.is_same(now.fit) and self._finder.in_workspace(now.fit.state.base)
+            if kept and earlier and not _needs_check(now, earlier):
                 break
-        if fit.evidence < last.to_keep or self._is_another(fit, last) or strain(fit.state, known) > _MOVED:
-            return None
-        bounds = certainty.bounds
-        # What was pinned stays so for as long as it is followed closely.
-        links = certainty.pinned_links | (last.certainty.pinned_links & (bounds.orientations < MAX_ANGLE_BOUND / 2))
-        joints = certainty.pinned_joints | (last.certainty.pinned_joints & (bounds.joints < MAX_ANGLE_BOUND / 2))
-        measured = (fit.state.positions - last.fit.state.positions) / seconds
-        sharp = given_base(certainty.covariance) < np.radians(2.5) ** 2
-        anchor = base_information(certainty)
-        if settled and np.linalg.slogdet(last.anchor * 0.95)[1] > np.linalg.slogdet(anchor)[1]:
-            anchor = last.anchor * 0.95
-        return replace(
-            last,
-            fit=fit,
-            certainty=certainty._replace(pinned_links=links, pinned_joints=joints),
-            velocity=np.where(sharp, 0.6 * last.velocity + 0.4 * measured, 0.7 * last.velocity),
-            anchor=anchor,
-            trust=0.97 * last.trust + 0.03 * fit.evidence,
-            settled=settled + 1,
-            searched=last.searched + 1,
-            regained=bool((joints & ~last.certainty.pinned_joints).any()),
-            moved=_was_knocked(fit, bounds, last),
-        )
+        if not kept:
+            return self._found_again(step, min(needed + 1, TO_FIND)), None
+        if now.memory.is_checked and _needs_search(now.memory, step.memory):
+            after = self._searched(track, step)
+        else:
+            after = contested(track, self._finder.limbs, observation, now, earlier) if earlier else track
+        if after.belief is not track.belief:
+            return after, None
+        return after, now if after.rivals == track.rivals else assess(after, camera, earlier)
 
-    def _needs_search(self, track: Track, supplied: Prior | None) -> bool:
-        """Whether the followed state looks wrong, or a supplied pose is due to be tried."""
-        if supplied and not track.calibrated and (not track.refuted or track.searched >= 30):
-            return True
-        unexplained = self._elsewhere(track.fit) & ~track.fit.plain[self._fitter.body.links[self._fitter.published]]
-        return bool(track.searched >= 2 and (unexplained.any() or (track.fit.contradicted & ~track.excused).any()))
+    def _searched(self, track: Track, step: Step) -> Track:
+        """The followed state stays unless a search beats it, since it has the past on its side."""
+        observation, memory = step.observation, track.cameras[step.observation.camera]
+        fit = memory.fit
+        found = self._finder.explain(observation, step.detections[0], fit.state.base)
+        if found.evidence > TO_FIND - _HISTORY and step.is_same(found.fit):
+            more_believed = found.fit.problem.supplied.count - fit.problem.supplied.count
+            ahead = lead(fit.under(noise=found.fit.problem.noise), found.fit)
+            if beats(found.fit, fit) if more_believed < 0 else ahead < (1 if more_believed else OVERTAKEN / 2):
+                return start_track(found, observation, track)
+        memory = replace(memory, searched=observation.stamp, excused=memory.excused | misplaced_links(fit))
+        return replace(track, cameras=track.cameras | {observation.camera: memory})
 
-    def _elsewhere(self, fit: Fit) -> Array:
-        """The published keypoints that the network is sure of in another place."""
-        return np.asarray((fit.losses > 1.6) & (fit.targets.heights > 0.6))[self._fitter.published]
-
-    def _rechecked(self, track: Track, depth: Depth, supplied: Prior | None) -> Track:
-        """Try the state against its rivals and mirror images: when more of the robot shows, and now and then."""
-        fit, fitter = track.fit, self._fitter
-        clearer = fit.total[MATCH] > 1.03 * track.seen or (fit.plain & ~track.plain).any()
-        period = 3 if track.rivals or self._elsewhere(fit).any() else _RECHECK
-        if not (track.regained or (track.rivals and clearer) or track.searched % period == 0):
-            return track
-        known = supplied if supplied and track.calibrated else fitter.nothing
-        turn = None if track.regained else track.searched // period
-        best, rivals = self._solver.contest(fit, track.rivals, known, depth, turn)
-        if best is not fit:
-            certainty = assess(fitter, best, known.information, fitter.nothing.information)
-            track = replace(track, fit=best, certainty=certainty, velocity=0 * track.velocity)
-        elif not (track.rivals or track.regained):  # it was followed here from a state that was certain
-            return track
-        doubt = disagreement(fitter, best, rivals)
-        return replace(track, rivals=rivals, doubt=doubt, seen=best.total[MATCH], plain=best.plain)
-
-    def _search(
-        self, depth: Depth, sightings: list[Sighting], supplied: Prior | None, box: Array | None, last: Track | None
-    ) -> Track | None:
-        """Of the robots that can be verified, the one that was followed, or else the best."""
-        found = [track for s in sightings if (track := self._find(depth, s, supplied, last))]
-        found = [track for track in found if box is None or _inside(track.fit, box)]
-        if last and (same := [track for track in found if not self._is_another(track.fit, last)]):
-            found = same
-        elif last and found:
-            tally = compare(last.fit.skin, last.fit.poses, depth, 0.03)[0]
-            if tally[:, THROUGH].sum() < 0.3 * last.fit.total[MATCH]:
-                return None  # ours may only be hidden; had the camera moved, its place would be empty
-        track = max(found, key=lambda track: (track.calibrated, track.fit.score()), default=None)
-        if track and last:
-            track.moved = _was_knocked(track.fit, track.bounds, last)
-        return track
-
-    def _find(self, depth: Depth, sighting: Sighting, supplied: Prior | None, last: Track | None) -> Track | None:
-        """From the supplied camera pose first; if the image does not bear that out, without it."""
-        fitter, targets = self._fitter, targets_of(sighting)
-        for known in (supplied, fitter.nothing) if supplied else (fitter.nothing,):
-            fit, rivals = self._solver(targets, known, depth)
-            familiar = last and self._since <= _RECENT and not self._is_another(fit, last)
-            needed = last.to_keep + 1 if last and familiar else TO_FIND
-            if known.information[6:].any():  # held to its encoders a fit is less tight, and seldom so by chance
-                needed -= 3
-            if fit.evidence > needed and strain(fit.state, known) < _MOVED:
-                certainty = assess(fitter, fit, known.information, fitter.nothing.information)
-                trust = last.trust if last and familiar else fit.evidence
-                doubt, still = disagreement(fitter, fit, rivals), np.zeros(fitter.size - 6)
-                return Track(
-                    fit,
-                    certainty,
-                    rivals,
-                    doubt,
-                    still,
-                    base_information(certainty),
-                    fit.contradicted,
-                    known is supplied,
-                    trust,
-                    fit.total[MATCH],
-                    fit.plain,
-                )
-        return None
-
-    def _is_another(self, fit: Fit, last: Track) -> bool:
-        return bool(np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3]) > self._apart)
+    def _found_again(self, step: Step, needed: float) -> Track | None:
+        """Search near the track's place. Another robot is taken only if that place is seen to be empty."""
+        observation, (ours, others) = step.observation, step.detections
+        found = [self._finder.explain(observation, keypoints) for keypoints in others]
+        if ours.heights.any() or observation.offered.count:
+            found.append(self._finder.explain(observation, ours, step.predicted_base))
+        found = [explanation for explanation in found if self._finder.in_workspace(explanation.fit.state.base)]
+        found += [] if self._finder.verified(found) else self.acquisition.voted(observation)
+        best = best_of([e for e in found if e.evidence > needed and step.is_same(e.fit)])
+        if best is None and step.memory and _is_vacated(step.memory.fit, observation):
+            best = best_of([e for e in found if e.evidence > TO_FIND])
+        return best and start_track(best, observation, step.track)
 
 
-def _was_knocked(fit: Fit, bounds: Bounds, last: Track) -> bool:
-    shift = np.linalg.norm(fit.state.base[:3, 3] - last.fit.state.base[:3, 3])
-    return bool(last.settled >= _SETTLE and shift > bounds.origins[0] + last.bounds.origins[0])
+def _needs_check(now: Assessment, earlier: Assessment) -> bool:
+    """Whether a link has lost its support, a keypoint is about to be lost, or a measurement has been rejected."""
+    memory, lost = now.memory, earlier.keypoints & ~now.keypoints
+    return memory.check.is_outdated_by(now.fit) or bool(lost.any()) or memory.rejects_more_than(earlier.memory)
 
 
-def _inside(fit: Fit, box: Array) -> bool:
-    return bool(((box.min(0) <= fit.state.base[:3, 3]) & (fit.state.base[:3, 3] <= box.max(0))).all())
+def _needs_search(memory: CameraMemory, before: CameraMemory | None) -> bool:
+    """At once for a new doubt, since the track's own error could explain it, and now and then for an old one."""
+    misplaced = misplaced_links(memory.fit)
+    doubtful = misplaced.any() or memory.rejected_encoders.any() or memory.rejected_camera_pose
+    new = (misplaced & ~memory.excused).any() or memory.rejects_more_than(before)
+    return bool(new or (doubtful and memory.stamp - memory.searched >= _SEARCH_PERIOD) or doubts_encoders(memory.fit))
+
+
+def _is_vacated(fit: Fit, observation: Observation) -> bool:
+    return bool(fit.under(image=observation.image).total[SEEN_THROUGH] > _VACATED * fit.total[MATCHED])

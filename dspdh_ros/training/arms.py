@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from dspdh_ros.geometry import Array, look_at
-from dspdh_ros.robot.arm import SerialArm, find_arm
+from dspdh_ros.robot.arm import STANDARD_DISTANCES, SerialArm, find_arm
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
@@ -17,8 +17,6 @@ from dspdh_ros.simulation.scene import World
 from dspdh_ros.simulation.sensor import random_sensor, sense
 from dspdh_ros.training.feed import Shot, Source
 
-DISTANCES = (0.9, 2.3)
-"""Metres from the camera to the arm's middle, after scaling."""
 ELEVATIONS = (-15.0, 90.0)
 ROLL = 25.0
 """Degrees by which the view may be off upright. From overhead it has any roll."""
@@ -83,7 +81,9 @@ class Arms(Source):
         scale = arm.scale * math.exp(_SCALE_JITTER * rng.standard_normal() * hard)
         working = not hard or rng.random() < 0.55
         positions = world.motion.working_pose(rng) if working else world.motion.any_pose(rng)
-        distance = (DISTANCES[0] + (DISTANCES[1] - DISTANCES[0]) * rng.beta(1.4, 1.7)) / scale
+        distance = (
+            STANDARD_DISTANCES[0] + (STANDARD_DISTANCES[1] - STANDARD_DISTANCES[0]) * rng.beta(1.4, 1.7)
+        ) / scale
         view = _view(rng, world.middle(positions), distance)
         scene = world.furnish(rng, positions, view, hard and rng.random() < 0.7, not hard or rng.random() > 0.06)
         if rng.random() < 0.2:

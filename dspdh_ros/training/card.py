@@ -1,16 +1,21 @@
 """The README of a model folder."""
 
 from dspdh_ros.inference.folder import GENERAL, ModelFolder
-from dspdh_ros.robot.arm import ARM_POINTS, STANDARD_LENGTH
+from dspdh_ros.robot.arm import ARM_POINTS, STANDARD_DISTANCES, STANDARD_LENGTH
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.simulation.scene import ELEVATIONS
 from dspdh_ros.training import arms
+
+_ERROR_MODEL = (
+    "`error_model.json` holds the fitted numbers of verification and of the bounds, with the command that made them.\n"
+    "Without that file, those of a shipped model are used."
+)
 
 
 def model_card(model: ModelFolder, verdict: str) -> str:
     """What the model is for and how it was made. `verdict` says how its graphs compare with torch."""
     history = "\n".join(f"{number}. {step}" for number, step in enumerate(model.history, 1))
-    training = f"## How the weights were trained\n\n{history}\n\n{verdict}"
+    training = f"## How the weights were trained\n\n{history}\n\n{verdict}\n\n{_ERROR_MODEL}"
     preset = "" if model.architecture == "compact" else f" --preset {model.architecture}"
     if model.robot:
         return _robot_card(model.robot, model.architecture, training, preset)
@@ -26,7 +31,7 @@ def _robot_card(robot: Robot, architecture: str, training: str, preset: str) -> 
 | Network | `{architecture}` |
 | Keypoints | {", ".join(f"`{name}`" for name in robot.names)} |
 | Helpers, for the fit alone | {", ".join(f"`{name}`" for name in helpers) or "none"} |
-| Working range | {robot.camera_distance[0]} to {robot.camera_distance[1]} m from the robot's middle, all round, \
+| Trained range | {robot.camera_distance[0]} to {robot.camera_distance[1]} m from the robot's middle, all round, \
 from {-ELEVATIONS[0]:.0f}° below to {ELEVATIONS[1]:.0f}° above |
 
 {training}
@@ -53,8 +58,8 @@ URDF, a xacro or a robot file.
 | Network | `{architecture}` |
 | Channels | {", ".join(ARM_POINTS)} |
 | Input | A point cloud scaled so that the four bones between those points add up to {STANDARD_LENGTH} m |
-| Working range | {arms.DISTANCES[0]} to {arms.DISTANCES[1]} m from the arm's middle after scaling, all round, from \
-{-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.ROLL:.0f}° of upright |
+| Trained range | {STANDARD_DISTANCES[0]} to {STANDARD_DISTANCES[1]} m from the arm's middle after scaling, \
+all round, from {-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.ROLL:.0f}° of upright |
 | Trained on | {", ".join(arms.REAL_ARMS)} in {arms.REAL_SHARE:.0%} of the frames; invented arms in the rest |
 | Kept out | Every KUKA, the UR5e, the Franka FR3, the Kinova Gen3, and all real depth |
 

@@ -47,7 +47,9 @@ def export(network: Network, architecture: str, subject: Subject, history: list[
         if compact:
             batch = next(iter(Feed(source, 24, [0], crop=False, paper=False)))
             int8 = quantise(graph, [layout.rays() * depth for depth in batch.images.numpy()])
-            (draft / INT8_GRAPH).write_bytes(gzip.compress(int8, mtime=0))
+            free_image_size(graph)
+            free_image_size(int8)
+            (draft / INT8_GRAPH).write_bytes(gzip.compress(int8.SerializeToString(), mtime=0))
         onnx.save(_with_half_kernels(graph), draft / GRAPH)
         model = ModelFolder(draft, subject.robot, architecture, layout, history)
         model.write()
@@ -101,6 +103,16 @@ def _graph(network: Deployed, xyz: torch.Tensor) -> onnx.ModelProto:
     for item in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del item.metadata_props[:]  # stack traces, with the paths of the machine that exported
     return model
+
+
+def free_image_size(model: onnx.ModelProto) -> None:
+    """Let a fully convolutional graph take images of any size, so that it can run on a window round the robot."""
+    del model.graph.value_info[:]
+    for value in (*model.graph.input, *model.graph.output):
+        rows, columns = value.type.tensor_type.shape.dim[2:]
+        columns.dim_param = f"{value.name}_columns"
+        if value.name != "uz":  # its rows are the depth bins
+            rows.dim_param = f"{value.name}_rows"
 
 
 def _with_half_kernels(model: onnx.ModelProto) -> onnx.ModelProto:

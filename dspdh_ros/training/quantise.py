@@ -22,7 +22,7 @@ class _Frames(CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def quantise(model: onnx.ModelProto, frames: Sequence[Array]) -> bytes:
+def quantise(model: onnx.ModelProto, frames: Sequence[Array]) -> onnx.ModelProto:
     """An fp32 graph with its inner layers in int8, their ranges taken from XYZ images.
 
     The first two convolutions and the output ones carry metres, and stay in fp32. Ranges leave out the rarest
@@ -49,6 +49,6 @@ def quantise(model: onnx.ModelProto, frames: Sequence[Array]) -> bytes:
                 calibrate_method=CalibrationMethod.Percentile,
                 extra_options={"CalibPercentile": 99.999},
             )
-            return target.read_bytes()
+            return onnx.load(target)
     finally:
         logging.disable(logging.NOTSET)

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dspdh_ros.detection.view import View
 from dspdh_ros.errors import RecordingError
 from dspdh_ros.recordings.simba import Sample, Simba
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import BadFrame
-from dspdh_ros.sensing.resample import resampler
+from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.training.feed import Shot, Source
 
 
@@ -37,4 +38,4 @@ class SimbaSource(Source):
         if isinstance(frame, BadFrame):
             raise RecordingError(str(frame.error))
         assert truth is not None
-        return Shot(resampler(frame.camera, self.camera)(frame.depth).depth, truth.keypoints)
+        return Shot(View().resample(DepthImage.of(frame.depth, frame.camera), self.camera), truth.keypoints)

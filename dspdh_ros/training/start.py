@@ -1,5 +1,6 @@
 """The weights that a run starts from, or that are exported."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from dspdh_ros import resources
 from dspdh_ros.errors import ModelError
 from dspdh_ros.geometry import Array
-from dspdh_ros.inference.folder import WEIGHTS, ModelFolder, open_folder
+from dspdh_ros.inference.folder import ERROR_MODEL, WEIGHTS, ModelFolder, open_folder
 from dspdh_ros.networks import catalogue
 from dspdh_ros.networks.blocks import Network
 from dspdh_ros.robot.arm import NotAnArmError, find_arm
@@ -69,6 +70,13 @@ def take_weights(network: Network, subject: Subject, start: ModelFolder) -> bool
             del weights[name]
     network.load_state_dict(weights, strict=False)
     return subject.is_known_to(start) or bool(channels)
+
+
+def take_error_model(source: ModelFolder, folder: Path) -> bool:
+    """For a folder with the same weights. Return whether the source has one."""
+    if exists := (source.folder / ERROR_MODEL).exists():
+        shutil.copyfile(source.folder / ERROR_MODEL, folder / ERROR_MODEL)
+    return exists
 
 
 def _matching_channels(subject: Subject, start: ModelFolder) -> list[int]:

@@ -11,6 +11,7 @@ import torch
 from torch import distributed
 
 from dspdh_ros.errors import DeviceError, DspdhError, ModelError
+from dspdh_ros.evaluation.error_fit import write_error_model
 from dspdh_ros.inference.folder import MANIFEST
 from dspdh_ros.networks import catalogue
 from dspdh_ros.training import checkpoint
@@ -20,7 +21,7 @@ from dspdh_ros.training.loop import Budget, Loop, validate
 from dspdh_ros.training.optimiser import Optimiser
 from dspdh_ros.training.recipes import RECIPES
 from dspdh_ros.training.simba_source import SimbaSource
-from dspdh_ros.training.start import starting_model, take_weights
+from dspdh_ros.training.start import starting_model, take_error_model, take_weights
 from dspdh_ros.training.subject import Subject
 
 _WORTHWHILE = 0.95
@@ -29,6 +30,8 @@ _GENTLE = 0.05
 """Share of the learning rate for weights that already know this robot."""
 _RELATED = 0.4
 """Share of the learning rate for weights that find much the same points on other arms."""
+_FRAMES_PER_TRIAL, _TRIALS = 100, (300, 1000)
+"""The trials for the error model: one for so many frames of training, and the fewest and the most."""
 
 
 @dataclass(frozen=True)
@@ -113,13 +116,27 @@ def train(run: Run) -> None:
         + (f", from {before:.2f} cm" if known else "")
         + f". The command was `{_command(run)}`",
     )
-    if start and after > _WORTHWHILE * before:
+    kept = start if after > _WORTHWHILE * before else None
+    if kept:
         print(f"The new weights are not clearly better ({after:.2f} against {before:.2f} cm), so the old are kept.")
-        take_weights(network, subject, start)
-        history = start.history
+        take_weights(network, subject, kept)
+        history = kept.history
     verdict = export(network, run.architecture, subject, history, run.out)
     saved.unlink()
-    print(f"Wrote {run.out}. {verdict}")
+    print(f"Wrote {run.out}. {verdict}", flush=True)
+    if not (kept and take_error_model(kept, run.out)):
+        print(_fit_errors(run, progress.frames))
+
+
+def _fit_errors(run: Run, trained_frames: int) -> str:
+    """Fit the new model's error model, for a time in proportion to its training. Without one it is still usable."""
+    trials, cause = min(trained_frames // _FRAMES_PER_TRIAL, _TRIALS[1]), "the run was short"
+    if trials >= _TRIALS[0]:
+        try:
+            return write_error_model(str(run.out), trials, run.seed)
+        except ModelError as error:
+            cause = str(error)
+    return f"No error model was fitted ({cause}), so a shipped one is used. To fit one: dspdh fit {run.out}"
 
 
 def _command(run: Run) -> str:

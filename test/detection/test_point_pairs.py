@@ -9,6 +9,7 @@ from dspdh_ros import Camera
 from dspdh_ros.detection.oriented_points import robot_points, scene_points
 from dspdh_ros.detection.point_pairs import find_candidates
 from dspdh_ros.geometry import apply, turn_between
+from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.invented import invent_arm
 from dspdh_ros.simulation.takes import Studio
 
@@ -28,7 +29,7 @@ def rays(camera):
 def test_a_leading_candidate_is_the_true_pose(xarm7, device, protocol):
     studio = Studio(xarm7, device, seed=3, parallel=False)
     for moment in studio.film(protocol, 3):
-        candidates = find_candidates(xarm7, moment.scene.positions, moment.depth, studio.camera)
+        candidates = find_candidates(xarm7, moment.scene.positions, DepthImage.of(moment.depth, studio.camera))
         assert any(is_near(candidate, moment.scene.camera_from_base) for candidate in candidates[:3])
 
 
@@ -46,7 +47,9 @@ def test_the_robots_size_does_not_matter(factor):
     scaled = replace(robot, kinematics=type(robot.kinematics)(joints), surface=surface)
     truth = moment.scene.camera_from_base.copy()
     truth[:3, 3] *= factor
-    candidates = find_candidates(scaled, moment.scene.positions, moment.depth * factor / 1000, studio.camera)
+    candidates = find_candidates(
+        scaled, moment.scene.positions, DepthImage.of((moment.depth * factor / 1000).astype(np.float32), studio.camera)
+    )
     assert any(is_near(candidate, truth, 0.05 * factor) for candidate in candidates[:3])
 
 
@@ -55,7 +58,7 @@ def test_candidates_are_ranked_rigid_and_distinct_through_a_distorting_lens(xarm
     moment, lens = next(studio.film("stills", 1)), replace(studio.camera, distortion=(0.3, 0.0, 0.0, 0.0))
     lookup = (rays(lens) * lens.fx + (lens.cx, lens.cy)).astype(np.float32)
     depth = cv2.remap(moment.depth, lookup, None, cv2.INTER_NEAREST)
-    candidates = find_candidates(xarm7, moment.scene.positions, depth, lens, count=12)
+    candidates = find_candidates(xarm7, moment.scene.positions, DepthImage.of(depth, lens), count=12)
     poses, scores = map(np.array, zip(*candidates, strict=True))
     assert len(poses) == 12 and (np.diff(scores) <= 0).all() and is_near(candidates[0], moment.scene.camera_from_base)
     np.testing.assert_allclose(poses[:, :3, :3] @ poses[:, :3, :3].transpose(0, 2, 1), [np.eye(3)] * 12, atol=1e-9)
@@ -65,13 +68,13 @@ def test_candidates_are_ranked_rigid_and_distinct_through_a_distorting_lens(xarm
 
 @pytest.mark.parametrize("value", [0.0, np.nan, 1.5])
 def test_a_blank_image_or_a_bare_wall_has_no_likely_candidate(xarm7, value):
-    candidates = find_candidates(xarm7, np.zeros(7), np.full((240, 320), value, np.float32), CAMERA)
+    candidates = find_candidates(xarm7, np.zeros(7), DepthImage.of(np.full((240, 320), value, np.float32), CAMERA))
     assert all(candidate.score < 0.4 for candidate in candidates) and (value > 0 or not candidates)
 
 
 def test_unknown_joint_positions_are_refused(xarm7):
     with pytest.raises(ValueError, match="every joint"):
-        find_candidates(xarm7, np.full(7, np.nan), np.ones((240, 320), np.float32), CAMERA)
+        find_candidates(xarm7, np.full(7, np.nan), DepthImage.of(np.ones((240, 320), np.float32), CAMERA))
 
 
 def test_a_ball_before_a_wall_gives_points_with_its_normals():

@@ -9,6 +9,7 @@ import torch
 from support import ROOT
 
 from dspdh_ros import Estimator
+from dspdh_ros.detection.view import View
 from dspdh_ros.errors import DeviceError, ModelError
 from dspdh_ros.inference.folder import GRAPH, WEIGHTS
 from dspdh_ros.inference.half import half_precision
@@ -18,7 +19,7 @@ from dspdh_ros.inference.runtime import CpuRuntime, open_runtime
 from dspdh_ros.networks import catalogue
 from dspdh_ros.networks.blocks import Deployed
 from dspdh_ros.networks.runtime import half_network
-from dspdh_ros.sensing.resample import resampler
+from dspdh_ros.sensing.image import DepthImage
 
 MODEL = Model.load("baxter")
 HAS_GPU = torch.cuda.is_available() or "CUDAExecutionProvider" in onnxruntime.get_available_providers()
@@ -27,9 +28,11 @@ HAS_GPU = torch.cuda.is_available() or "CUDAExecutionProvider" in onnxruntime.ge
 @pytest.mark.slow
 def test_torch_onnx_and_both_half_precision_forms_agree(film):
     studio, moments = film
-    xyz = MODEL.layout.rays() * resampler(studio.camera, MODEL.layout.camera)(moments[0].depth).depth
+    xyz = MODEL.layout.rays() * View().resample(DepthImage.of(moments[0].depth, studio.camera), MODEL.layout.camera)
     exact = Deployed(catalogue.load("compact", 23, MODEL.folder / WEIGHTS))
-    half = onnxruntime.InferenceSession(half_precision(MODEL.folder / GRAPH), providers=["CPUExecutionProvider"])
+    half = onnxruntime.InferenceSession(
+        half_precision(MODEL.folder / GRAPH, MODEL.shapes), providers=["CPUExecutionProvider"]
+    )
     with torch.no_grad():
         results = [
             [x[0].contiguous().numpy() for x in net(torch.from_numpy(xyz[None]))]

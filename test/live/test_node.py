@@ -9,17 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xacro
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.srv import DescribeParameters, SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import Image, JointState
+from std_msgs.msg import String
 from std_srvs.srv import Trigger
-from support import ROOT, csv_points, dspdh, read_csv
+from support import ROOT, csv_points, dspdh, read_csv, write_arm
 
 from dspdh_ros.geometry import BODY_FROM_OPTICAL, from_quaternion, rigid
 from dspdh_ros.outputs.simulated import DEPTH, INFO
+from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.sensing.frames import nanoseconds
 from dspdh_ros.simulation.takes import Studio
@@ -281,7 +284,9 @@ def test_the_lifecycle_and_the_parameters(probe, film):
         .descriptors[0]
         .description.startswith("Metres")
     )
-    assert put("model", "nothing").successful and not change("CONFIGURE") and "baxter, xarm7" in rig.node.log
+    assert (
+        put("model", "nothing").successful and not change("CONFIGURE") and "baxter, panda, ur5, xarm7" in rig.node.log
+    )
     assert put("model", "baxter").successful and change("CONFIGURE") and not put("model", "xarm7").successful
     for _ in range(2):
         assert change("ACTIVATE") and np.isfinite(rig.ready().send(moment.depth, START)).any()
@@ -379,3 +384,19 @@ def test_the_simulated_camera_feeds_the_node(probe):
     programs = probe.start("node"), probe.start("camera", rate=10)
     probe.wait(lambda: clouds and np.isfinite(points(clouds[-1])).mean() > 0.9, "a pose")
     assert [program.stop() for program in programs] == [0, 0]
+
+
+def test_the_model_comes_from_the_robot_description_topic_and_the_encoders_find_it(probe, tmp_path):
+    path = write_arm(tmp_path)
+    studio = Studio(load_robot(path), seed=1, fps=10)
+    description = probe.advertise("/robot_description", "std_msgs/String", LATCHED)
+    description.publish(String(data=xacro.process_file(str(path)).toxml()))
+    joints = probe.advertise("/joint_states", "sensor_msgs/JointState", 10)
+    rig = Rig(probe, studio.camera, model="robot_description", encoders=True).ready()
+    for moment in studio.film("moving", 30):
+        stamp, names = START + round(moment.seconds * 1e9), list(studio.robot.kinematics.variables)
+        joints.publish(JointState(header=BUILD.header(stamp, ""), name=names, position=moment.scene.positions.tolist()))
+        probe.spin(0.05)
+        found = rig.send(moment.depth, stamp)
+    np.testing.assert_allclose(found, studio.world.keypoints(moment.scene)[: len(found)], atol=0.01)
+    probe.wait(lambda: rig.report["encoders_used"] == str(len(names)), "the diagnostics")

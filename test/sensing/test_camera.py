@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 from support import BUILD, camera_yaml
 
 from dspdh_ros import Camera, DspdhError
+from dspdh_ros.detection.view import View
 from dspdh_ros.errors import FrameError
+from dspdh_ros.geometry import rigid
 from dspdh_ros.sensing.frames import Stream
-from dspdh_ros.sensing.resample import resampler
+from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import StreamSettings
 
 KINECT = Camera(512, 424, 365.0, 366.0, 256.0, 207.0)
 D = (0.09, -0.27, 0.0, 0.0, 0.09)
-MODEL = Camera(384, 256, 212.0, 212.0, 191.5, 127.5)
 small = st.floats(-0.05, 0.05)
 lenses = st.one_of(
     st.tuples(st.just(()), st.just(False)),
@@ -37,24 +38,30 @@ def test_rays_undo_projection(lens, x, y, z):
     np.testing.assert_allclose(camera.rays(camera.project(np.array([[x * z, y * z, z]]))), [[x, y]], atol=2e-4)
 
 
-@given(lenses, st.integers(0, 3))
-def test_resampling_takes_the_pixel_on_each_ray(lens, turns):
-    source = Camera(64, 48, 50, 50, 31, 24, *lens)
-    target = Camera(24, 16, 20, 20, 11.5, 7.5)
-    rays = source.rays(np.indices((48, 64))[::-1].reshape(2, -1).T.astype(float))
-    plane = (2 / (1 - 0.3 * rays[:, 0] + 0.1 * rays[:, 1])).reshape(48, 64).astype(np.float32)
-    depth, optics = resampler(source, target, turns)(plane)
-    points = (np.dstack([optics.rays, np.ones_like(depth)]) * depth[..., None])[optics.covered]
-    np.testing.assert_allclose(points @ optics.camera_from_view[:3, :3].T @ (-0.3, 0.1, 1), 2, atol=1e-4)
-    pixels = np.indices((16, 24))[::-1].transpose(1, 2, 0)[optics.covered]
-    assert abs(target.project(points) - pixels).max() < 0.6
+@given(lenses, st.floats(-3, 3), st.floats(0.8, 2.5))
+def test_a_view_of_a_plane_leads_back_to_that_plane(lens, roll, distance):
+    source, target = Camera(160, 120, 125, 125, 78, 60, *lens), Camera(24, 16, 20, 20, 11.5, 7.5)
+    rays = source.rays(np.indices((120, 160))[::-1].reshape(2, -1).T.astype(float))
+    plane = (2 / (1 - 0.3 * rays[:, 0] + 0.1 * rays[:, 1])).reshape(120, 160).astype(np.float32)
+    view = View.towards(np.array([0.2, -0.1, 2]), rigid((0, 0, roll))[:3, 1], distance)
+    depth = view.resample(DepthImage.of(plane, source), target)
+    pixels = np.argwhere(depth > 0.25)[:, ::-1]
+    points = view.to_camera(np.column_stack([target.rays(pixels), np.ones(len(pixels))]) * depth[depth > 0.25, None])
+    assert len(points) > 100
+    np.testing.assert_allclose(points @ (-0.3, 0.1, 1), 2, atol=0.012)
+
+
+def test_every_way_of_saying_no_reading_is_none_in_a_view():
+    camera, floats = Camera(6, 1, 5, 5, 2.5, 0), np.array([[np.nan, np.inf, -np.inf, -1, 0, 1.5]], np.float32)
+    for depth in (floats, np.array([[0, 65535, 0, 0, 0, 1500]], np.uint16)):
+        np.testing.assert_allclose(View().resample(DepthImage.of(depth, camera), camera), [[0, 0, 0, 0, 0, 1.5]])
 
 
 @given(st.lists(st.floats(), min_size=9, max_size=9), st.lists(st.floats(), max_size=15), st.booleans())
 def test_any_info_gives_a_usable_camera_or_a_frame_error(k, d, rectified):
     with suppress(FrameError), np.errstate(all="ignore"):
         camera = Camera.from_info(info(k=np.array(k), d=np.array(d)), rectified)
-        depth = resampler(camera, Camera(8, 8, 5, 5, 3.5, 3.5))(np.ones((424, 512), np.uint16)).depth
+        depth = View().resample(DepthImage.of(np.ones((424, 512), np.uint16), camera), Camera(8, 8, 5, 5, 3.5, 3.5))
         assert np.isfinite(depth).all()
 
 
@@ -86,7 +93,7 @@ def test_an_uncalibrated_camera_is_refused(k, rectified):
 
 def test_an_image_of_another_size_is_refused():
     with pytest.raises(FrameError, match=r"960x540 but .* 512x424"):
-        resampler(KINECT, MODEL)(np.zeros((540, 960), np.uint16))
+        DepthImage.of(np.zeros((540, 960), np.uint16), KINECT)
 
 
 @pytest.mark.parametrize(

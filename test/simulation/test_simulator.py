@@ -37,7 +37,7 @@ def test_each_sensor_is_noisy_but_unbiased_and_only_stereo_swells(kind):
     )
     inside = readings[:, 50:70, 70:90]
     assert abs(inside[inside > 0].mean() - 1.5) < 0.005 and inside[inside > 0].std() > 0.0005
-    assert ((abs(readings - 1.5) < 0.1).sum((1, 2)).mean() > 1.2 * 40 * 40) == (kind == "stereo")
+    assert ((abs(readings - 1.5) < 0.1).sum((1, 2)).mean() > 1.2 * 40 * 40) == kind.endswith("stereo")
 
 
 def test_the_papers_augmentation_moves_cloud_and_joints_together(film):

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import BUILD, dspdh, read_csv
+from support import BUILD, dspdh, read_csv, readings
 
 from dspdh_ros import Calibrator, DspdhError
+from dspdh_ros.calibration.description import describe, remarks
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.geometry import from_quaternion, rigid, turn_between
-from dspdh_ros.safety.calibration import describe
 from dspdh_ros.sensing.frames import Origin
 from dspdh_ros.sensing.timeline import Timeline
 from dspdh_ros.simulation.takes import Studio
@@ -70,6 +70,58 @@ def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator,
         calibrate(upright, True)
     mm, degrees = off(calibrate(moments, True).base_from_camera, moments[0].scene)
     assert mm < 4 and degrees < 0.6
+
+
+@pytest.fixture(scope="module")
+def swinging(xarm7):
+    studio = Studio(xarm7, seed=2, fps=15)
+    return studio, list(studio.film("moving", 60))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("joint", "degrees"), [("joint2", 4), ("joint4", -4), ("joint3", 30)])
+def test_an_encoders_offset_is_named_and_spoils_nothing(xarm_estimator, swinging, joint, degrees):
+    studio, moments = swinging
+    calibrator = Calibrator(xarm_estimator)
+    for moment in moments[::5]:
+        calibrator.add(moment.depth, studio.camera, readings(studio, moment, **{joint: degrees}))
+    result = calibrator.result()
+    mm, turn = off(result.base_from_camera, moments[0].scene)
+    assert mm < min(4, result.position_uncertainty_mm) and turn < min(0.6, result.rotation_uncertainty_deg)
+    assert result.encoder_offsets == {joint: pytest.approx(np.radians(-degrees), abs=0.012)}
+    offset, unseen = remarks(result, studio.robot)
+    assert offset.startswith(f"{joint} is seen") and unseen.startswith("An offset of joint1 cannot be seen")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lag", [0.0, 0.04, -0.2])
+def test_a_constant_lag_of_the_encoders_is_found(xarm_estimator, swinging, lag, tmp_path):
+    studio, moments = swinging
+    calibrator, stamps = Calibrator(xarm_estimator), [moment.seconds for moment in moments]
+    paths = dict(
+        zip(studio.robot.kinematics.variables, np.transpose([m.scene.positions for m in moments]), strict=True)
+    )
+    for number, moment in enumerate(moments[4:-4]):
+        late = {name: np.interp(moment.seconds - lag, stamps, path) for name, path in paths.items()}
+        calibrator.add_encoders(moment.seconds, late)
+        if number % 4 == 0:
+            calibrator.add(moment.depth, studio.camera, late, moment.seconds)
+    result = calibrator.result()
+    assert (result.encoder_lag_s or 0) == pytest.approx(lag, abs=0.008) and not result.encoder_offsets
+    assert off(result.base_from_camera, moments[0].scene) < (4, 0.6)
+    assert any("--time-offset" in line for line in remarks(result, studio.robot)) == bool(lag)
+    result.save(tmp_path / "camera.json")
+    assert Calibration.load(tmp_path / "camera.json").encoder_lag_s == result.encoder_lag_s
+
+
+def test_a_wrong_depth_scale_is_corrected_and_stated(estimator, film):
+    studio, moments = film
+    calibrator = Calibrator(estimator)
+    for moment in moments[::8]:
+        calibrator.add(moment.depth * 0.001025, studio.camera, readings(studio, moment))
+    result = calibrator.result()
+    assert result.depth_scale == pytest.approx(1 / 1.025, abs=0.003) and "too far" in remarks(result, studio.robot)[0]
+    assert off(result.base_from_camera, moments[0].scene)[0] < min(8, result.position_uncertainty_mm)
 
 
 @pytest.mark.slow

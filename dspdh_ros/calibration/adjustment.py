@@ -1,0 +1,168 @@
+"""Solving a bundle: a start, the frames that agree, and which of the encoders' faults and the depth scale are real."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dspdh_ros.calibration.bundle import Bundle, Equations, Shared, View
+from dspdh_ros.calibration.encoder_history import EncoderHistory
+from dspdh_ros.estimation.error_model import ANGLE_BOUND
+from dspdh_ros.estimation.fit import Fit, Fitter
+from dspdh_ros.estimation.priors import SCALE_SPREAD, SWELL_SPREAD
+from dspdh_ros.estimation.scale import ScaleEstimate
+from dspdh_ros.estimation.uncertainty import given_scale
+from dspdh_ros.geometry import Array, align, apply
+from dspdh_ros.tracking.gating import SCALE_IS_WRONG
+from dspdh_ros.tracking.hypotheses import keypoints_as_read
+
+_LAGS = np.arange(-50, 51) / 100
+"""The lags that are tried, in seconds."""
+_NEAR = 0.02
+"""Metres within which a keypoint agrees with a first guess."""
+_INDEPENDENT, _DISTINCT = 4, 0.15
+"""The most poses that count as independent, and the metres by which a keypoint must differ between two of them.
+Frames of one pose share their errors, and a sensor's own bias never averages out."""
+_LEAST_OFFSET, _LEAST_LAG = (np.radians(1.0), 0.003), 0.005
+"""What is smaller is no fault: of a revolute joint and a slide, and in seconds."""
+_CLEAR = 1.5
+"""How many times its 95% bound an offset or a lag must be to count as real."""
+_SMALL_OFFSET = np.radians(1.0)
+"""The spread of the offsets that are too small to be told, which the result's bounds allow for."""
+
+
+class Adjusted(NamedTuple):
+    """The result of `Adjustment`."""
+
+    shared: Shared
+    fits: list[Fit]
+    tried: int
+    """The fits of the frames that agree, and how many frames had their joint states at the lag."""
+    covariance: Array
+    """(6, 6) of the base's turn and move."""
+    rough_covariance: Array
+    """The same from the keypoints alone."""
+    scale: ScaleEstimate
+
+
+class Adjustment:
+    """Fits the frames' keypoints first, and then their depth images."""
+
+    def __init__(self, fitter: Fitter, history: EncoderHistory) -> None:
+        self._fitter, self._bundle, robot = fitter, Bundle(fitter, history), fitter.robot
+        bundle, self.testable = self._bundle, robot.shaping.copy()
+        """The joints whose offsets can be seen. That of a lone limb's first joint looks like a turn of the base."""
+        self.testable[0] &= not fitter.space.turns_with_base
+        self._least = np.full(bundle.size, np.inf)
+        self._least[bundle.offsets] = np.where(
+            self.testable, np.where(robot.kinematics.revolute, *_LEAST_OFFSET), np.inf
+        )
+        self._least[bundle.lag] = _LEAST_LAG
+        self._priors = np.ones(bundle.size)
+        self._priors[bundle.scale : bundle.offsets.start] = SCALE_SPREAD**-2, SWELL_SPREAD**-2, SWELL_SPREAD**-2
+
+    def __call__(self, views: list[View]) -> Adjusted:
+        bundle, shared = self._bundle, self._start(views)
+        views = [v for v in views if np.isfinite(bundle.encoders(v, shared)).sum() == np.isfinite(v.encoders).sum()]
+        free = np.isin(np.arange(bundle.size), range(bundle.scale + 1))
+        free[bundle.lag] = shared.lag != 0
+        for slack in (0.1, 0.05, 0.02, 0.0, 0.0):
+            rough = [bundle.from_keypoints(view, shared, slack) for view in views]
+            shared, free, _, _ = self._step(rough, views, shared, free)
+        agreeing = [view for view, equations in zip(views, rough, strict=True) if self._agrees(view, equations)]
+        if not agreeing:
+            return Adjusted(shared, [], len(views), np.eye(6), np.eye(6), self._step(rough, views, shared, free)[3])
+        rough_covariance = self._step(rough, views, shared, free)[2]
+        free[bundle.scale + 1 : bundle.offsets.start] = True
+        for _ in range(5):
+            equations, fits = zip(*(bundle.from_depth(view, shared) for view in agreeing), strict=True)
+            shared, free, covariance, scale = self._step(list(equations), agreeing, shared, free)
+        return Adjusted(shared, list(fits), len(views), covariance, rough_covariance, scale)
+
+    def _start(self, views: list[View]) -> Shared:
+        """The lag and the base with which the most keypoints agree. Each of some frames proposes a base."""
+        robot, neutral = self._fitter.robot, self._fitter.space.neutral
+        views, count = views[:: len(views) // 30 + 1], len(robot.names)
+        found = np.array([keypoints_as_read(view.alone.fit)[:count] for view in views])
+        known, results = np.array([view.alone.keypoints for view in views]), []
+        stamped = any(view.stamp is not None and np.isfinite(view.encoders).any() for view in views)
+        for lag in _LAGS if stamped else [0.0]:
+            shared = Shared(neutral.base, neutral.biases, np.zeros(len(neutral.positions)), float(lag))
+            readings = np.array([self._bundle.encoders(view, shared) for view in views])
+            covered = np.isfinite(readings).sum(1) == [np.isfinite(view.encoders).sum() for view in views]
+            if covered.mean() < 0.6:
+                continue
+            readings = np.where(np.isnan(readings), [view.alone.fit.state.positions for view in views], readings)
+            points = np.array([robot.locate(robot.kinematics.forward(positions))[:count] for positions in readings])
+            for index in np.flatnonzero(covered)[:: covered.sum() // 6 + 1]:
+                base = align(points[index], found[index], known[index] + 1e-3)
+                squares = np.square(apply(base, points) - found).sum(2)[known & covered[:, None]]
+                results.append(
+                    (
+                        np.log1p(squares / _NEAR**2).mean() * (1 + abs(lag)) + 0.05 * (lag != 0),
+                        shared._replace(base=base),
+                    )
+                )
+        return min(results, key=lambda result: result[0])[1]
+
+    def _agrees(self, view: View, equations: Equations) -> bool:
+        """Whether the shared pose puts most keypoints within the bounds that the frame gave them by itself."""
+        alone, robot = view.alone, self._fitter.robot
+        points = robot.locate(self._fitter.space.poses(equations.state)) * np.exp(-equations.state.biases[0])
+        errors = np.linalg.norm(points - keypoints_as_read(alone.fit), axis=1) / np.maximum(
+            alone.bounds.keypoints, _NEAR
+        )
+        return bool(np.median(errors[: len(robot.names)][alone.keypoints]) < 1)
+
+    def _step(
+        self, equations: list[Equations], views: list[View], shared: Shared, free: Array
+    ) -> tuple[Shared, Array, Array, ScaleEstimate]:
+        """Free the offset or the lag that is most clearly needed, if any, and take a Gauss-Newton step.
+
+        Also gives the base's covariance and what the frames say of the scale.
+        """
+        bundle, weight = self._bundle, min(_distinct_poses(views), _INDEPENDENT) / len(views)
+        values = np.r_[np.zeros(6), shared.biases, shared.offsets, shared.lag]
+        hessian = weight * sum(e.hessian for e in equations) + np.diag(self._priors)
+        gradient = weight * sum(e.gradient for e in equations) - self._priors * values
+
+        def solution(chosen: Array, more: Array | float = 0.0) -> tuple[Array, Array]:
+            step, covariance, block = np.zeros(bundle.size), np.zeros_like(hessian), np.ix_(chosen, chosen)
+            covariance[block] = np.linalg.inv((hessian + more * np.eye(bundle.size))[block])
+            step[chosen] = covariance[block] @ gradient[chosen]
+            return step, covariance
+
+        def estimate(index: int) -> tuple[float, float]:
+            step, covariance = solution(free | (np.arange(bundle.size) == index))
+            return values[index] + step[index], np.sqrt(covariance[index, index])
+
+        mean, spread = estimate(bundle.scale)
+        errors, noise = self._fitter.errors, float(np.median([view.alone.fit.noise.patch for view in views]))
+        scale, needs = ScaleEstimate.without_prior(mean, spread**2, SCALE_SPREAD, errors, noise), {}
+        if scale.probability < SCALE_IS_WRONG:
+            hessian[bundle.scale, bundle.scale] += errors.scale_prior(noise) ** -2
+            gradient[bundle.scale] -= errors.scale_prior(noise) ** -2 * values[bundle.scale]
+        for index in np.flatnonzero(np.isfinite(self._least) & ~free).tolist():
+            mean, spread = estimate(index)
+            if abs(mean) > max(_CLEAR * ANGLE_BOUND * spread, self._least[index]):
+                needs[index] = abs(mean) / spread
+        # What the keypoints seemed to need and the depth images do not is dropped again.
+        step = solution(free)[0]
+        needless = (
+            free
+            & np.isfinite(self._least)
+            & (abs(values + step) < np.maximum(self._least, ANGLE_BOUND * np.sqrt(np.diag(solution(free)[1]))))
+        )
+        gradient += hessian @ (values * needless)
+        free = free & ~needless
+        free = free | (np.arange(bundle.size) == max(needs, key=needs.__getitem__, default=0))
+        small = np.isfinite(self._least) & ~free & (np.arange(bundle.size) != bundle.lag)
+        covariance = given_scale(solution(free | small, small / _SMALL_OFFSET**2)[1], bundle.scale)
+        return bundle.advance(shared, solution(free)[0] - values * needless), free, covariance[:6, :6], scale
+
+
+def _distinct_poses(views: list[View]) -> int:
+    shapes: list[Array] = []
+    for view in views:
+        if all(abs(view.alone.fit.keypoints - shape).max() > _DISTINCT for shape in shapes):
+            shapes.append(view.alone.fit.keypoints)
+    return len(shapes)

@@ -1,0 +1,30 @@
+"""The URDF that robot_state_publisher offers on a topic."""
+
+import time
+from contextlib import closing
+from typing import Any
+
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.robot.robot_file import is_urdf_text
+from dspdh_ros.ros.inbox import Inbox
+
+TOPIC = "robot_description"
+_MANAGED_WAIT, _LOG_EVERY = 10.0, 5.0
+"""Seconds for which a lifecycle manager is kept waiting, and between reminders in the log."""
+
+
+def receive(node: Any, topic: str, patient: bool) -> str:
+    """Wait for the text. A node that starts by itself is `patient`, since the robot may well be launched after it."""
+    began, topic = time.monotonic(), node.resolve_topic_name(topic)
+    with closing(Inbox(node, topic, "std_msgs/String", 1)) as inbox:
+        while not (messages := inbox.take()):
+            waited = time.monotonic() - began
+            if waited > _MANAGED_WAIT and not patient:
+                raise DspdhError(f"nothing has arrived on {topic}: start robot_state_publisher first")
+            if waited > 1:
+                node.get_logger().warning(f"Waiting for the URDF on {topic}", throttle_duration_sec=_LOG_EVERY)
+            time.sleep(0.05)
+            inbox.match()
+    if not is_urdf_text(messages[-1].data):
+        raise DspdhError(f"what arrived on {topic} is no URDF: {messages[-1].data[:60]!r}")
+    return str(messages[-1].data)

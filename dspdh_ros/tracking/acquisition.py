@@ -1,0 +1,62 @@
+"""In what order a robot is looked for, and how much of that each image gets."""
+
+from collections.abc import Callable
+from itertools import chain, zip_longest
+
+from dspdh_ros.tracking.explain import Explanation
+from dspdh_ros.tracking.finder import Finder, best_of
+from dspdh_ros.tracking.track import Observation
+from dspdh_ros.tracking.verification import CERTAIN
+from dspdh_ros.tracking.voter import Voter
+
+_LIKELIEST_EVERY = 3
+"""Every so many images of a stream, the scan returns to its likeliest view."""
+
+
+class Acquisition:
+    """The first image is searched in every view, and later ones in one view each.
+
+    For a `live` camera no image is searched for long: the first is like the others, and voting runs in the background.
+    """
+
+    def __init__(self, finder: Finder, live: bool) -> None:
+        self._finder, self._live, self._voter = finder, live, Voter(finder.fitter, background=live)
+        self._images, self._view = 0, 0
+        self.tried: list[Explanation] = []
+        """All that the latest image gave, verified or not."""
+
+    def find(self, observation: Observation) -> Explanation | None:
+        """The best verified robot. Voting goes before the general network, and after a robot's own."""
+        by_network = self._in_one_view if self._live or self._images else self._in_every_view
+        ways: list[Callable[[Observation], None]] = [by_network, self._by_voting]
+        self._images, self.tried = self._images + 1, []
+        voting_first = self._finder.is_general and observation.offered.camera_from_base is None
+        for way in ways[:: -1 if voting_first else 1]:
+            way(observation)
+            if self._finder.verified(self.tried):
+                break
+        return best_of(self._finder.verified(self.tried))
+
+    def voted(self, observation: Observation) -> list[Explanation]:
+        """The best of what voting proposes, if a vote has ended."""
+        return self._finder.posed(observation, self._voter.bases(observation))
+
+    def _by_voting(self, observation: Observation) -> None:
+        self.tried += self.voted(observation)
+
+    def _in_every_view(self, observation: Observation) -> None:
+        """Until a robot is certain, or one has been verified and the views at its distance are through."""
+        finder = self._finder
+        for views in finder.rounds(observation):
+            for view in views:
+                self.tried += finder.explanations(observation, view(), self.tried)
+                if any(explanation.evidence > CERTAIN for explanation in finder.verified(self.tried)):
+                    break
+            if finder.verified(self.tried):
+                break
+
+    def _in_one_view(self, observation: Observation) -> None:
+        views = list(filter(None, chain.from_iterable(zip_longest(*self._finder.rounds(observation)))))
+        returning = self._images % _LIKELIEST_EVERY == 1
+        self._view += not returning
+        self.tried += self._finder.explanations(observation, views[0 if returning else self._view % len(views)]())

@@ -1,0 +1,117 @@
+"""Other states that could explain the images, and the evidence that gathers against them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dspdh_ros.estimation.fit import FROM_NEARBY, Fit, Fitter, Problem
+from dspdh_ros.estimation.keypoint_term import Keypoints
+from dspdh_ros.estimation.state import State
+from dspdh_ros.estimation.support import MATCHED
+from dspdh_ros.estimation.uncertainty import Bounds, distance
+from dspdh_ros.geometry import Array
+from dspdh_ros.tracking.limbs import Limb, Mirror
+
+_DISTINCT = np.radians(30), 0.04
+"""Two states are distinct if a link is turned or a keypoint is moved by this much."""
+_MARGIN = 1.5, 0.06, 0.01
+"""The score by which a state must beat another to rule it out: this many patches, plus these shares of the matched area
+in which they differ and of the rest."""
+_INDEPENDENT, _FORGOTTEN = 0.25, 0.75
+"""Seconds after which a comparison counts as new evidence, and the time constant with which evidence is forgotten.
+Without that, a small steady error would add up to certainty."""
+ANCHOR = 0.012
+"""The spread, in metres, with which a hypothesis is held to given keypoints."""
+PLAUSIBLE = 2.0
+"""How much more keypoint loss than the best a state may have, and still be tried against the depth image."""
+
+
+def turned_links(fitter: Fitter, a: State, b: State) -> Array:
+    """The links that shape the skeleton and are turned clearly otherwise in the two states."""
+    robot, turned = fitter.robot, np.zeros(len(fitter.robot.kinematics.links), bool)
+    links = robot.kinematics.variable_link[robot.shaping]
+    traces = (fitter.space.poses(a)[links, :3, :3] * fitter.space.poses(b)[links, :3, :3]).sum((1, 2))
+    turned[links] = traces < 1 + 2 * np.cos(_DISTINCT[0])
+    return turned
+
+
+def are_distinct(fitter: Fitter, a: State, b: State, links: Array | slice = slice(None)) -> bool:
+    return bool(turned_links(fitter, a, b)[links].any())
+
+
+def lead(fit: Fit, other: Fit, limb: Limb | None = None) -> float:
+    """By how many margins one fit beats another, in a limb or as a whole."""
+    links, keypoints = (limb.links, limb.keypoints) if limb else (slice(None), slice(None))
+    apart = distance(fit, other.state)
+    differing = (apart.orientations > _DISTINCT[0]) | (apart.origins > _DISTINCT[1])
+    matched = np.maximum(fit.tally[:, MATCHED], other.tally[:, MATCHED])
+    margin = _MARGIN[0] + matched[links] @ np.where(differing, *_MARGIN[1:])[links]
+    return float((fit.score(links, keypoints) - other.score(links, keypoints)) / margin)
+
+
+def held_to(fitter: Fitter, problem: Problem, points: Array) -> Problem:
+    """A problem whose only measurements, besides the supplied ones, are these places of the published keypoints."""
+    spreads = np.where(np.arange(len(points)) < len(fitter.robot.names), ANCHOR, 100.0)
+    return replace(problem, keypoints=Keypoints(points, spreads, np.ones(len(points))), prediction=None)
+
+
+def keypoints_as_read(fit: Fit) -> Array:
+    """A fit's keypoints without the correction of the depth scale, as the network would give them."""
+    space = fit.fitter.space
+    return fit.keypoints * np.exp(-fit.state.biases[space.bias(fit.problem.camera) - space.biases.start])
+
+
+def mirrored(fitter: Fitter, problem: Problem, state: State, mirrors: list[tuple[Limb, Mirror]]) -> State:
+    """A state with each limb mirrored, unless the joint limits or offsets keep it from reaching its keypoints."""
+    space, positions = fitter.space, state.positions
+    scale = np.exp(state.biases[space.bias(problem.camera) - space.biases.start])
+    held = held_to(fitter, problem, fitter.robot.locate(space.poses(state)) / scale)
+    for _, mirror in mirrors:
+        positions = mirror.of(positions, space.neutral.positions)
+    start = space.advance(state._replace(positions=positions), np.zeros(space.size))
+    (result,) = fitter.to_keypoints(held, [start], (0.1, 0.1, *FROM_NEARBY))
+    losses = fitter.keypoint_losses(held, result)
+    for limb, _ in mirrors:
+        if losses[limb.keypoints].sum() < PLAUSIBLE:
+            state = limb.grafted(state, result)
+    return state
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """Another state of one limb. It is stored relative to the followed state, so that it can move along with it."""
+
+    limb: Limb
+    positions: Array
+    base_offset: Array
+    keypoint_offsets: Array
+    """In the base's frame."""
+    doubt: Bounds
+    """How far it was from the followed state at the last comparison."""
+    lead: float
+    """The followed state's, in margins. At 1 the rival is ruled out."""
+    since: float
+    compared: float
+    """The stamps of the first comparison and of the last."""
+
+    @classmethod
+    def of(cls, fit: Fit, limb: Limb, other: State, lead: float, stamp: float, since: float | None = None) -> "Rival":
+        state = limb.grafted(fit.state, other)
+        offsets = (fit.fitter.robot.locate(fit.fitter.space.poses(state)) - fit.keypoints) @ fit.state.base[:3, :3]
+        base_offset, since = np.linalg.solve(fit.state.base, state.base), stamp if since is None else since
+        return cls(limb, state.positions, base_offset, offsets, distance(fit, state), lead, since, stamp)
+
+    def is_due(self, stamp: float) -> bool:
+        """The longer a comparison has been undecided, the less often it is repeated."""
+        return stamp - self.compared >= min(0.05 + 0.25 * (self.compared - self.since), 2 * _INDEPENDENT)
+
+    def state_beside(self, fit: Fit) -> State:
+        """Where it would be now."""
+        start = self.limb.grafted(fit.state, State(fit.state.base @ self.base_offset, self.positions, fit.state.biases))
+        points = keypoints_as_read(fit) + self.keypoint_offsets @ fit.state.base[:3, :3].T
+        return fit.fitter.to_keypoints(held_to(fit.fitter, fit.problem, points), [start], FROM_NEARBY)[0]
+
+    def lead_after(self, latest: float, stamp: float) -> float:
+        """The gathered lead after one more comparison."""
+        seconds = stamp - self.compared
+        return float(self.lead * np.exp(-seconds / _FORGOTTEN) + latest * min(seconds / _INDEPENDENT, 1))

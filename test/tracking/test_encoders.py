@@ -1,0 +1,104 @@
+"""Encoders and a supplied camera pose as measurements, right and wrong."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import dspdh, errors, read_csv, readings
+
+from dspdh_ros import EncoderCheck
+from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.geometry import rigid
+from dspdh_ros.simulation.takes import Studio
+
+
+def rejected(pose):
+    return [name for name, left_out in zip(pose.joint_names, pose.encoders_rejected, strict=True) if left_out]
+
+
+@pytest.fixture(scope="module")
+def xarm_film(xarm7):
+    studio = Studio(xarm7, seed=2)
+    return studio, list(studio.film("moving", 40))
+
+
+def test_encoders_give_the_angles_that_the_image_does_not(estimator, film):
+    studio, moments = film
+    for moment in moments[:15]:
+        pose = estimator.estimate(moment.depth, studio.camera, moment.seconds, readings(studio, moment))
+        assert pose.encoders_used.all() and pose.known.all() and np.nanmean(errors(pose, studio, moment)) < 0.003
+        np.testing.assert_allclose(pose.joint_positions, moment.scene.positions, atol=0.01)
+
+
+@pytest.mark.parametrize("with_pose", [False, True])
+@pytest.mark.parametrize(("joint", "degrees"), [("left_s0", 30), ("right_e1", -30), ("left_w1", 30), ("right_s1", 6)])
+def test_one_wrong_encoder_is_named_and_left_out_and_the_camera_is_not_blamed(
+    estimator, film, joint, degrees, with_pose
+):
+    studio, (moment, *_) = film
+    estimator.base_from_camera = np.linalg.inv(moment.scene.camera_from_base) if with_pose else None
+    pose = estimator.estimate(moment.depth, studio.camera, None, readings(studio, moment, **{joint: degrees}))
+    index = pose.joint_names.index(joint)
+    assert rejected(pose) == [joint] and not pose.camera_moved and pose.encoders_used.sum() == 16
+    assert pose.known.all() and errors(pose, studio, moment).max() < 0.01
+    assert pose.joint_positions[index] == pytest.approx(moment.scene.positions[index], abs=0.04)
+
+
+@pytest.mark.parametrize("joint", ["joint1", "joint2", "joint4"])
+def test_an_encoder_that_slips_while_tracking_is_left_out_and_taken_back(xarm_estimator, xarm_film, xarm7, joint):
+    studio, moments = xarm_film
+    xarm_estimator.base_from_camera, check = np.linalg.inv(moments[0].scene.camera_from_base), EncoderCheck(xarm7)
+    for number, moment in enumerate(moments[:24]):
+        slipped = 8 <= number < 16
+        encoders = readings(studio, moment, **{joint: 30 * slipped})
+        pose = xarm_estimator.estimate(moment.depth, studio.camera, moment.seconds, encoders)
+        warnings = check.update(pose, np.array(list(encoders.values())))
+        assert rejected(pose) == list(warnings) == [joint] * slipped and np.nanmax(errors(pose, studio, moment)) < 0.01
+        assert not slipped or warnings[joint].endswith("deg from its encoder, which is left out")
+
+
+def test_encoders_in_degrees_are_all_left_out(xarm_estimator, xarm_film):
+    studio, (moment, *_) = xarm_film
+    degrees = {name: np.degrees(value) for name, value in readings(studio, moment).items()}
+    pose = xarm_estimator.estimate(moment.depth, studio.camera, None, degrees)
+    assert len(rejected(pose)) >= 4 and pose.known.sum() >= 5 and np.nanmax(errors(pose, studio, moment)) < 0.01
+
+
+def test_a_wrong_camera_pose_is_refuted_and_the_encoders_are_not_blamed(xarm_estimator, xarm_film):
+    studio, moments = xarm_film
+    for turn in (0.02, 0.15):
+        xarm_estimator.base_from_camera = np.linalg.inv(
+            rigid((0, turn, 0), (0.02, 0, 0)) @ moments[0].scene.camera_from_base
+        )
+        for moment in moments[:3]:
+            pose = xarm_estimator.estimate(moment.depth, studio.camera, moment.seconds, readings(studio, moment))
+            assert pose.camera_moved and not rejected(pose) and errors(pose, studio, moment).max() < 0.01
+
+
+def test_with_a_camera_pose_too_a_hidden_robot_has_a_full_pose_but_an_absent_one_has_none(xarm_estimator, xarm_film):
+    studio, moments = xarm_film
+    xarm_estimator.base_from_camera = np.linalg.inv(moments[0].scene.camera_from_base)
+    for number, moment in enumerate(moments[:15]):
+        depth = moment.depth if 5 <= number < 8 else np.full_like(moment.depth, 400)
+        pose = xarm_estimator.estimate(depth, studio.camera, moment.seconds, readings(studio, moment))
+        assert errors(pose, studio, moment).max() < 0.005 and np.isfinite(pose.link_poses).all()
+    assert pose.hidden_share > 0.99 and pose.uncertainty.min() > 0.003
+    empty = studio.shoot(0, replace(moment.scene, links=moment.scene.links[:0]), studio.sensor())
+    assert xarm_estimator.estimate(empty.depth, studio.camera, None, readings(studio, moment)).status == "no_robot"
+
+
+def test_the_command_line_uses_encoders_only_on_request_and_never_scores_them(bag, tmp_path):
+    assert dspdh("run", bag, "--encoders", "--tf-pose", "--csv", tmp_path / "a.csv") == 0
+    assert all(row["left_w2.position"] and not row["warnings"] for row in read_csv(tmp_path / "a.csv"))
+    assert dspdh("eval", bag, "--encoders", "--json", tmp_path / "a.json") == 0
+    figures = json.loads((tmp_path / "a.json").read_text())
+    assert figures["angle_error_deg"] is None and figures["per_joint"]["left_wrist"]["add_cm"] is None
+    assert figures["base_error_cm"] < 0.3
+
+
+def test_a_refuted_calibration_is_reported_on_the_command_line(bag, film, tmp_path, caplog):
+    wrong = np.linalg.inv(rigid((0, 0.05, 0)) @ film[1][0].scene.camera_from_base)
+    Calibration(wrong).save(tmp_path / "camera.json")
+    assert dspdh("run", bag, "--calibration", tmp_path / "camera.json") == 0
+    assert f"refuted the camera pose of {tmp_path / 'camera.json'} in 30 of 30 frames" in caplog.text

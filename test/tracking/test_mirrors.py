@@ -1,0 +1,47 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import track
+
+from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.tracking.limbs import find_mirrors
+
+
+@pytest.mark.parametrize(
+    ("name", "pairs"),
+    [
+        ("xarm7", [("joint1", "joint2"), ("joint5", "joint6")]),
+        ("baxter", [("right_w0", "right_w1"), ("left_w0", "left_w1")]),
+    ],
+)
+def test_mirrors_follow_from_the_axes_and_leave_every_keypoint_in_place(estimators, name, pairs):
+    robot = estimators[name].robot
+    kinematics, mirrors = robot.kinematics, find_mirrors(robot)
+    assert [(kinematics.variables[mirror.roll], kinematics.variables[mirror.bend]) for mirror in mirrors] == pairs
+    positions = kinematics.random_positions(np.random.default_rng(5))
+    for mirror in mirrors:
+        before, after = (robot.locate(kinematics.forward(q)) for q in (positions, mirror.of(positions, positions * 0)))
+        assert np.linalg.norm(after - before, axis=1)[: len(robot.names)].max() < 0.025
+
+
+def test_a_track_that_follows_the_mirror_image_is_put_right(xarm_estimator, xarm7):
+    studio = Studio(xarm7, seed=2)
+    moments = list(studio.film("moving", 50))
+    track(xarm_estimator, studio, moments[:2])
+    tracker, mirror = xarm_estimator.tracker, find_mirrors(xarm7)[0]
+    belief = tracker.track.belief
+    wrong = belief.state._replace(positions=mirror.of(belief.state.positions, np.zeros(7)))
+    tracker.track = replace(tracker.track, belief=replace(belief, state=wrong, velocity=belief.velocity * 0))
+    pose = track(xarm_estimator, studio, moments[2:])[-1]
+    assert pose.joint_positions[1] == pytest.approx(moments[-1].scene.positions[1], abs=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_no_reported_angle_is_a_mirror_image(estimator, baxter, seed):
+    studio = Studio(baxter, seed=seed)
+    moments = list(studio.film("moving", 40))
+    angles = [pose.joint_positions for pose in track(estimator, studio, moments)]
+    off = abs(baxter.kinematics.wrapped(np.subtract(angles, [moment.scene.positions for moment in moments])))
+    assert np.nanmax(off) < np.radians(25) and np.isfinite(off).mean() > 0.5

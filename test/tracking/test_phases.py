@@ -1,0 +1,100 @@
+"""A track's life, and when the network runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import errors
+
+from dspdh_ros.estimation.fit import Fitter
+from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking.track import Phase
+from dspdh_ros.tracking.tracker import CHECK_PERIOD, PATIENCE
+from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
+
+
+class Feed:
+    """Gives an estimator images at 30 Hz."""
+
+    def __init__(self, estimator, camera):
+        self.estimator, self.camera, self.stamp = estimator, camera, 0.0
+
+    def __call__(self, depth):
+        self.stamp += 1 / 30
+        self.pose = self.estimator.estimate(depth, self.camera, self.stamp)
+        track = self.estimator.tracker.track
+        assert (self.pose.status == "tracking") == bool(track and track.phase is Phase.CONFIRMED)
+        return track and track.phase
+
+    @property
+    def ran_network(self):
+        return "network" in self.estimator.stopwatch.laps
+
+
+def test_a_clear_find_is_confirmed_coasts_while_hidden_and_is_dropped_in_the_end(estimator, film):
+    studio, moments = film
+    feed, covered = Feed(estimator, studio.camera), np.full_like(moments[0].depth, 400)
+    assert [feed(depth) for depth in (covered, covered, moments[0].depth, moments[1].depth)][1::2] == [
+        None,
+        Phase.CONFIRMED,
+    ]
+    assert [feed(depth) for depth in (covered, covered, moments[4].depth)] == [Phase.COASTING] * 2 + [Phase.CONFIRMED]
+    phases = [feed(covered) for _ in range(round(30 * PATIENCE) + 2)]
+    assert set(phases[:-3]) == {Phase.COASTING} and phases[-1] is None
+
+
+@pytest.fixture
+def doubter(estimator, film):
+    """An estimator whose verification finds the robot of `film` only just good enough."""
+    studio, moments = film
+    estimator.estimate(moments[0].depth, studio.camera)
+    errors_, excess = estimator.model.errors, estimator.tracker.track.evidence - (TO_FIND + CERTAIN) / 2
+    strict = replace(
+        errors_, verification=errors_.verification | {"constant": errors_.verification["constant"] - excess}
+    )
+    estimator.finder = Finder(Fitter(estimator.robot, strict, estimator.model.judged), estimator.detector)
+    estimator.reset()
+    feed = Feed(estimator, studio.camera)
+    assert feed(moments[0].depth * 0) is None
+    return feed
+
+
+def test_a_weak_find_in_a_stream_must_repeat_itself(doubter, film):
+    assert [doubter(film[1][0].depth) for _ in range(3)] == [Phase.TENTATIVE, Phase.TENTATIVE, Phase.CONFIRMED]
+
+
+def test_a_weak_find_that_does_not_is_dropped(doubter, film):
+    assert [doubter(depth) for depth in (film[1][0].depth, film[1][0].depth * 0)] == [Phase.TENTATIVE, None]
+
+
+def test_the_network_runs_as_a_check_and_when_a_link_loses_its_support(estimator, film):
+    studio, moments = film
+    feed, runs = Feed(estimator, studio.camera), []
+    for moment in moments[:25]:
+        feed(moment.depth)
+        runs += [feed.stamp] * feed.ran_network
+    assert 3 <= len(runs) <= 5 and np.diff(runs).max() < CHECK_PERIOD + 0.04
+    elbow = studio.robot.kinematics.variables.index("left_e1")
+    scene = moments[24].scene
+    jerked = studio.shoot(0, replace(scene, positions=scene.positions + 0.7 * np.eye(17)[elbow]), studio.sensor())
+    feed(jerked.depth)
+    assert feed.ran_network and feed.pose.known.sum() >= 14 and np.nanmax(errors(feed.pose, studio, jerked)) < 0.02
+
+
+def test_a_far_robot_that_appears_in_a_stream_is_found_by_the_scan(xarm_estimator, xarm7):
+    studio = Studio(xarm7, seed=3)
+    scene = next(studio.at_work())
+    eye = np.linalg.inv(scene.camera_from_base)
+    eye[:3, 3] -= 2.4 * eye[:3, 2]
+    scene = replace(
+        scene,
+        camera_from_base=np.linalg.inv(eye),
+        shapes=scene.shapes[:1],
+        placements=scene.placements[:1],
+        carriers=scene.carriers[:1],
+    )
+    moment, feed = studio.shoot(0, scene, studio.sensor()), Feed(xarm_estimator, studio.camera)
+    feed(moment.depth * 0)
+    assert any(feed(moment.depth) is Phase.CONFIRMED for _ in range(90))
+    assert feed.pose.keypoints[0, 2] > 3.3 and np.nanmean(errors(feed.pose, studio, moment)) < 0.01
