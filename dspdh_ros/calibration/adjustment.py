@@ -138,7 +138,7 @@ class Adjustment:
         mean, spread = estimate(bundle.scale)
         errors, noise = self._fitter.errors, float(np.median([view.alone.fit.noise.patch for view in views]))
         scale, needs = ScaleEstimate.without_prior(mean, spread**2, SCALE_SPREAD, errors, noise), {}
-        if scale.probability < SCALE_IS_WRONG:
+        if scale.probability_at_face_value < SCALE_IS_WRONG:
             hessian[bundle.scale, bundle.scale] += errors.scale_prior(noise) ** -2
             gradient[bundle.scale] -= errors.scale_prior(noise) ** -2 * values[bundle.scale]
         for index in np.flatnonzero(np.isfinite(self._least) & ~free).tolist():

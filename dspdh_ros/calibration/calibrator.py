@@ -113,7 +113,10 @@ class Calibrator:
 
     def _calibration(self, adjusted: Adjusted, camera_frame: str, first_unchecked: bool) -> Calibration:
         kinematics, shared, fits = self._estimator.robot.kinematics, adjusted.shared, adjusted.fits
-        (position, rotation), rescaled = _bounds(adjusted.covariance), adjusted.scale.probability > SCALE_IS_WRONG
+        (position, rotation), rescaled = (
+            _bounds(adjusted.covariance),
+            adjusted.scale.probability_at_face_value > SCALE_IS_WRONG,
+        )
         errors, scale_error = self._estimator.fitter.errors, adjusted.scale.error(rescaled)
         bias = np.median([errors.bias_bound(fit.distance, fit.noise.patch, scale_error) for fit in fits])
         offsets = {

@@ -77,6 +77,11 @@ class ScaleEstimate(NamedTuple):
         """That the scale is wrong, allowing for a wild measurement."""
         return self._probability(_TAILS)
 
+    @property
+    def probability_at_face_value(self) -> float:
+        """The same with normal errors: for a scale that many frames agree on, and for a bound, which it widens."""
+        return self._probability(1e6)
+
     def _probability(self, tails: float) -> float:
         wrong, sound = (self.spread**2 + prior**2 for prior in (SCALE_SPREAD, self.usual))
         log_wrong, log_sound = (
@@ -91,5 +96,5 @@ class ScaleEstimate(NamedTuple):
         if corrected:
             return float(self.spread * np.sqrt(wrong))
         if_wrong = (self.mean * (wrong - sound)) ** 2 + wrong * self.spread**2
-        doubt = self._probability(1e6)  # for a bound it is safer to take the measurement at face value
+        doubt = self.probability_at_face_value
         return float(np.sqrt(doubt * if_wrong + (1 - doubt) * sound * self.spread**2))
