@@ -28,7 +28,7 @@ class Origin:
     @property
     def seconds(self) -> float:
         """The stamp."""
-        return self.nanoseconds / 1e9
+        return self.nanoseconds / 10**9  # exactly rounded, so it equals the stamp that is read back from text
 
 
 @dataclass(frozen=True)
