@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import dspdh, read_csv, write_arm, write_simba
+from support import ROOT, dspdh, read_csv, write_arm, write_simba
 
 from dspdh_ros import Camera, Estimator, resources
 from dspdh_ros.inference.heatmaps import decode
@@ -172,9 +172,11 @@ def test_export_reproduces_a_shipped_model(tmp_path, xarm7):
     studio = Studio(xarm7)
     depth = next(studio.film("stills", 1)).depth
     ours, shipped = (
-        Estimator(m, cpu_precision="fp32").estimate(depth, studio.camera) for m in (tmp_path / "m", "xarm7")
+        Estimator(m, cpu_precision="fp32", keypoints_only=True).estimate(depth, studio.camera)
+        for m in (tmp_path / "m", "xarm7")
     )
     assert ours.known.any()
+    assert (tmp_path / "m/error_model.json").read_text() == (ROOT / "models/xarm7/error_model.json").read_text()
     np.testing.assert_allclose(ours.keypoints, shipped.keypoints, atol=5e-4)
 
 
