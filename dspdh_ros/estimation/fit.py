@@ -215,6 +215,11 @@ class Fit:
         return bool(self.total[SEEN_THROUGH] > _CONTRADICTED * self.total[[MATCHED, SEEN_THROUGH]].sum() + _SLIVER)
 
     @cached_property
+    def sensor_noise(self) -> float:
+        """The camera's own noise at that distance, in metres."""
+        return sensor_noise(self.problem.image, self.distance)
+
+    @cached_property
     def agreement(self) -> float:
         """The mean peak height of the keypoints in view, each discounted by its distance from the fit."""
         if self.problem.keypoints is None:
@@ -241,7 +246,7 @@ class Fit:
             "log_pixel_size": np.log(
                 max(self.distance / self.problem.image.lens.pinhole[0] / self.fitter.sampler.spacing, 0.5)
             ),
-            "log_sensor_noise": np.log(sensor_noise(self.problem.image, self.distance) / self.fitter.sampler.spacing),
+            "log_sensor_noise": np.log(self.sensor_noise / self.fitter.sampler.spacing),
         }
 
     @cached_property
@@ -281,6 +286,11 @@ class Fit:
     def supplied(self) -> Prior:
         """The term of the supplied measurements that were used."""
         return self.fitter.supplied_term(self.problem)
+
+    @property
+    def information(self) -> Array:
+        """All that this image and its supplied measurements add to a belief."""
+        return np.asarray(self.equations[0] + self.supplied.information)
 
     @property
     def matched_shares(self) -> Array:

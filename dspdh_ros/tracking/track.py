@@ -101,7 +101,7 @@ class Track:
 def first_belief(fit: Fit, observation: Observation) -> Belief:
     """From one fit alone."""
     state = fit.state._replace(base=np.linalg.solve(observation.camera_from_cell, fit.state.base))
-    return Belief.first(fit.fitter.space, state, fit.equations[0] + fit.supplied.information)
+    return Belief.first(fit.fitter.space, state, fit.information)
 
 
 def start_track(found: Explanation, observation: Observation, last: Track | None = None) -> Track:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.fit import Fit
-from dspdh_ros.estimation.support import HIDDEN, MATCHED, SEEN_THROUGH, sensor_noise
+from dspdh_ros.estimation.support import HIDDEN, MATCHED, SEEN_THROUGH
 from dspdh_ros.estimation.uncertainty import given_links
 from dspdh_ros.geometry import Array
 
@@ -75,9 +75,7 @@ def is_poor(fit: Fit) -> bool:
     """Whether the image shows another shape: the camera sees through more of it than its own noise accounts for."""
     least, per_metre = _STRAY
     share = fit.total[SEEN_THROUGH] / (fit.total[MATCHED] + 1)
-    return bool(
-        share > least and share > per_metre * min(fit.noise.patch, sensor_noise(fit.problem.image, fit.distance))
-    )
+    return bool(share > least and share > per_metre * min(fit.noise.patch, fit.sensor_noise))
 
 
 def misplaced_links(fit: Fit) -> Array:
