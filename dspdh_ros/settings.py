@@ -107,6 +107,7 @@ class StreamSettings(Group):
         "The axes of the image's frame; auto takes Gazebo's scoped names as x-forward.",
         ("auto", "optical", "x_forward"),
     )
+    depth_unit: float = setting(0.001, "Metres per count of an integer depth image.", limits=(1e-6, 0.1))
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ class SafetySettings(Group):
 
     margin: float = setting(0.04, "Metres around the robot's surface that count as the robot.", limits=(0.005, 0.5))
     attachments: str = setting("", "A YAML file of shapes, such as tools, that are fixed to links.")
+    ignore_zones: str = setting("", "A YAML file of zones, such as trays and conveyors, that the clearance ignores.")
     scene: str = setting("", "The file that holds the learnt fixed scene.")
     max_clearance: float = setting(1.0, "Metres beyond which the space counts as clear.", limits=(0.1, 3))
 
