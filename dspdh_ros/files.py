@@ -1,43 +1,188 @@
-"""Reading settings files, and writing outputs whole or not at all."""
+"""Reading the files that people type, and writing outputs whole or not at all.
 
+Typed files are YAML or JSON. YAML 1.1's guesses are switched off: `no` and `on` are text, `1:30` is not 90, `010` is
+ten, and `1e-3` is a number. Take values out of a file with `numbers`, `number` and `flag`, which name what is wrong.
+"""
+
+import math
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, ClassVar
 
+import charset_normalizer
+import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from dspdh_ros.errors import DspdhError
 
+_MAX_BYTES = 4_000_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_INTEGER = re.compile(r"[-+]?[0-9]+$")
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$")
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_DECIMAL_POINT = "write decimals with a point, not a comma"
+_TYPOGRAPHY = (
+    ("[\u00a0\u2000-\u200a\u202f\u3000]", " "),
+    ("[\u200b-\u200f\u2060\ufeff\x1a]", ""),
+    ("\u2212|[\u2010-\u2014](?=[0-9.])", "-"),
+    ("(?m)^( *)[\u2013\u2014\u2022] ", r"\1- "),
+    ('(?<![^\\s:,=\\[{])[\u201c\u201d\u201e]([^\n"\u201c\u201d]*)[\u201c\u201d]', r'"\1"'),
+    ("(?<![^\\s:,=\\[{])[\u2018\u2019\u201a]([^\n'\u2018\u2019]*)[\u2018\u2019]", r"'\1'"),
+)
+"""What word processors and web pages put in place of spaces, minus signs, list dashes and quotes."""
+
+
+class _Spelled:
+    """A number whose `str` is as it was typed, so that a name such as 007 or 1.10 survives."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class _Integer(_Spelled, int):
+    pass
+
+
+class _Real(_Spelled, float):
+    pass
+
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, of which PyYAML would silently keep the last."""
+    """Reads only decimal numbers, true, false and null as anything but text, and refuses a key given twice."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        value = _Integer(node.value) if _INTEGER.match(node.value) else _Real(node.value)
+        value.spelling = node.value
+        return value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for key, _ in node.value:
-            if keys.count(key.value) > 1:
+        seen = set()
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
+            if node.flow_style and str(key.value).isdigit() and value.value == "":  # {radius: 0,05}
+                raise yaml.MarkedYAMLError(problem=_DECIMAL_POINT, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+
+for _tag, _pattern in (
+    ("float", _NUMBER),
+    ("bool", re.compile("(?i)(true|false)$")),
+    ("null", re.compile("(~|null|Null|NULL|)$")),
+    ("merge", re.compile("<<$")),
+):
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", _pattern, None)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:opencv-matrix", _Loader.construct_mapping)
+
+
+def decode(data: bytes) -> str:
+    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows' western code page, without a byte order mark."""
+    return str(charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best() or "")
+
+
+def plain_typography(text: str) -> str:
+    """The text with ASCII in place of typographic spaces, minus signs and quotes."""
+    for pattern, replacement in _TYPOGRAPHY:
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def read_text(path: Path) -> str:
+    """The text of a typed file, with plain typography."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise DspdhError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > _MAX_BYTES:
+        raise DspdhError(f"{path} is over {_MAX_BYTES // 10**6} MB, the limit for a YAML or JSON file")
+    return plain_typography(decode(data))
+
+
+def parse_documents(text: str, path: Path) -> list[dict[str, Any]]:
+    """The one or more mappings in YAML or JSON text from `path`. Empty documents are left out."""
+    text = re.sub(r"\A%YAML:", "#", text).expandtabs(4)  # OpenCV's first line is not valid YAML, and nor are tabs
+    try:
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise DspdhError(f"{path} is not valid YAML or JSON: line {line}: {cause}") from error
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        raise DspdhError(f"{path} is not valid YAML or JSON: {str(error).splitlines()[0]}") from error
+    if not documents or not all(isinstance(document, dict) for document in documents):
+        raise DspdhError(f"{path} must hold `key: value` lines, with a space after each colon")
+    return documents
 
 
 def read_mapping(path: Path, keys: Collection[str] | None = None) -> dict[str, Any]:
     """Read a YAML or JSON file of `key: value` pairs, allowing only `keys` if they are given."""
-    try:
-        with path.open("rb") as file:
-            content = next(yaml.load_all(file, _Loader), None)  # `ros2 topic echo` ends with a "---"
-    except OSError as error:
-        raise DspdhError(f"cannot read {path}: {error.strerror}") from error
-    except (yaml.YAMLError, ValueError) as error:
-        raise DspdhError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict):
-        raise DspdhError(f"{path} must hold `key: value` lines")
-    for key in content:
-        if keys is not None and key not in keys:
-            raise DspdhError(f"{path} has an unknown key {key!r}; the keys are {', '.join(keys)}")
-    return content
+    content, *others = parse_documents(read_text(path), path)
+    if others:
+        raise DspdhError(f"{path} holds {len(others) + 1} documents, separated by `---`: merge them into one")
+    return content if keys is None else mapping(content, str(path), keys)
+
+
+def mapping(value: Any, what: str, keys: Collection[str]) -> dict[str, Any]:
+    """`value`, if it is a mapping with no other keys than `keys`. `what` names it in errors."""
+    if not isinstance(value, dict):
+        raise DspdhError(f"{what} must hold `key: value` pairs with the keys {', '.join(keys)}, not {value!r:.80}")
+    for key in value:
+        if key not in keys:
+            raise DspdhError(f"{what} has an unknown key {key!r}; the keys are {', '.join(keys)}")
+    return value
+
+
+def numbers(value: Any, what: str, count: int | None = None) -> NDArray[np.float64]:
+    """The finite numbers, as a flat array, in a number, a list, a list of equal rows, or text such as "0 0 0.1".
+
+    `what` names the value in errors, as in "tool.yaml: xyz".
+    """
+    rows = value if isinstance(value, list | tuple) else [value]
+    table = [row if isinstance(row, list | tuple) else [row] for row in rows]
+    words = [word for row in table for item in row for word in str(item).replace(";", " ").split() or [""]]
+    wanted = "numbers" if count is None else "a number" if count == 1 else f"{count} numbers"
+    for word in words:
+        if not _NUMBER.match(word) or not math.isfinite(float(word)):
+            found = "nothing" if word in ("None", "") else f"{word!r:.40}"
+            hint = f": {_DECIMAL_POINT}" if re.search("[0-9],[0-9]", word) else ""
+            raise DspdhError(f"{what} must hold {wanted}, but has {found}{hint}")
+    if count not in (None, len(words)):
+        hint = f": {_DECIMAL_POINT}" if len(words) > (count or 0) and all(map(_INTEGER.match, words)) else ""
+        raise DspdhError(f"{what} must hold {wanted}, but has {len(words)}{hint}")
+    if len({len(row) for row in table}) > 1:
+        raise DspdhError(f"{what} has rows of different lengths")
+    return np.array([float(word) for word in words])
+
+
+def number(value: Any, what: str) -> float:
+    """One finite number."""
+    return float(numbers(value, what, 1)[0])
+
+
+def whole_number(value: Any, what: str) -> int:
+    """One integer."""
+    if not number(value, what).is_integer():
+        raise DspdhError(f"{what} must be a whole number, not {value}")
+    return int(number(value, what))
+
+
+def flag(value: Any, what: str) -> bool:
+    """True or false, which may also be typed as yes or no, on or off, 1 or 0."""
+    if str(value).lower() not in _FLAGS:
+        raise DspdhError(f"{what} must be true or false, not {value!r:.40}")
+    return _FLAGS[str(value).lower()]
 
 
 @contextmanager
