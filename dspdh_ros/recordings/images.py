@@ -10,7 +10,7 @@ from dspdh_ros.recordings.bag import in_order
 from dspdh_ros.recordings.recording import Item, ReadOptions, Recording
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.sensing.depth import as_depth, decode_file
+from dspdh_ros.sensing.depth import MILLIMETRE, decode_file
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".jpg", ".jpeg")
@@ -22,12 +22,12 @@ def image_files(path: Path) -> list[Path]:
     return in_order([file for file in files if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")])
 
 
-def read_frame(file: Path, origin: Origin, camera: Camera) -> Frame | BadFrame:
-    """A 16-bit PNG, a TIFF or a NumPy array."""
+def read_frame(file: Path, origin: Origin, camera: Camera, unit: float = MILLIMETRE) -> Frame | BadFrame:
+    """A 16-bit PNG, a TIFF or a NumPy array. Integers count `unit` metres each."""
     try:
         if file.suffix.lower() == ".npy":
-            return Frame(origin, as_depth(np.load(file, mmap_mode="r")), camera)
-        return Frame(origin, decode_file(memoryview(file.read_bytes())), camera)
+            return Frame.of(origin, np.asarray(np.load(file, mmap_mode="r")), camera, unit)
+        return Frame.of(origin, decode_file(memoryview(file.read_bytes())), camera, unit)
     except (FrameError, OSError, ValueError, EOFError) as error:
         return BadFrame(origin, FrameError(getattr(error, "kind", "truncated"), f"{file}: {error}"))
 
@@ -39,9 +39,11 @@ class ImageRecording(Recording):
         if options.camera is None:
             raise RecordingError(f"image files hold no intrinsics: give the calibration of {path} with --camera FILE")
         self.path, self._files, self._fps = path, image_files(path), options.fps or 1.0
+        self.options = options
         self.count, self.continuous = len(self._files), options.fps is not None
         self._camera = Camera.from_file(options.camera, options.stream.rectified == "true")
 
     def items(self, robot: Robot | None = None) -> Iterator[Item]:
         for index, file in enumerate(self._files):
-            yield Item(read_frame(file, Origin(round(index / self._fps * 1e9)), self._camera))
+            origin = Origin(round(index / self._fps * 1e9))
+            yield Item(read_frame(file, origin, self._camera, self.options.stream.depth_unit))

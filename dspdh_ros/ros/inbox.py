@@ -34,13 +34,17 @@ class Inbox:
         """Topics and types that may carry the data, best first."""
         return [(self.topic, self._kind)]
 
+    def _publishers(self, topic: str, kind: str) -> list[Any]:
+        name = "/" + kind.rpartition("/")[2]
+        return [info for info in self._node.get_publishers_info_by_topic(topic) if info.topic_type.endswith(name)]
+
     def match(self) -> None:
         """Subscribe again if the publishers call for it.
 
         A reliable subscriber cannot hear a best-effort driver, and a best-effort one loses a reliable driver's
         large images, so neither will do for all.
         """
-        routes = [(*route, self._node.get_publishers_info_by_topic(route[0])) for route in self._routes()]
+        routes = [(*route, self._publishers(*route)) for route in self._routes()]
         topic, kind, publishers = next((route for route in routes if route[2]), routes[0])
         offers, self.publishers = [publisher.qos_profile for publisher in publishers], len(publishers)
         if not offers and self._subscription:
@@ -51,7 +55,7 @@ class Inbox:
             and not self._callback
             and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
         )
-        if (topic, lossy, latched) != self._terms:
+        if (topic, kind, lossy, latched) != self._terms:
             self.close()
             qos = QoSProfile(
                 depth=self._depth,
@@ -62,7 +66,7 @@ class Inbox:
             self._subscription = self._node.create_subscription(
                 message_type(kind), topic, callback, qos, callback_group=group
             )
-            self._terms = topic, lossy, latched
+            self._terms = topic, kind, lossy, latched
 
     def take(self) -> list[Any]:
         """The messages that are waiting, oldest first."""
@@ -82,10 +86,11 @@ class Inbox:
 
 
 class ImageInbox(Inbox):
-    """Falls back on a compressed copy when nobody publishes the raw image."""
+    """Takes a point cloud on the topic too, and falls back on a compressed copy when nobody publishes the image."""
 
     def _routes(self) -> list[tuple[str, str]]:
         if image_topic(self.topic) != self.topic:
             return [(self.topic, "sensor_msgs/CompressedImage")]
         copies = [(self.topic + suffix, "sensor_msgs/CompressedImage") for suffix in COMPRESSED]
-        return [(self.topic, self._kind), *copies]
+        compressed = (self.topic, "sensor_msgs/CompressedImage")
+        return [(self.topic, self._kind), (self.topic, "sensor_msgs/PointCloud2"), compressed, *copies]

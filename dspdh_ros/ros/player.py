@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from rclpy.node import Node
@@ -24,7 +25,7 @@ class PlayerSettings(Group):
 
     bag: str = setting("", "The bag's file or folder.")
     depth_topic: str = setting("", "The depth topic. Playing starts when somebody subscribes to it.")
-    info_topic: str = setting("", "Its camera_info topic.")
+    info_topic: str = setting("", "Its camera_info topic; a point cloud needs none.")
     speed: float = setting(1.0, "Times real time. Pauses are cut to a second.", limits=(0.01, 100))
     loop: bool = setting(False, "Start again at the end.")
 
@@ -38,7 +39,7 @@ class Player(Node):
         self._settings = settings = parameters.read(self, PlayerSettings)
         self._bag = bag = Bag(Path(settings.bag).expanduser())
         kinds = dict.fromkeys(bag.of_type("TFMessage", "tfMessage"), "tf2_msgs/msg/TFMessage")
-        for topic in (settings.depth_topic, settings.info_topic, *bag.of_type("JointState")):
+        for topic in (settings.depth_topic, *filter(None, [settings.info_topic]), *bag.of_type("JointState")):
             if topic not in bag.types:
                 raise RecordingError(f"{bag.path} has no topic {topic!r}; it has {', '.join(bag.types)}")
             kinds[topic] = bag.types[topic]
@@ -63,7 +64,8 @@ class Player(Node):
     def _play(self) -> None:
         if self._due is None:
             if self._outlets[self._settings.depth_topic].get_subscription_count():
-                self._send(self._settings.info_topic, next(self._bag.raw([self._settings.info_topic]))[2])
+                for topic, _, data in islice(self._bag.raw([self._settings.info_topic]), 1):
+                    self._send(topic, data)
                 self._due, self._next = time.monotonic() + 1, next(self._records, None)  # discovery of the rest
             return
         for _ in range(1000):

@@ -1,18 +1,23 @@
-"""Image messages and files to depth arrays: uint16 millimetres or float32 metres, as they were sent."""
+"""Image messages and files to depth arrays. Inside the package, depth is uint16 millimetres or float32 metres."""
 
 import struct
+import zlib
+from types import SimpleNamespace
 from typing import Any
 
 import cv2
 import numpy as np
+import zstandard
 
 from dspdh_ros.errors import FrameError
 from dspdh_ros.geometry import Array
-from dspdh_ros.sensing.camera import check_size
+from dspdh_ros.sensing.camera import MAX_SIDE, check_size
 from dspdh_ros.sensing.rvl import decode_rvl
 
+MILLIMETRE = 0.001
 DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
 _PNG, _JPEG, _TIFFS = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", (b"II*\0", b"MM\0*")
+_GZIP, _ZSTD_HEADER = b"\x1f\x8b", struct.Struct("<II?II")
 _USE_DEPTH = "use the driver's 16-bit or float depth topic, raw or as compressedDepth"
 
 
@@ -50,6 +55,8 @@ def _not_depth(encoding: str) -> FrameError:
 
 def _compressed(description: str, data: memoryview) -> Array:
     encoding, _, codec = (part.strip() for part in description.partition(";"))
+    if "zstd" in (encoding, codec):
+        return _zstd(data)
     if "compressedDepth" not in codec and data[12:20] != _PNG:
         return decode_file(data)
     if codec and encoding not in DEPTH_ENCODINGS:
@@ -66,6 +73,29 @@ def _compressed(description: str, data: memoryview) -> Array:
 
 def _damaged(reason: str) -> FrameError:
     return FrameError("truncated", f"the compressed image is cut short or damaged ({reason}): check what sends it")
+
+
+def _zstd(data: memoryview) -> Array:
+    """zstd_image_transport sends an Image's fields and then its compressed bytes. Its first versions use gzip."""
+    if len(data) < _ZSTD_HEADER.size:
+        raise _damaged("no zstd header")
+    height, width, is_bigendian, step, length = _ZSTD_HEADER.unpack_from(data)
+    encoding, packed = bytes(data[_ZSTD_HEADER.size :][: min(length, 32)]), data[_ZSTD_HEADER.size + length :]
+    if not len(packed) or step > 8 * MAX_SIDE:
+        raise _damaged("its zstd header cannot be right")
+    image = SimpleNamespace(
+        height=height, width=width, is_bigendian=is_bigendian, step=step, encoding=encoding.decode(errors="replace")
+    )
+    check_size(width, height)
+    size = max(step * height, 1)
+    try:
+        if packed[:2] == _GZIP:
+            pixels = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(packed, size)
+        else:
+            pixels = zstandard.ZstdDecompressor().stream_reader(bytes(packed)).read(size)
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise _damaged("its pixels cannot be decompressed") from error
+    return _raw(image, memoryview(pixels))
 
 
 def _rvl(data: memoryview) -> Array:
@@ -133,8 +163,8 @@ def millimetres(depth: Array) -> Array:
     return cv2.multiply(depth, 1000.0, dtype=cv2.CV_16U)  # it saturates, so NaN and infinities become 0 or 65535
 
 
-def as_depth(image: Any) -> Array:
-    """A user's array in one of the two forms that the rest works on."""
+def as_depth(image: Any, unit: float = MILLIMETRE) -> Array:
+    """A user's array as uint16 millimetres or float32 metres. Integers count `unit` metres each; floats are metres."""
     array = np.asarray(image)
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     if array.ndim != 2 or array.dtype.kind not in "uif" or array.itemsize == 1:
@@ -143,6 +173,9 @@ def as_depth(image: Any) -> Array:
             f"depth must be a 2D array of integer millimetres or float metres, not {array.dtype} {array.shape}",
         )
     check_size(array.shape[1], array.shape[0])
+    if array.dtype.kind != "f" and unit != MILLIMETRE:
+        valid = (array > 0) & (array != 65535)
+        return np.ascontiguousarray(np.multiply(array * valid, np.float32(unit), dtype=np.float32))
     if array.dtype.kind != "f" and array.dtype.newbyteorder("=") != np.uint16:
         array = array.astype(np.int64).clip(0, 65535)
     return np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.uint16)
