@@ -56,7 +56,8 @@ def main(arguments: argparse.Namespace) -> None:
         calibration = calibrator.result(origin.frame_id)
         if arguments.json:
             calibration.save(arguments.json)
-        words = describe(calibration, recording.timeline, origin, arguments.prefix + calibration.base_frame)
+        state = recording.state
+        words = describe(calibration, state and state.timeline, origin, state.base_frame if state else "")
         print(words, *remarks(calibration, estimator.robot, arguments.time_offset), sep="\n")
         if recording.damage:
             raise RecordingError(recording.damage)

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import yaml
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
@@ -24,6 +25,14 @@ def in_order(paths: Collection[Path]) -> list[Path]:
     )
 
 
+def existing(path: Path) -> Path:
+    """The recording that a user means by a path; a bag's `metadata.yaml` stands for its folder."""
+    path = path.parent if path.name == "metadata.yaml" else path
+    if not path.exists():
+        raise RecordingError(f"no such file or folder: {path}")
+    return path
+
+
 def is_bag(path: Path) -> bool:
     """A bag file, or a folder of them."""
     return path.suffix in SUFFIXES or (path / "metadata.yaml").exists() or bool(_storage_files(path))
@@ -32,6 +41,14 @@ def is_bag(path: Path) -> bool:
 def _storage_files(path: Path) -> list[Path]:
     return (
         in_order([*path.glob("*.db3"), *path.glob("*.mcap")]) if path.is_dir() else [path] * (path.suffix in SUFFIXES)
+    )
+
+
+def _names_its_storage(path: Path) -> bool:
+    """Whether a folder has metadata that rosbags can follow. `ros2 bag reindex` leaves the storage's name empty."""
+    metadata = path / "metadata.yaml"
+    return metadata.exists() and bool(
+        yaml.safe_load(metadata.read_bytes())["rosbag2_bagfile_information"]["storage_identifier"]
     )
 
 
@@ -60,7 +77,7 @@ class Bag:
         files = _storage_files(self.path)
         if any(log.exists() and log.stat().st_size for log in (Path(f"{file}-wal") for file in files)):
             raise RecordingError("it was not closed")
-        for path in [self.path] if (self.path / "metadata.yaml").exists() else files:
+        for path in [self.path] if _names_its_storage(self.path) else files:
             self._readers.append(self._stack.enter_context(AnyReader([path], default_typestore=self._store)))
             for connection in self._readers[-1].connections:
                 self.types[connection.topic] = connection.msgtype

@@ -1,28 +1,24 @@
 """A bag's depth frames, with the ground truth on its `/tf` and `/joint_states`."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-
-import numpy as np
 
 from dspdh_ros.errors import FrameError
 from dspdh_ros.recordings import topics
 from dspdh_ros.recordings.bag import Bag
-from dspdh_ros.recordings.recording import Item, ReadOptions, Recording, Truth
+from dspdh_ros.recordings.recording import Item, ReadOptions, Recording
+from dspdh_ros.recordings.truth import TruthReader
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.sensing.frames import BadFrame, Origin, Stream
-from dspdh_ros.sensing.timeline import Timeline
-
-_AHEAD, _BEHIND = 1.5, 3.0
-"""Seconds of recording time around an image in which its truth is looked for."""
+from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream, nanoseconds
 
 
 class BagRecording(Recording):
     """Streams the bag; memory does not grow with its length."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self._options, self.bag = path, options, Bag(path)
+        self.path, self.options, self.bag = path, options, Bag(path)
         self.depth_topic = topics.depth_topic(self.bag, options.depth_topic)
         self.info_topic = None if options.camera else topics.info_topic(self.bag, self.depth_topic, options.info_topic)
         self.count = self.bag.counts[self.depth_topic]
@@ -35,64 +31,33 @@ class BagRecording(Recording):
         self.bag.close()
 
     def _stream(self) -> Stream:
-        stream = Stream(self.depth_topic, self._options.stream)
+        stream = Stream(self.depth_topic, self.options.stream)
         if self.info_topic:
             stream.info = self.bag.first(self.info_topic)  # it may have been recorded after the first image
-        elif self._options.camera:
+        elif self.options.camera:
             image = self.bag.first(self.depth_topic)
             rectified = stream.is_rectified(stream.origin(image).frame_id if image else "")
-            stream.camera = Camera.from_file(self._options.camera, rectified)
+            stream.camera = Camera.from_file(self.options.camera, rectified)
         return stream
 
-    def items(self, robot: Robot | None = None) -> Iterator[Item]:
-        stream, truth = self._stream(), _TruthReader(self.bag, robot, self._options) if robot else None
-        self.timeline = truth.timeline if truth else None
+    def timed_frames(self) -> Iterator[tuple[Frame | BadFrame, float]]:
+        """Every image with the time at which it was recorded, in seconds. That time replaces stamps of zero."""
+        stream = self._stream()
+        unstamped = not any(nanoseconds(m.header.stamp) for _, _, m in islice(self.bag.messages([self.depth_topic]), 2))
         for topic, time, data in self.bag.raw([self.depth_topic, self.info_topic or ""]):
             message = self.bag.decode(topic, data)
             if topic != self.depth_topic:
                 stream.info = message or stream.info
             elif message is None:
-                yield Item(BadFrame(Origin(time), FrameError("truncated", "the image message is cut short or damaged")))
+                error = FrameError("truncated", "the image message is cut short or damaged")
+                yield BadFrame(Origin(time), error), time / 1e9
             else:
-                frame = stream.frame(message)
-                yield Item(frame, truth.at(frame.origin, time / 1e9) if truth else None)
+                if unstamped:
+                    message.header.stamp.sec, message.header.stamp.nanosec = divmod(time, 10**9)
+                yield stream.frame(message), time / 1e9
 
-
-class _TruthReader:
-    """A second cursor that runs a little ahead of the images."""
-
-    def __init__(self, bag: Bag, robot: Robot, options: ReadOptions) -> None:
-        self._robot, self._options = robot, options
-        self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # a larger one is between clocks, and no delay
-        self.timeline = Timeline(2 * self._ahead + _BEHIND, hold=0.002)
-        transforms = bag.of_type("TFMessage", "tfMessage")
-        static = [topic for topic in transforms if topic.endswith("tf_static")]
-        for _, _, message in bag.messages(static):
-            self.timeline.add_transforms(message, 0, static=True)
-        self._joint_topic = topics.joint_topic(bag, options.joint_states)
-        self._messages = bag.messages([*set(transforms) - set(static), self._joint_topic or ""])
-        self._next = next(self._messages, None)
-        kinematics, self._published = robot.kinematics, slice(len(robot.names))
-        self._joints = [options.prefix + name for name in kinematics.variables]
-        self._links = [options.prefix + kinematics.links[link] for link in (0, *robot.keypoint_links[self._published])]
-
-    def at(self, origin: Origin, recorded: float) -> Truth:
-        while self._next and self._next[1] / 1e9 < recorded + self._ahead:
-            (topic, time, message), self._next = self._next, next(self._messages, None)
-            if topic == self._joint_topic:
-                self.timeline.add_joints(message, time / 1e9)
-            else:
-                self.timeline.add_transforms(message, time / 1e9, static=False)
-        robot, offset = self._robot, round(self._options.time_offset * 1e9)
-        positions = self.timeline.joints(self._joints, origin.nanoseconds + offset)
-        if self._options.base_from_camera is None:
-            base, *links = self.timeline.camera_from(self._links, origin, offset)
-            poses = np.array(links)
-            points = (poses[:, :3, :3] @ robot.keypoint_offsets[self._published, :, None])[..., 0] + poses[:, :3, 3]
-        else:
-            base, points = np.linalg.inv(self._options.base_from_camera), np.full((len(robot.names), 3), np.nan)
-        if np.isnan(points).any() and np.isfinite(base).all():
-            derived = robot.locate(robot.kinematics.forward(np.nan_to_num(positions), base))
-            derived[robot.shifted_by(np.isnan(positions))] = np.nan
-            points = np.where(np.isnan(points), derived[self._published], points)
-        return Truth(points, positions, base)
+    def items(self, robot: Robot | None = None) -> Iterator[Item]:
+        truth = TruthReader(self.bag, robot, self.options) if robot else None
+        self.state = truth.state if truth else None
+        for frame, recorded in self.timed_frames():
+            yield Item(frame, truth.at(frame.origin, recorded) if truth else None)

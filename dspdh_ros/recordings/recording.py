@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.frames import BadFrame, Frame
-from dspdh_ros.sensing.timeline import Timeline
+from dspdh_ros.sensing.robot_state import RobotState
 from dspdh_ros.settings import StreamSettings
 
 
@@ -24,11 +24,13 @@ class ReadOptions:
     """Of image files; without it each stands alone."""
     joint_states: str | None = None
     prefix: str = ""
-    """Before the recording's link and joint names."""
+    """What the recording puts before the robot's link names, its joint names, or both."""
     time_offset: float = 0.0
     """Seconds added to an image's stamp to look up the robot's state."""
     base_from_camera: Array | None = None
     """Makes the truth come from the joint states, and not from TF."""
+    tf_pose: bool = False
+    """The camera's pose is wanted from TF, so it is an error if TF does not join the camera to the robot."""
 
 
 class Truth(NamedTuple):
@@ -53,8 +55,9 @@ class Recording:
     count: int
     continuous = True
     """Whether stamps say how far apart the frames are."""
-    timeline: Timeline | None = None
-    """The transforms read so far."""
+    options = ReadOptions()
+    state: RobotState | None = None
+    """The robot's joint states and TF, once `items` has begun to read a bag for a robot."""
 
     @property
     def damage(self) -> str | None:

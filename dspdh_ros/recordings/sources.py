@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dspdh_ros.errors import RecordingError
-from dspdh_ros.recordings.bag import is_bag
+from dspdh_ros.recordings.bag import existing, is_bag
 from dspdh_ros.recordings.bag_recording import BagRecording
 from dspdh_ros.recordings.images import ImageRecording, image_files
 from dspdh_ros.recordings.recording import Item, ReadOptions, Recording
@@ -14,12 +14,11 @@ from dspdh_ros.recordings.simba import PARAMETERS, Simba
 
 def open_recording(path: Path, options: ReadOptions | None = None) -> Recording:
     """A bag, a SimBa folder, an image or a folder of images."""
-    options = options or ReadOptions()
-    path = path.parent if path.name == "metadata.yaml" else path
-    if not path.exists():
-        raise RecordingError(f"no such file or folder: {path}")
+    path, options = existing(path), options or ReadOptions()
     if is_bag(path):
         return BagRecording(path, options)
+    if options.tf_pose or options.prefix:
+        raise RecordingError(f"{path} is no bag, so it has no TF frames for --tf-pose or --prefix")
     if (path / PARAMETERS).exists():
         return Simba(path)
     if image_files(path):

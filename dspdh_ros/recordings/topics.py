@@ -1,14 +1,19 @@
 """Finding the depth image, its camera_info and the joint states among a bag's topics."""
 
-from contextlib import closing, suppress
+import re
+from contextlib import closing
 from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
 from dspdh_ros.errors import FrameError, RecordingError
-from dspdh_ros.recordings.bag import Bag, is_bag
+from dspdh_ros.recordings.bag import Bag, existing, is_bag
+from dspdh_ros.sensing.cloud import cloud_points, is_cloud
 from dspdh_ros.sensing.depth import decode_message
 from dspdh_ros.sensing.frames import COMPRESSED, image_topic, info_beside
+from dspdh_ros.sensing.names import is_own_output
+
+_INFRARED = re.compile(r"(^|[/_])(ir|infra\w*|intensity|amplitude|confidence)([/_]|$)")
 
 
 def _named(bag: Bag, wanted: str, choices: list[str], what: str) -> str:
@@ -27,19 +32,23 @@ def _only(bag: Bag, candidates: list[str], what: str, option: str) -> str:
 def _refusal(message: Any) -> str | None:
     try:
         if message is not None:
-            decode_message(message)
+            (cloud_points if is_cloud(message) else decode_message)(message)
     except FrameError as error:
         return str(error) if error.kind == "encoding" else None
     return None
 
 
 def depth_topic(bag: Bag, wanted: str | None) -> str:
-    """The one depth topic. Infrared is 16-bit too, so names with "depth" go first."""
+    """The one depth topic. Infrared is 16-bit too, so names with "depth" go first. Point clouds come last."""
     images = sorted(bag.of_type("Image", "CompressedImage"), key=lambda topic: [*map(topic.endswith, COMPRESSED[::-1])])
+    clouds = bag.of_type("PointCloud2")
     if wanted:
-        return _named(bag, wanted, images, "image")
+        return _named(bag, wanted, images + clouds, "image")
     refusals = {topic: _refusal(bag.first(topic)) for topic in images}
     candidates = [topic for topic in images if not refusals[topic]]
+    if all(_INFRARED.search(topic) for topic in candidates):
+        refusals |= {topic: _refusal(bag.first(topic)) for topic in clouds}
+        candidates = [topic for topic in clouds if not refusals[topic]] or candidates
     if not candidates:
         found = "; ".join(f"on {topic} {why}" for topic, why in refusals.items())
         raise RecordingError(f"{bag.path} has no depth images: {found or 'its topics are ' + ', '.join(bag.types)}")
@@ -49,7 +58,10 @@ def depth_topic(bag: Bag, wanted: str | None) -> str:
 
 
 def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
-    """The camera_info beside the image. Another camera's would give a wrong pose, so it is never guessed."""
+    """The camera_info beside the image. Another camera's would give a wrong pose, so it is never guessed.
+
+    A point cloud needs none, so the answer may then be "".
+    """
     infos, image = bag.of_type("CameraInfo"), image_topic(depth)
     if wanted:
         return _named(bag, wanted, infos, "camera_info")
@@ -59,6 +71,8 @@ def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
     frames = {topic: getattr(getattr(bag.first(topic), "header", None), "frame_id", "") for topic in (depth, *infos)}
     related = [topic for topic in infos if frames[topic] and frames[topic] == frames[depth]]
     related = related or [topic for topic in infos if "depth" in commonpath([f"/{topic}", f"/{image}"]).lower()]
+    if depth in bag.of_type("PointCloud2") and len(related) != 1:
+        return ""
     if not related:
         others = f"; or choose with --info-topic: {', '.join(infos)}" if infos else ""
         raise RecordingError(
@@ -67,28 +81,21 @@ def info_topic(bag: Bag, depth: str, wanted: str | None) -> str:
     return _only(bag, related, "camera_info", "--info-topic")
 
 
-def joint_topic(bag: Bag, wanted: str | None) -> str | None:
-    """`/joint_states`, or the only topic of its type that is not this package's own output. "" asks for none."""
+def joint_topics(bag: Bag, wanted: str | None) -> list[str]:
+    """The topics that may hold a robot's joint states: the wanted one, or all but this package's. "" asks for none."""
     topics = bag.of_type("JointState")
-    if wanted == "":
-        return None
-    if wanted:
-        return _named(bag, wanted, topics, "joint states")
-    topics = [topic for topic in topics if not topic.endswith("/dspdh/joint_states")]
-    topics = [t for t in topics if t == "/joint_states"] or [t for t in topics if t.endswith("/joint_states")] or topics
-    return _only(bag, topics, "joint states", "--joint-states") if topics else None
+    if wanted is None:
+        return [topic for topic in topics if not is_own_output(topic, bag.types)]
+    return [_named(bag, wanted, topics, "joint states")] if wanted else []
 
 
 def node_topics(path: Path, depth: str | None, info: str | None) -> dict[str, str]:
-    """The node's topic parameters for a bag."""
-    if not path.exists():
-        raise RecordingError(f"no such file or folder: {path}")
-    if not is_bag(path):
+    """The node's topic parameters for a bag. Among several joint states topics the node chooses by itself."""
+    if not is_bag(path := existing(path)):
         raise RecordingError(f"{path} is no bag (.db3, .mcap, .bag, or a folder of them)")
     with closing(Bag(path)) as bag:
         found = depth_topic(bag, depth)
         topics = {"depth_topic": found, "info_topic": info_topic(bag, found, info)}
-        with suppress(RecordingError):  # the node does without joint states
-            if joints := joint_topic(bag, None):
-                topics["joint_states_topic"] = joints
+        if len(joints := joint_topics(bag, None)) == 1:
+            topics["joint_states_topic"] = joints[0]
         return topics

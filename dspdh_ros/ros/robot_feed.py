@@ -1,7 +1,8 @@
-"""What the robot and the driver say of themselves: TF and joint states."""
+"""The node's subscriptions to TF and to the robots' joint states."""
 
 import time
-from collections.abc import Sequence
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,135 @@ import numpy as np
 from dspdh_ros.geometry import Array
 from dspdh_ros.ros.inbox import Inbox
 from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.joint_states import Mechanism
+from dspdh_ros.sensing.names import is_own_output
+from dspdh_ros.sensing.robot_state import Identity, OptionNames, RobotState
 from dspdh_ros.sensing.timeline import Timeline
 
-_UNMATCHED = 2.0
-"""Seconds for which joint states may arrive without fitting an image before that is a warning."""
+DEFAULT_TOPIC = "joint_states"
+WRONG_NAME = "wrong_name"
+"""The key of the warning that `base_frame` or `prefix` matches nothing, which is an error of the configuration."""
+_JOINT_STATE = "sensor_msgs/msg/JointState"
+_PATIENCE = 2.0
+"""Seconds for which joint states or the camera's pose may be unusable before that is reported."""
+_OPTIONS = OptionNames("joint_states_topic", "prefix", "time_offset")
+
+
+class TransformFeed:
+    """The TF tree, which all robots share. `/tf` is busy, so it is subscribed to only while something needs it."""
+
+    def __init__(self, node: Any) -> None:
+        self._node, self.timeline = node, Timeline(keep=2.0, hold=0.05)
+        self._static = Inbox(node, "/tf_static", "tf2_msgs/TFMessage", 100)
+        self._moving: Inbox | None = None
+
+    def read(self, moving: bool) -> None:
+        """Take in what has arrived. Call it once for each image."""
+        if moving and not self._moving:
+            self._moving = Inbox(self._node, "/tf", "tf2_msgs/TFMessage", 200)
+        elif not moving and self._moving:
+            self._moving.close()
+            self._moving = None
+        now = time.monotonic()
+        for inbox in filter(None, (self._static, self._moving)):
+            for message in inbox.take():
+                self.timeline.add_transforms(message, now, static=inbox is self._static)
+
+    def match(self) -> None:
+        """Follow changes of the publishers."""
+        for inbox in filter(None, (self._static, self._moving)):
+            inbox.match()
+
+    def close(self) -> None:
+        """Unsubscribe."""
+        for inbox in filter(None, (self._static, self._moving)):
+            inbox.close()
+
+
+class RobotStateFeed:
+    """One robot's joint states, and its base in the shared TF tree.
+
+    An empty `topic` reads no joint states. While the default topic does not carry this robot's joints, the other
+    `joint_states` topics within the node's namespace are read too.
+    """
+
+    def __init__(
+        self,
+        node: Any,
+        transforms: TransformFeed,
+        mechanism: Mechanism,
+        topic: str,
+        identity: Identity,
+        time_offset: float = 0.0,
+    ) -> None:
+        self._node = node
+        self._inboxes = [Inbox(node, topic, _JOINT_STATE, 200)] if topic else []
+        self._namespace = node.get_namespace().rstrip("/") + "/"
+        self._may_search = topic == DEFAULT_TOPIC and self._inboxes[0].topic == self._namespace + DEFAULT_TOPIC
+        identity = replace(identity, own_topic=not self._may_search)
+        self.state = RobotState(mechanism, transforms.timeline, identity, time_offset, _OPTIONS)
+        self._started, self._heard = time.monotonic(), -np.inf
+        self._failing_since: dict[str, float] = {}
+
+    def at(self, origin: Origin) -> tuple[Array, Array | None, dict[str, str]]:
+        """For an image that has just arrived: the joint positions, `camera_from_base`, and warnings by a fixed key.
+
+        Both are NaN where they are not known. The second is None without a `base_frame`.
+        """
+        state, now, camera_from_base = self.state, time.monotonic(), None
+        for inbox in self._inboxes:
+            for message in inbox.take():
+                self._heard = now
+                state.add_joints(inbox.topic, message, now)
+        positions, warnings = state.positions(origin, now), {}
+        if self._persists("joints", np.isnan(positions).all() and now - self._heard < _PATIENCE, now):
+            warnings["unmatched"] = f"the joint states are not checked: {state.why_no_joints}"
+        if self._persists("name", bool(state.wrong_name), now):
+            warnings[WRONG_NAME] = state.wrong_name
+        if state.identity.base_frame:
+            (camera_from_base,) = state.camera_from([0], origin, now)
+            if self._persists("tf", np.isnan(camera_from_base).any(), now) and WRONG_NAME not in warnings:
+                warnings["no_camera_pose"] = f"the camera's pose is not known: {state.why_no_camera_pose(origin)}"
+        return positions, camera_from_base, warnings | state.remarks
+
+    def _persists(self, key: str, failing: Any, now: float) -> bool:
+        if not failing:
+            self._failing_since.pop(key, None)
+        return bool(failing) and now - self._failing_since.setdefault(key, now) > _PATIENCE
+
+    def match(self) -> None:
+        """Follow changes of the publishers, and look for the robot's joints on other topics if need be."""
+        on_default = self._may_search and any(s.topic == self._inboxes[0].topic for s in self.state.sources)
+        if self._may_search and not on_default and time.monotonic() - self._started > _PATIENCE / 2:
+            topics, known = dict(self._node.get_topic_names_and_types()), {inbox.topic for inbox in self._inboxes}
+            self._inboxes += [
+                Inbox(self._node, topic, _JOINT_STATE, 200)
+                for topic in sorted(topics.keys() - known)
+                if topic.startswith(self._namespace) and topic.endswith(DEFAULT_TOPIC)
+                if _JOINT_STATE in topics[topic] and not is_own_output(topic, topics)
+            ]
+        for inbox in self._inboxes:
+            inbox.match()
+
+    def close(self) -> None:
+        """Unsubscribe."""
+        for inbox in self._inboxes:
+            inbox.close()
 
 
 class RobotFeed:
-    """Read once a frame. `/tf` is busy, so it is heard only while something needs it."""
+    """Both feeds for a single robot."""
 
     def __init__(self, node: Any, joints_topic: str) -> None:
-        self._node, self.timeline = node, Timeline(keep=2.0, hold=0.05)
-        self.inboxes = {"static": Inbox(node, "/tf_static", "tf2_msgs/TFMessage", 100)}
-        if joints_topic:
-            self.inboxes["joints"] = Inbox(node, joints_topic, "sensor_msgs/JointState", 200)
-        self._heard = 0.0
-        self._unmatched: float | None = None
+        self._node, self._topic, self._transforms = node, joints_topic, TransformFeed(node)
+        self.timeline, self.inboxes = self._transforms.timeline, dict[str, Any](transforms=self._transforms)
+        self.read = lambda moving_tf: self._transforms.read(moving_tf)
 
-    def read(self, moving_tf: bool) -> None:
-        """Take in what has arrived."""
-        if moving_tf and "moving" not in self.inboxes:
-            self.inboxes["moving"] = Inbox(self._node, "/tf", "tf2_msgs/TFMessage", 200)
-        elif not moving_tf and "moving" in self.inboxes:
-            self.inboxes.pop("moving").close()
-        now = time.monotonic()
-        for kind, inbox in self.inboxes.items():
-            for message in inbox.take():
-                if kind == "joints":
-                    self._heard = now
-                    self.timeline.add_joints(message, now)
-                else:
-                    self.timeline.add_transforms(message, now, static=kind == "static")
-
-    def encoders(self, names: Sequence[str], origin: Origin) -> tuple[Array, dict[str, str]]:
-        """The positions at an image's stamp, and a warning if joint states keep coming that cannot be used."""
-        positions, now = self.timeline.joints(names, origin.nanoseconds), time.monotonic()
-        useless = np.isnan(positions).all() and now - self._heard < _UNMATCHED
-        self._unmatched = (self._unmatched or now) if useless else None
-        if self._unmatched and now - self._unmatched > _UNMATCHED:
-            return positions, {
-                "unmatched": "the joint states are not checked: their names or stamps do not fit the images"
-            }
-        return positions, {}
+    def encoders(self, names: list[str], origin: Origin) -> tuple[Array, dict[str, str]]:
+        """The positions at an image's stamp, and warnings."""
+        if "joints" not in self.inboxes:
+            free = np.full(len(names), np.inf)
+            mechanism: Any = SimpleNamespace(links=[""], variables=names, lower=-free, upper=free, revolute=free > 0)
+            self.inboxes["joints"] = RobotStateFeed(self._node, self._transforms, mechanism, self._topic, Identity())
+        positions, _, warnings = self.inboxes["joints"].at(origin)
+        return positions, warnings

@@ -1,4 +1,4 @@
-"""Recent transforms and joint states, looked up by stamp. rclpy's messages and rosbags' are alike here."""
+"""Recent samples and transforms, looked up by stamp. rclpy's messages and rosbags' are treated alike."""
 
 import math
 from collections import defaultdict, deque
@@ -11,17 +11,21 @@ from dspdh_ros.geometry import BODY_FROM_OPTICAL, Array, from_quaternion
 from dspdh_ros.sensing.frames import Origin, nanoseconds
 
 _MAX_GAP = 500_000_000
-"""Nanoseconds between two samples past which what lay between them is not known; four times that if they are equal."""
+"""The longest gap between two samples that is interpolated, in nanoseconds; four times that if they are equal."""
 
 
-class _Series:
-    """Samples in order of arrival."""
+class Series:
+    """Samples (stamp, value, arrival) in order of arrival. One without a stamp is given its time of arrival."""
 
     def __init__(self) -> None:
         self.samples: deque[tuple[int, Any, float]] = deque()
+        self.unstamped = 0
+        """How many of the latest samples had a stamp of zero."""
 
     def add(self, stamp: int, value: Any, arrival: float, keep: float) -> None:
-        self.samples.append((stamp, value, arrival))
+        """Append a sample, and drop those that arrived more than `keep` seconds earlier."""
+        self.unstamped = 0 if stamp else self.unstamped + 1
+        self.samples.append((stamp or round(arrival * 1e9), value, arrival))
         while self.samples[0][2] < arrival - keep or len(self.samples) > 20_000:
             self.samples.popleft()
 
@@ -40,52 +44,52 @@ class _Series:
             later = sample
         return nearest
 
+    def stamp_at(self, arrival: float) -> float | None:
+        """What the sender's clock read at a time of arrival, in seconds. None if no sample arrived near that time."""
+        best, distance = None, _MAX_GAP / 1e9
+        for stamp, _, arrived in reversed(self.samples):
+            if abs(arrived - arrival) < distance:
+                best, distance = stamp / 1e9 + arrival - arrived, abs(arrived - arrival)
+            if arrived <= arrival:
+                break
+        return best
+
 
 class Timeline:
-    """Keeps `keep` seconds, by arrival. A sample stands for stamps within `hold` seconds that no pair brackets."""
+    """The TF tree over the last `keep` seconds of arrival time.
+
+    Transforms are interpolated. Where no two samples enclose a stamp, one within `hold` seconds of it is used.
+    """
 
     def __init__(self, keep: float, hold: float) -> None:
-        self._keep, self._hold = keep, int(hold * 1e9)
+        self.keep, self.hold = keep, int(hold * 1e9)
         self.parents: dict[str, str] = {}
         self.static: dict[str, tuple[float, ...]] = {}
-        self._edges: dict[str, _Series] = defaultdict(_Series)
-        self._joints: dict[str, _Series] = defaultdict(_Series)
+        self._edges: dict[str, Series] = defaultdict(Series)
+        self.frames: set[str] = set()
 
     def add_transforms(self, message: Any, arrival: float, static: bool) -> None:
-        """Take in a TFMessage, without what tf2 would drop."""
+        """Take in a TFMessage."""
+        for child, stamp, value in self.note_frames(message):
+            if static:
+                self.static[child] = value
+            else:
+                self.static.pop(child, None)
+                self._edges[child].add(stamp, value, arrival, self.keep)
+
+    def note_frames(self, message: Any) -> list[tuple[str, int, tuple[float, ...]]]:
+        """Learn the tree's shape from a TFMessage. Gives each child, stamp and value that tf2 would accept."""
+        accepted = []
         for edge in message.transforms:
             parent, child = edge.header.frame_id.lstrip("/"), edge.child_frame_id.lstrip("/")
             t, q = edge.transform.translation, edge.transform.rotation
             value = (t.x, t.y, t.z, q.x, q.y, q.z, q.w)
-            if (
-                parent
-                and child
-                and parent != child
-                and math.isfinite(sum(value))
-                and abs(math.hypot(*value[3:]) - 1) < 0.01
-            ):
+            is_rigid = math.isfinite(sum(value)) and abs(math.hypot(*value[3:]) - 1) < 0.01
+            if parent and child and parent != child and is_rigid:
                 self.parents[child] = parent
-                if static:
-                    self.static[child] = value
-                else:
-                    self.static.pop(child, None)
-                    self._edges[child].add(nanoseconds(edge.header.stamp), value, arrival, self._keep)
-
-    def add_joints(self, message: Any, arrival: float) -> None:
-        """Take in a JointState, which may name only some joints."""
-        stamp = nanoseconds(message.header.stamp)
-        for name, position in zip(message.name, message.position, strict=False):
-            if math.isfinite(position):
-                self._joints[name].add(stamp, float(position), arrival, self._keep)
-
-    def joints(self, names: Sequence[str], stamp: int) -> Array:
-        """Positions, NaN where there are none."""
-        positions = np.full(len(names), np.nan)
-        for index, name in enumerate(names):
-            if name in self._joints and (found := self._joints[name].around(stamp, self._hold)):
-                before, after, share = found
-                positions[index] = before + math.remainder(after - before, math.tau) * share
-        return positions
+                self.frames.update((parent, child))
+                accepted.append((child, nanoseconds(edge.header.stamp), value))
+        return accepted
 
     def ancestry(self, frame: str) -> list[str]:
         """A frame, its parent, and so on to the root."""
@@ -94,12 +98,20 @@ class Timeline:
             chain.append(self.parents[chain[-1]])
         return chain
 
+    def route(self, source: str, target: str) -> tuple[list[str], list[str]] | None:
+        """The frames from each of the two up to their common ancestor, without it. None if TF does not join them."""
+        up, down = self.ancestry(source), self.ancestry(target)
+        common = next((frame for frame in down if frame in up), None)
+        return None if common is None else (up[: up.index(common)], down[: down.index(common)])
+
+    def moving_edge(self, source: str, target: str) -> Series | None:
+        """The samples of the transform nearest to `target`, on the route between two frames, that is not static."""
+        up, down = self.route(source, target) or ([], [])
+        return next((self._edges[child] for child in (*down, *reversed(up)) if child not in self.static), None)
+
     def camera_from(self, frames: Sequence[str], origin: Origin, offset: int = 0) -> Array:
         """(N, 4, 4): frames in an image's optical frame, at its stamp plus `offset`; NaN where TF does not say."""
-        camera, routes = self.ancestry(origin.frame_id), []
-        for chain in map(self.ancestry, frames):
-            common = next((frame for frame in chain if frame in camera), None)
-            routes.append(None if common is None else (camera[: camera.index(common)], chain[: chain.index(common)]))
+        routes = [self.route(origin.frame_id, frame) for frame in frames]
         needed = {frame for route in routes if route for side in route for frame in side}
         edges = self._at(needed, origin.nanoseconds + offset)
         poses, products = np.full((len(frames), 4, 4), np.nan), {(): np.eye(4)}
@@ -119,7 +131,7 @@ class Timeline:
         found = {}
         for child in children:
             fixed = self.static.get(child)
-            if pair := (fixed, fixed, 0.0) if fixed else self._edges[child].around(stamp, self._hold):
+            if pair := (fixed, fixed, 0.0) if fixed else self._edges[child].around(stamp, self.hold):
                 found[child] = pair
         if not found:
             return {}

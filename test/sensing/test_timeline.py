@@ -31,10 +31,3 @@ def test_nothing_is_made_up_across_a_gap_beyond_the_ends_or_between_trees():
 def test_an_x_forward_frame_gives_optical_coordinates():
     (pose,) = timeline().camera_from(["arm"], Origin(200 * MS, "camera", x_forward=True))
     np.testing.assert_allclose(pose[:3, 3], (0, -2, 1), atol=1e-9)
-
-
-def test_joint_states_may_be_partial_and_may_wrap():
-    line = Timeline(keep=10, hold=0.002)
-    for ms, name, position in ((0, "a", 3.1), (10, "b", 1.0), (100, "a", -3.1)):
-        line.add_joints(BUILD.joint_state(ms * MS, [name], np.array([position])), 0)
-    np.testing.assert_allclose(line.joints(["a", "b"], 50 * MS), [np.pi, np.nan])

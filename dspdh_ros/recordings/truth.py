@@ -1,0 +1,98 @@
+"""What a bag's TF and joint states say of one robot."""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from dspdh_ros.errors import RecordingError
+from dspdh_ros.recordings.bag import Bag
+from dspdh_ros.recordings.recording import ReadOptions, Truth
+from dspdh_ros.recordings.topics import joint_topics
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.robot_state import Identity, OptionNames, RobotState
+from dspdh_ros.sensing.timeline import Timeline
+
+_log = logging.getLogger(__name__)
+
+_AHEAD, _BEHIND = 1.5, 3.0
+"""Seconds of recording time around an image in which its truth is looked for."""
+_SURVEYED = 200
+"""Messages at the start of each topic from which the names of the joints and frames are learnt in advance."""
+_OPTIONS = OptionNames("--joint-states", "--prefix", "--time-offset")
+
+
+class TruthReader:
+    """A second cursor in the bag, which runs a little ahead of the images. They may come from any camera.
+
+    `name` is the robot's name in a cell, and `others` are the cell's other robots. Raises `RecordingError` if
+    `options.prefix` matches nothing, or if `options.tf_pose` is set and TF does not join a camera to the robot.
+    """
+
+    def __init__(
+        self, bag: Bag, robot: Robot, options: ReadOptions, name: str = "", others: Sequence[Robot] = ()
+    ) -> None:
+        self._bag, self._robot, self._options, self._name = bag, robot, options, name
+        self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # a larger offset is between clocks, and no delay
+        timeline = Timeline(2 * self._ahead + _BEHIND, hold=0.002)
+        identity = Identity(options.prefix, "", name, [o.kinematics for o in others], bool(options.joint_states))
+        self.state = RobotState(robot.kinematics, timeline, identity, options.time_offset, _OPTIONS)
+        transforms = bag.of_type("TFMessage", "tfMessage")
+        static = [topic for topic in transforms if topic.endswith("tf_static")]
+        for _, _, message in bag.messages(static):
+            timeline.add_transforms(message, 0, static=True)
+        self._joint_topics = joint_topics(bag, options.joint_states)
+        self._topics = [*sorted(set(transforms) - set(static)), *self._joint_topics]
+        self._survey(_SURVEYED)
+        if self.state.wrong_name:
+            self._survey(None)
+            self._refuse(self.state.wrong_name)
+        self._messages = bag.messages(self._topics)
+        self._next = next(self._messages, None)
+        self._links = [0, *robot.keypoint_links[: len(robot.names)].tolist()]
+        self._remarked, self._joined = set[str](), set[str]()
+
+    def _survey(self, limit: int | None) -> None:
+        for topic in self._topics:
+            for _, _, message in islice(self._bag.messages([topic]), limit):
+                if topic in self._joint_topics:
+                    self.state.note_joints(topic, message.name)
+                else:
+                    self.state.timeline.note_frames(message)
+
+    def _refuse(self, cause: str) -> None:
+        if cause:
+            raise RecordingError(f"{self._bag.path}: {self._name + ': ' if self._name else ''}{cause}")
+
+    def at(self, origin: Origin, recorded: float) -> Truth:
+        """The truth for an image that was recorded at a time in seconds. Those times must not go back by over 3 s."""
+        state, robot = self.state, self._robot
+        while self._next and self._next[1] / 1e9 < recorded + self._ahead:
+            (topic, time, message), self._next = self._next, next(self._messages, None)
+            if topic in self._joint_topics:
+                state.add_joints(topic, message, time / 1e9)
+            else:
+                state.timeline.add_transforms(message, time / 1e9, static=False)
+        if self._options.tf_pose and origin.frame_id not in self._joined and (origin.frame_id or not self._joined):
+            if state.why_not_joined(origin):
+                self._survey(None)
+                self._refuse(state.why_not_joined(origin))
+            self._joined.add(origin.frame_id)
+        positions, count = state.positions(origin, recorded), len(robot.names)
+        if self._options.base_from_camera is None:
+            base, *links = state.camera_from(self._links, origin, recorded)
+            poses = np.array(links)
+            points = (poses[:, :3, :3] @ robot.keypoint_offsets[:count, :, None])[..., 0] + poses[:, :3, 3]
+        else:
+            base, points = np.linalg.inv(self._options.base_from_camera), np.full((count, 3), np.nan)
+        if np.isnan(points).any() and np.isfinite(base).all():
+            derived = robot.locate(robot.kinematics.forward(np.nan_to_num(positions), base))
+            derived[robot.shifted_by(np.isnan(positions))] = np.nan
+            points = np.where(np.isnan(points), derived[:count], points)
+        for key, remark in state.remarks.items():
+            if key not in self._remarked:
+                self._remarked.add(key)
+                _log.warning("In %s%s, %s.", self._bag.path, f", for {self._name}" * bool(self._name), remark)
+        return Truth(points, positions, base)

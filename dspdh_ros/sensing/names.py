@@ -1,0 +1,44 @@
+"""Recognising a robot's links and joints among the names on TF and in joint states, which may carry a prefix."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+Key = TypeVar("Key")
+
+
+def prefixes(names: Iterable[str], wanted: Sequence[str]) -> Counter[str]:
+    """Every prefix under which wanted names occur among `names`, with the number that do."""
+    return Counter(name.removesuffix(end) for name in names for end in wanted if name.endswith(end))
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.lower()))
+
+
+def called(labels: Mapping[Key, str], name: str) -> list[Key]:
+    """The keys whose labels are a name or, failing that, contain it as whole words. Case and punctuation are ignored.
+
+    So `left` picks `left/`, `Left_` and `/cell/left_arm/joint_states`, but not `leftover/`.
+    """
+    words = _words(name)
+    equal = [key for key, label in labels.items() if _words(label) == words]
+    return (equal or [key for key, label in labels.items() if f" {words} " in f" {_words(label)} "]) if words else []
+
+
+def most(keys: Collection[Key], counts: Mapping[Key, int]) -> list[Key]:
+    """Those of the keys that have the highest count."""
+    highest = max((counts[key] for key in keys), default=0)
+    return [key for key in keys if counts[key] == highest]
+
+
+def is_own_output(name: str, topics: Collection[str] = ()) -> bool:
+    """Whether a topic or a frame is this package's estimate, which must never be taken for the robot's own report."""
+    return "/dspdh/" in f"/{name}" or f"{name.rpartition('/')[0]}/keypoints" in topics
+
+
+def listed(names: Iterable[str], limit: int = 40) -> str:
+    """Names for a message, sorted and cut to a readable number."""
+    ordered = sorted(names)
+    return ", ".join(ordered[:limit]) + (f" and {len(ordered) - limit} more" if len(ordered) > limit else "") or "none"

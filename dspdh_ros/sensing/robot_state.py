@@ -1,0 +1,240 @@
+"""What one robot reports of itself on TF and in joint states. The node and the bag reader both go through here."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.clocks import ClockOffset
+from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.joint_states import JointStates, Mechanism
+from dspdh_ros.sensing.names import called, is_own_output, listed, most, prefixes
+from dspdh_ros.sensing.timeline import Timeline
+
+
+class OptionNames(NamedTuple):
+    """What the settings are called in messages to the user."""
+
+    topic: str
+    prefix: str
+    time_offset: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What the user has said that tells a robot from others. All of it is optional."""
+
+    prefix: str = ""
+    """Before its frames, its joints or both; it also picks a topic."""
+    base_frame: str = ""
+    """Its root link in TF."""
+    name: str = ""
+    """Its name in a cell, which is looked for in prefixes and topics."""
+    others: Sequence[Mechanism] = ()
+    """The cell's other robots."""
+    own_topic: bool = False
+    """The user named a joint states topic for this very robot, and no other topic is read."""
+
+
+class Source(NamedTuple):
+    """Where a robot's joints are found."""
+
+    topic: str
+    prefix: str
+
+
+class RobotState:
+    """Finds the robot's joints and frames by their names, and looks them up at an image's stamp.
+
+    The prefix of the joints and that of the frames are found separately. Where several robots fit and nothing tells
+    them apart, none is taken. Times of arrival are seconds on any one clock, such as a bag's recording time.
+    """
+
+    def __init__(
+        self, mechanism: Mechanism, timeline: Timeline, identity: Identity, time_offset: float, options: OptionNames
+    ) -> None:
+        self.mechanism, self.timeline, self.identity, self._options = mechanism, timeline, identity, options
+        self.joint_clock = ClockOffset("the joint states", time_offset, options.time_offset)
+        self._tf_clock = ClockOffset("the transforms on /tf", time_offset, options.time_offset)
+        self._joint_names: dict[str, set[str]] = defaultdict(set)
+        self._frame_count = 0
+        self._fitting: list[Source] = []
+        self.sources: list[Source] = []
+        """The best candidates for the robot's joint states. They are used only if there is exactly one."""
+        self._joints: JointStates | None = None
+        self._frame_prefixes: list[str] = []
+
+    def note_joints(self, topic: str, names: Iterable[str]) -> None:
+        """Learn that a topic carries these joints."""
+        if topic not in self._joint_names or not self._joint_names[topic].issuperset(names):
+            self._joint_names[topic].update(names)
+            self._identify()
+
+    def add_joints(self, topic: str, message: Any, arrival: float) -> None:
+        """Take in a JointState from any topic."""
+        self.note_joints(topic, message.name)
+        if self._joints and topic == self.sources[0].topic:
+            self._joints.add(message, arrival)
+
+    def positions(self, origin: Origin, arrival: float) -> Array:
+        """The joint positions when an image was taken, NaN where there are none."""
+        self._refresh()
+        if not self._joints:
+            return np.full(len(self.mechanism.variables), np.nan)
+        return self._joints.at(origin.nanoseconds + self.joint_clock.update(self._joints.series, origin, arrival))
+
+    def camera_from(self, links: Sequence[int], origin: Origin, arrival: float) -> Array:
+        """(N, 4, 4): the poses of links in an image's optical frame, NaN where TF does not give them."""
+        self._refresh()
+        frames = [self._frame(link) for link in links]
+        if len(self._frame_prefixes) != 1 and not self.identity.base_frame:
+            return np.full((len(links), 4, 4), np.nan)
+        edges = (self.timeline.moving_edge(origin.frame_id, frame) for frame in frames)
+        offset = self._tf_clock.update(next(filter(None, edges), None), origin, arrival)
+        return self.timeline.camera_from(frames, origin, offset)
+
+    @property
+    def base_frame(self) -> str:
+        """The name of the root link in TF."""
+        self._refresh()
+        return self._frame(0)
+
+    def _frame(self, link: int) -> str:
+        if link == 0 and self.identity.base_frame:
+            return self.identity.base_frame.lstrip("/")
+        prefix = self._frame_prefixes[0] if len(self._frame_prefixes) == 1 else self.identity.prefix.lstrip("/")
+        return prefix + self.mechanism.links[link]
+
+    def _refresh(self) -> None:
+        if len(self.timeline.frames) != self._frame_count:
+            self._identify()
+
+    def _identify(self) -> None:
+        """Choose the joint states and the frames again, now that new names have been seen."""
+        identity, mechanism, self._frame_count = self.identity, self.mechanism, len(self.timeline.frames)
+        root = mechanism.links[0]
+        base_prefix = identity.base_frame.removesuffix(root) if identity.base_frame.endswith(root) else ""
+        name = identity.prefix or base_prefix or identity.name
+        sources, frames = self._joint_candidates(), self._frame_candidates(name)
+        # Where there is a second robot of this kind, the only candidate may well be the other one's.
+        has_twin = any(other.variables == mechanism.variables for other in identity.others) or bool(
+            name and (len(most(frames, frames)) > 1 or len({s.prefix for s in most(sources, sources)}) > 1)
+        )
+        chosen = called({s: s.prefix for s in sources}, name) or called({s: s.topic for s in sources}, name)
+        if not chosen and (not has_twin or (identity.own_topic and len(sources) == 1)):
+            chosen = list(sources)
+        chosen = most(chosen, sources)
+        for preferred in (
+            lambda source: not source.prefix,
+            lambda source: source.topic.endswith("/joint_states"),
+            lambda source: source.topic == "/joint_states",
+        ):
+            chosen = list(filter(preferred, chosen)) or chosen
+        self._fitting = list(sources)
+        if chosen != self.sources:
+            self.sources, timeline = chosen, self.timeline
+            self._joints = (
+                JointStates(mechanism, chosen[0].prefix, timeline.keep, timeline.hold) if len(chosen) == 1 else None
+            )
+        labels = {prefix: prefix for prefix in frames}
+        found = called(labels, name)
+        if not found and self._joints:
+            found = called(labels, chosen[0].prefix) or [p for p in frames if called({0: chosen[0].topic}, p)]
+        found = most(found or ([] if has_twin else frames), frames)
+        self._frame_prefixes = [""] if "" in found else found
+
+    def _joint_candidates(self) -> dict[Source, int]:
+        """With the number of joints that each has. A prefix must fit most of them, or `finger_` would fit `joint1`."""
+        wanted = self.mechanism.variables
+        foreign = {name for other in self.identity.others for name in other.variables} - set(wanted)
+        return {
+            Source(topic, prefix): count
+            for topic, names in sorted(self._joint_names.items())
+            for prefix, count in sorted(prefixes(names - foreign, wanted).items())
+            if 2 * count > len(wanted) or prefix in ("", self.identity.prefix)
+        }
+
+    def _frame_candidates(self, name: str) -> dict[str, int]:
+        """With the number of links under each prefix. The root alone is weak evidence, as `camera_base` shows."""
+        links = self.mechanism.links
+        foreign = {link for other in self.identity.others for link in other.links} - set(links)
+        frames = {frame for frame in self.timeline.frames - foreign if not is_own_output(frame)}
+        of_joints = {source.prefix for source in self._joint_candidates()}
+        return {
+            prefix: count
+            for prefix, count in sorted(prefixes(frames, links).items())
+            if prefix + links[0] in frames
+            and (count > 2 or prefix[-1:] in ("", "/") or prefix in of_joints or called({0: prefix}, name))
+        }
+
+    @property
+    def remarks(self) -> dict[str, str]:
+        """Faults of the joint states and TF that are being worked around, by a fixed key."""
+        joints = self._joints
+        degrees = "the joint states are in degrees and are converted: ROS expects radians"
+        remarks = {
+            "joint_clock": self.joint_clock.remark,
+            "tf_clock": self._tf_clock.remark,
+            "joint_unit": joints and (joints.impossible or degrees * joints.in_degrees),
+        }
+        return {key: text for key, text in remarks.items() if text}
+
+    @property
+    def why_no_joints(self) -> str:
+        """The cause, for when `positions` gives none."""
+        options = self._options
+        if not self._joint_names:
+            return "there are no joint states"
+        if not self._fitting:
+            seen = "; ".join(f"{topic} has {listed(names, 12)}" for topic, names in sorted(self._joint_names.items()))
+            if not any(self._joint_names.values()):
+                return f"the joint states on {listed(self._joint_names)} name no joints"
+            return f"the joint states do not name the model's joints ({listed(self.mechanism.variables, 12)}): {seen}"
+        if not self._joints:
+            places = (s.topic + f" with the prefix {s.prefix}" * bool(s.prefix) for s in self.sources or self._fitting)
+            return (
+                f"it is not clear which joint states are this robot's; choose with {options.topic} or "
+                f"{options.prefix}: {listed(places)}"
+            )
+        topic = self.sources[0].topic
+        if not self._joints.series:
+            return self._joints.impossible or f"the joint states on {topic} hold no positions at the images' times"
+        return self.joint_clock.doubt or f"the joint states on {topic} have a gap or have ended at the images' stamps"
+
+    @property
+    def wrong_name(self) -> str:
+        """Says which of the user's `base_frame` and `prefix` matches nothing that has been seen, if either does."""
+        self._refresh()
+        identity, frames = self.identity, self.timeline.frames
+        if identity.base_frame and self.base_frame not in frames:
+            return f"base_frame {identity.base_frame} is not in TF; its frames are {listed(frames)}"
+        labels = [*self._frame_prefixes, *(label for source in self._fitting for label in source)]
+        if identity.prefix and not called(dict(enumerate(labels)), identity.prefix):
+            joints = {name for names in self._joint_names.values() for name in names}
+            return (
+                f"{self._options.prefix} {identity.prefix} matches no frame and no joint of this robot; the frames "
+                f"are {listed(frames)}; the joints are {listed(joints)}"
+            )
+        return ""
+
+    def why_not_joined(self, origin: Origin) -> str:
+        """Says why the TF tree does not join an image's frame to the robot's base. Empty if it does."""
+        if wrong := self.wrong_name:
+            return wrong
+        frames, base = self.timeline.frames, self.base_frame
+        if len(self._frame_prefixes) > 1 and not self.identity.base_frame:
+            return f"TF has several such robots; choose with {self._options.prefix}: {listed(self._frame_prefixes)}"
+        if base not in frames or not (self._frame_prefixes or self.identity.base_frame):
+            return f"the robot's root link {base} is not in TF; its frames are {listed(frames)}"
+        if self.timeline.route(origin.frame_id, base) is None:
+            camera = origin.frame_id or "(which has no name)"
+            return f"TF does not join the image's frame {camera} to {base}; its frames are {listed(frames)}"
+        return ""
+
+    def why_no_camera_pose(self, origin: Origin) -> str:
+        """The cause, for when `camera_from` does not give the base."""
+        late = f"TF has no transform from {origin.frame_id} to {self.base_frame} at the images' stamps"
+        return self.why_not_joined(origin) or self._tf_clock.doubt or late
