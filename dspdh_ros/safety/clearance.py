@@ -1,13 +1,15 @@
 """The least distance from the robot to anything that is neither the robot nor the fixed scene."""
 
 import math
-from typing import NamedTuple
+from enum import Enum
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
+from dspdh_ros.reasons import Reason
 from dspdh_ros.safety.envelope import SPARSE, Envelope
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.self_filter import pixel_rays
@@ -16,16 +18,30 @@ from dspdh_ros.sensing.camera import Camera
 _MOST_POINTS = 3000
 
 
+class Limit(str, Enum):
+    """What the nearest place where somebody could be is. Compares equal to its text."""
+
+    SEEN = "seen"
+    HIDDEN = "hidden"
+    NO_READINGS = "no_readings"
+    VIEW_EDGE = "view_edge"
+
+    def __str__(self) -> str:
+        return self.value
+
+
 class Clearance(NamedTuple):
     """In metres and the optical frame."""
 
     distance: float
     """+Inf when clear, NaN when not known, and 0 when something reaches into the margin."""
-    reason: str = ""
+    reason: Reason | Literal[""] = ""
     """Why it is not known."""
     link: str = ""
     robot_point: Array | None = None
     point: Array | None = None
+    seen: float = math.nan
+    limit: Limit | Literal[""] = ""
 
 
 def measure(
@@ -33,13 +49,13 @@ def measure(
 ) -> Clearance:
     """The clearance in one frame (in metres) with the robot's mask; beyond `limit` it is clear."""
     if scene is None:
-        return Clearance(math.nan, "no fixed scene has been learnt")
+        return Clearance(math.nan, Reason.NO_SCENE)
     if scene.camera != camera:
-        return Clearance(math.nan, "the scene was learnt with other intrinsics or another image size")
+        return Clearance(math.nan, Reason.SCENE_OF_OTHER_CAMERA)
     if not envelope.is_whole(pose) or pose.hidden_share > 0.5:
-        return Clearance(math.nan, "the robot, or a part of it, is lost or hidden")
+        return Clearance(math.nan, Reason.ROBOT_NOT_WHOLE)
     if np.linalg.norm(pose.fitted_poses[0, :3, 3] / pose.depth_scale - scene.base) > 0.04:
-        return Clearance(math.nan, "the camera has moved since the scene was learnt")
+        return Clearance(math.nan, Reason.SCENE_MOVED)
     bodies = envelope.placed(pose)
     sparse = np.hstack([_moved(transform, solid.sparse) for solid, transform in bodies])
     step = max(round(camera.fx / 300), 1)
@@ -48,7 +64,7 @@ def measure(
     points = points[:: len(points) // _MOST_POINTS + 1]
     rough = _distances(points, sparse)
     if not len(points) or rough.min() > limit + SPARSE:
-        return Clearance(math.inf)
+        return Clearance(math.inf, seen=math.inf)
     points = points[np.argsort(rough)[:100]]
     dense = np.hstack([_moved(transform, solid.points) for solid, transform in bodies])
     distances = _distances(points, dense)
@@ -56,11 +72,12 @@ def measure(
     index = np.argsort(distances)[min(1, len(points) - 1)]
     distance, nearest = float(distances[index]), np.square(dense.T - points[index]).sum(1).argmin()
     if distance > limit:
-        return Clearance(math.inf)
+        return Clearance(math.inf, seen=math.inf)
     link = pose.link_names[np.concatenate([solid.links for solid, _ in bodies])[nearest]]
     touching = distance <= envelope.margin(pose) + 0.005
     distance -= float(points[index, 2]) * step / camera.fx  # sensors lose the outermost pixel of a thing
-    return Clearance(0.0 if touching else max(distance, 0.0), "", link, dense[:, nearest], points[index])
+    distance = 0.0 if touching else max(distance, 0.0)
+    return Clearance(distance, "", link, dense[:, nearest], points[index], distance, Limit.SEEN)
 
 
 def _moved(transform: Array, points: Array) -> Array:

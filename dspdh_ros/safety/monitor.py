@@ -1,5 +1,6 @@
 """Self-filter and clearance for one estimator's robot."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
+from dspdh_ros.reasons import Reason
+from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety import clearance, self_filter
 from dspdh_ros.safety.attachments import with_attachments
 from dspdh_ros.safety.clearance import Clearance
@@ -30,8 +33,18 @@ class Monitor:
     """`settings` are the fields of `SafetySettings`. This is not a certified safety function."""
 
     def __init__(self, estimator: Estimator, **settings: Any) -> None:
-        self.settings, self._robot = SafetySettings(**settings), estimator.robot
-        attachments, scene = self.settings.attachments, self.settings.scene
+        self._set_up([estimator.robot], [""], 1, SafetySettings(**settings))
+
+    @classmethod
+    def of_cell(cls, robots: Sequence[Robot], attachments: Sequence[str], cameras: int, **settings: Any) -> "Monitor":
+        """For several robots, each with its file of attachments or "", and several cameras."""
+        monitor = cls.__new__(cls)
+        monitor._set_up(robots, attachments, cameras, SafetySettings(**settings))
+        return monitor
+
+    def _set_up(self, robots: Sequence[Robot], files: Sequence[str], cameras: int, settings: SafetySettings) -> None:
+        self.settings, self._robot = settings, robots[0]
+        attachments, scene = files[0] or self.settings.attachments, self.settings.scene
         self._surface = (
             with_attachments(self._robot, Path(attachments).expanduser()) if attachments else self._robot.surface
         )
@@ -43,9 +56,25 @@ class Monitor:
         """Built on first use, which takes about a second."""
         return Envelope(self._robot, self._surface, self.settings.margin)
 
+    def prepare(self) -> None:
+        """Build now what the first frame would have to wait for. Another thread may call it."""
+        _ = self.envelope
+
     def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> "Look":
         """What follows from one frame and its pose. Each result is worked out when it is first asked for."""
-        return Look(self, as_depth(depth), camera, pose)
+        return self.look_at_cell(depth, camera, [pose], 0, np.eye(4), pose.stamp)
+
+    def look_at_cell(
+        self,
+        depth: ArrayLike,
+        camera: Camera,
+        poses: Sequence[Pose],
+        index: int,
+        camera_from_cell: Array | None,
+        stamp: float | None,
+    ) -> "Look":
+        """The same for an image of camera `index`, with every robot's pose in that camera's optical frame."""
+        return Look(self, as_depth(depth), camera, poses)
 
     def start_learning(self) -> None:
         """Forget the frames given to `learn` so far, and be ready for new ones."""
@@ -68,8 +97,13 @@ class Monitor:
 class Look:
     """One frame."""
 
-    def __init__(self, monitor: Monitor, depth: Array, camera: Camera, pose: Pose) -> None:
-        self._monitor, self.depth, self.camera, self.pose = monitor, depth, camera, pose
+    def __init__(self, monitor: Monitor, depth: Array, camera: Camera, poses: Sequence[Pose]) -> None:
+        self._monitor, self.depth, self.camera, self.poses, self.pose = monitor, depth, camera, poses, poses[0]
+
+    @property
+    def clearances(self) -> list[Clearance]:
+        """By robot."""
+        return [self.clearance, *[Clearance(np.nan, Reason.NO_SCENE)] * (len(self.poses) - 1)]
 
     @cached_property
     def metres(self) -> Array:

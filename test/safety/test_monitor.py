@@ -70,11 +70,11 @@ def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
 @pytest.mark.slow
 def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(estimator):
     cell = Cell(estimator)
-    assert np.isnan((look := cell.look()).clearance.distance) and "no fixed scene" in look.clearance.reason
+    assert np.isnan((look := cell.look()).clearance.distance) and look.clearance.reason == "no_scene"
     cell.learn(10)
     look = cell.look(lambda scene: replace(scene, links=scene.links[:0]))
     assert not look.mask.any() and np.array_equal(look.filtered, look.depth)
-    assert np.isnan(look.clearance.distance) and "lost or hidden" in look.clearance.reason
+    assert np.isnan(look.clearance.distance) and look.clearance.reason == "robot_not_whole"
 
 
 @pytest.mark.slow
@@ -119,7 +119,7 @@ def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
     cell.monitor = Monitor(estimator, scene=tmp_path / "scene")
     assert cell.look().clearance.distance == np.inf
     moved = cell.look(lambda scene: replace(scene, camera_from_base=rigid((0, 0.04, 0)) @ scene.camera_from_base))
-    assert np.isnan(moved.clearance.distance) and "camera has moved" in moved.clearance.reason
+    assert np.isnan(moved.clearance.distance) and moved.clearance.reason == "scene_moved"
     (tmp_path / "scene").write_bytes((tmp_path / "scene").read_bytes()[:500])
     with pytest.raises(DspdhError, match="learn it again"):
         FixedScene.load(tmp_path / "scene")
