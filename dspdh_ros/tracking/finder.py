@@ -30,8 +30,12 @@ _MARGIN = 0.25
 class Finder:
     """Explains the network's keypoints in a view, and the poses that voting proposes. It keeps no state."""
 
-    def __init__(self, fitter: Fitter, detector: Detector, workspace: Array | None = None) -> None:
-        self.fitter, self._detector, self._workspace = fitter, detector, workspace
+    def __init__(
+        self, fitter: Fitter, detector: Detector, in_workspace: Callable[[Array], bool] | Array | None = None
+    ) -> None:
+        """`in_workspace` says whether a robot with a given `camera_from_base` may be the one that is wanted."""
+        self.fitter, self._detector = fitter, detector
+        self.in_workspace = in_workspace if callable(in_workspace) else partial(_in_box, in_workspace)
         self.scan, self.explainer = Scan(detector.model), Explainer(fitter)
         self.limbs, self.is_general = self.explainer.search.limbs, detector.model.general
         self.apart = float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 8
@@ -97,10 +101,6 @@ class Finder:
     def verified(self, explanations: Iterable[Explanation]) -> list[Explanation]:
         return [e for e in explanations if e.evidence > TO_FIND and self.in_workspace(e.fit.state.base)]
 
-    def in_workspace(self, camera_from_base: Array) -> bool:
-        box, base = self._workspace, camera_from_base[:3, 3]
-        return box is None or bool(((box[0] <= base) & (base <= box[1])).all())
-
     def look_at(
         self, image: DepthImage, expected: Array, up: Array, widely: bool = False
     ) -> tuple[Keypoints, list[Keypoints]]:
@@ -132,6 +132,11 @@ class Finder:
         )
         second, _ = self.look_at(observation.image, fitter.robot.locate(fitter.space.poses(state)), state.base[:3, 2])
         return max(first, second, key=self._detector.strength)
+
+
+def _in_box(box: Array | None, camera_from_base: Array) -> bool:
+    base = camera_from_base[:3, 3]
+    return box is None or bool(((box[0] <= base) & (base <= box[1])).all())
 
 
 def best_of(explanations: list[Explanation]) -> Explanation | None:
