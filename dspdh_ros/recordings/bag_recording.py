@@ -1,5 +1,7 @@
 """A bag's depth frames, with the ground truth on its `/tf` and `/joint_states`."""
 
+import logging
+import math
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,6 +14,8 @@ from dspdh_ros.recordings.truth import TruthReader
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream, nanoseconds
+
+_log = logging.getLogger(__name__)
 
 
 class BagRecording(Recording):
@@ -33,7 +37,10 @@ class BagRecording(Recording):
     def _stream(self) -> Stream:
         stream = Stream(self.depth_topic, self.options.stream)
         if self.info_topic:
-            stream.info = self.bag.first(self.info_topic)  # it may have been recorded after the first image
+            # The first camera_info of each frame id may have been recorded after the first image.
+            early = [info for _, _, info in islice(self.bag.messages([self.info_topic]), 8)]
+            for info in reversed(early):
+                stream.add_info(info, -math.inf)
         elif self.options.camera:
             image = self.bag.first(self.depth_topic)
             rectified = stream.is_rectified(stream.origin(image).frame_id if image else "")
@@ -42,19 +49,24 @@ class BagRecording(Recording):
 
     def timed_frames(self) -> Iterator[tuple[Frame | BadFrame, float]]:
         """Every image with the time at which it was recorded, in seconds. That time replaces stamps of zero."""
-        stream = self._stream()
+        stream, warned = self._stream(), False
         unstamped = not any(nanoseconds(m.header.stamp) for _, _, m in islice(self.bag.messages([self.depth_topic]), 2))
         for topic, time, data in self.bag.raw([self.depth_topic, self.info_topic or ""]):
             message = self.bag.decode(topic, data)
             if topic != self.depth_topic:
-                stream.info = message or stream.info
+                if message is not None:
+                    stream.add_info(message, time / 1e9)
             elif message is None:
                 error = FrameError("truncated", "the image message is cut short or damaged")
                 yield BadFrame(Origin(time), error), time / 1e9
             else:
                 if unstamped:
                     message.header.stamp.sec, message.header.stamp.nanosec = divmod(time, 10**9)
-                yield stream.frame(message), time / 1e9
+                frame = stream.frame(message, time / 1e9)
+                if (warning := stream.warnings.get("other_info")) and not warned:
+                    warned = True
+                    _log.warning("In %s, %s.", self.path, warning)
+                yield frame, time / 1e9
 
     def items(self, robot: Robot | None = None) -> Iterator[Item]:
         truth = TruthReader(self.bag, robot, self.options) if robot else None

@@ -8,7 +8,7 @@ from dspdh_ros.sensing.timeline import Series
 
 _OTHER_CLOCK = 5.0
 """Seconds. If messages that arrive together are stamped further apart, no delay explains it: the clocks differ."""
-_SUSPICIOUS = 0.4
+_SUSPICIOUS = 0.5
 """Seconds. A smaller difference is the usual delay of a camera. A larger one may be either a delay or a clock."""
 _IMAGES = 31
 """The number of images over which the difference is averaged."""

@@ -1,6 +1,8 @@
 """A camera's messages to frames. The node and the bag reader both go through here."""
 
 import re
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +14,7 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.cloud import Projection, decode_cloud, is_cloud
 from dspdh_ros.sensing.depth import MILLIMETRE, as_depth, decode_message
+from dspdh_ros.sensing.infos import SILENCE, Infos, frame_of, is_scoped
 from dspdh_ros.settings import StreamSettings
 
 NOMINAL_GAP = 1 / 30
@@ -88,14 +91,56 @@ def info_beside(topic: str) -> str:
 
 
 class Stream:
-    """Pairs each image with the latest camera_info: drivers send it once, late, or with other stamps."""
+    """Turns one camera's images into frames, each with its latest camera_info.
+
+    The first frame id is the camera's. Images with another are refused until that camera has fallen silent.
+    Times of arrival are seconds on any one clock, by default the host's steady one.
+    """
 
     def __init__(self, topic: str, settings: StreamSettings) -> None:
         self._topic, self._settings = image_topic(topic), settings
         self.camera: Camera | None = None
         """From a file; it takes the place of any camera_info."""
-        self.info: Any = None
+        self._infos = Infos()
         self._projection: Projection | None = None
+        self._frame_id, self._heard = "", -np.inf
+        self._intruder, self._intruder_heard = "", -np.inf
+
+    def add_info(self, info: Any, arrival: float | None = None) -> None:
+        """Take in a CameraInfo."""
+        self._infos.add(info, time.monotonic() if arrival is None else arrival)
+
+    @property
+    def info(self) -> Any:
+        """The latest CameraInfo, or None."""
+        return self._infos.latest
+
+    @info.setter
+    def info(self, info: Any) -> None:
+        if info is not self.info:
+            self.add_info(info)
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """What is doubtful about the latest frame's source, by a fixed key."""
+        intruder = self._intruder and self._heard - self._intruder_heard < SILENCE
+        found = {"other_camera": self._other_camera if intruder else "", "other_info": self._infos.warning}
+        return {key: text for key, text in found.items() if text}
+
+    @property
+    def _other_camera(self) -> str:
+        return (
+            f"images of {self._intruder} arrive on the topic of {self._frame_id} and are not used: give each camera "
+            "its own topic"
+        )
+
+    def newest(self, images: Sequence[Any]) -> Any:
+        """Of some images that have just arrived, the last one from this camera, or else the last of all."""
+        own = [image for image in images if frame_of(image) in ("", self._frame_id)]
+        for image in images if own and self._frame_id else ():
+            if frame_of(image) not in ("", self._frame_id):
+                self._intruder, self._intruder_heard = frame_of(image), time.monotonic()
+        return (own or images)[-1]
 
     def is_rectified(self, frame_id: str) -> bool:
         """Kinect v2 sends the same coefficients with both kinds; only its `image_depth` is raw."""
@@ -108,32 +153,40 @@ class Stream:
 
     def origin(self, image: Any) -> Origin:
         """An image's stamp and frame; the info's frame stands in for an empty one."""
-        named = (message.header.frame_id.strip().lstrip("/") for message in (image, self.info) if message is not None)
-        frame_id = next(filter(None, named), "")
-        scoped = len(re.findall("/|::", frame_id)) >= 2 and not re.search("optical|(depth|rgb)_camera_link$", frame_id)
+        frame_id = frame_of(image) or (frame_of(self.info) if self.info is not None else "")
+        scoped = is_scoped(frame_id) and not re.search("optical|(depth|rgb)_camera_link$", frame_id)
         axes = self._settings.frame_axes
         return Origin(nanoseconds(image.header.stamp), frame_id, axes == "x_forward" or (axes == "auto" and scoped))
 
-    def frame(self, image: Any) -> Frame | BadFrame:
+    def frame(self, image: Any, arrival: float | None = None) -> Frame | BadFrame:
         """Decode an Image, a CompressedImage or an organised PointCloud2."""
-        origin = self.origin(image)
+        origin, arrival = self.origin(image), time.monotonic() if arrival is None else arrival
         try:
+            self._admit(frame_of(image), arrival)
             if is_cloud(image):
-                return self._cloud_frame(image, origin)
-            if self.camera is None and self.info is None:
-                raise FrameError("no_info", "no camera_info has arrived yet: check the topic's name")
-            return Frame.of(origin, decode_message(image), self._stated_camera(origin), self._settings.depth_unit)
+                return self._cloud_frame(image, origin, arrival)
+            camera = self._stated_camera(image, origin, arrival)
+            return Frame.of(origin, decode_message(image), camera, self._settings.depth_unit)
         except FrameError as error:
             return BadFrame(origin, error)
 
-    def _stated_camera(self, origin: Origin) -> Camera:
-        return self.camera or Camera.from_info(self.info, self.is_rectified(origin.frame_id))
+    def _admit(self, frame_id: str, arrival: float) -> None:
+        if frame_id and self._frame_id not in ("", frame_id):
+            if arrival - self._heard < SILENCE:
+                self._intruder, self._intruder_heard = frame_id, arrival
+                raise FrameError("other_camera", self._other_camera)
+            self._intruder = ""
+        self._frame_id, self._heard = frame_id or self._frame_id, arrival
 
-    def _cloud_frame(self, cloud: Any, origin: Origin) -> Frame:
+    def _stated_camera(self, image: Any, origin: Origin, arrival: float) -> Camera:
+        return self.camera or Camera.from_info(
+            self._infos.of(frame_of(image), arrival), self.is_rectified(origin.frame_id)
+        )
+
+    def _cloud_frame(self, cloud: Any, origin: Origin, arrival: float) -> Frame:
         stated = None
-        if self.camera or self.info is not None:
-            with suppress(FrameError):  # the points give the intrinsics
-                stated = self._stated_camera(origin)
+        with suppress(FrameError):  # the points give the intrinsics
+            stated = self._stated_camera(cloud, origin, arrival)
         pixels, self._projection = decode_cloud(cloud, self._projection, stated)
         if self._settings.frame_axes == "auto":  # Gazebo labels its x-forward points with the optical frame's name
             origin = replace(origin, x_forward=self._projection.x_forward and "optical" not in origin.frame_id)

@@ -97,6 +97,11 @@ class RobotState:
         return self.timeline.camera_from(frames, origin, offset)
 
     @property
+    def has_joint_topics(self) -> bool:
+        """Whether any joint states have been seen, of this robot or not."""
+        return bool(self._joint_names)
+
+    @property
     def base_frame(self) -> str:
         """The name of the root link in TF."""
         self._refresh()
@@ -176,8 +181,8 @@ class RobotState:
         joints = self._joints
         degrees = "the joint states are in degrees and are converted: ROS expects radians"
         remarks = {
-            "joint_clock": self.joint_clock.remark,
-            "tf_clock": self._tf_clock.remark,
+            "joint_clock": self.joint_clock.remark or self.joint_clock.doubt,
+            "tf_clock": self._tf_clock.remark or self._tf_clock.doubt,
             "joint_unit": joints and (joints.impossible or degrees * joints.in_degrees),
         }
         return {key: text for key, text in remarks.items() if text}

@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,7 +73,17 @@ def as_split(entries, path, metadata=True):
     return path
 
 
+def as_reindexed(entries, path, storage):
+    metadata = as_ros2(entries, path, storage) / "metadata.yaml"
+    content = yaml.safe_load(metadata.read_text())
+    content["rosbag2_bagfile_information"]["storage_identifier"] = ""
+    metadata.write_text(yaml.safe_dump(content))
+    return path
+
+
 FORMS = {
+    "reindexed mcap": lambda e, p: as_reindexed(e, p, MCAP),
+    "reindexed db3": lambda e, p: as_reindexed(e, p, SQLITE),
     "mcap": lambda e, p: as_ros2(e, p, MCAP),
     "bare mcap": lambda e, p: next(as_ros2(e, p, MCAP, STORAGE).glob("*.mcap")),
     "compressed file": lambda e, p: as_ros2(e, p, SQLITE, FILE),
@@ -162,6 +173,22 @@ def test_topics_are_found_by_themselves(tmp_path):
     images = {"/k/depth/image": depth, "/k/ir/image": depth * 2, "/k/color/image": np.zeros((4, 4, 3), np.uint8)}
     items, _ = read(small_bag(tmp_path / "bag", images, ["/k/color/camera_infos", "/k/depth/camera_info"]))
     assert [(item.frame.depth[0, 0], item.frame.camera.fx) for item in items] == [(1, len("/k/depth/camera_info"))] * 3
+
+
+def test_a_cloud_without_camera_info_is_taken_before_infrared_and_after_depth(tmp_path):
+    rows, columns = np.mgrid[:8, :8]
+    points = np.stack([(columns - 3) / 10, (rows - 4) / 10, np.ones((8, 8))], 2).reshape(-1, 3) * 2
+    cloud = replace(BUILD.cloud(BUILD.header(1, "depth"), "xyz", points), width=8, height=8)
+    for name, depth in (("ir", 2.0), ("depth", 7)):
+        with BagWriter(tmp_path / name) as writer:
+            writer.write("/lidar", 1, BUILD.cloud(cloud.header, "xyz", points))
+            writer.write("/k/points", 1, cloud)
+            writer.write(f"/k/{name}/image", 1, BUILD.image(cloud.header, np.full((8, 8), 7, np.uint16)))
+            writer.write(
+                f"/k/{name}/camera_info", 1, BUILD.camera_info(BUILD.header(1, ""), Camera(8, 8, 10, 10, 3, 4))
+            )
+        ((frame, _),), _ = read(tmp_path / name)
+        assert frame.depth[0, 0] == depth and frame.camera.fx == pytest.approx(10, abs=1e-3)
 
 
 def test_what_is_ambiguous_or_missing_lists_the_candidates(tmp_path):
