@@ -1,0 +1,156 @@
+"""Checking a camera's intrinsics against the robot's known shape.
+
+A wrong focal length stretches the points along x or y, and a wrong principal point shears them. The fits of some
+frames are refined together with four shared corrections (log fx, log fy, cx / fx, cy / fy) by Gauss-Newton on the depth
+residuals. The depth scale and the camera's swelling are free too, so that neither passes for a wrong focal length.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dspdh_ros.estimation.depth_term import INLIER, PATCH
+from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.pairing import PAIRED
+from dspdh_ros.estimation.priors import SCALE_SPREAD, SWELL_SPREAD, Supplied
+from dspdh_ros.estimation.state import BIASES, State
+from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.image import DepthImage
+from dspdh_ros.tracking.verification import is_poor
+
+_NAMES = ("fx", "fy", "cx", "cy")
+_MOST_FRAMES, _INDEPENDENT = 8, 4
+"""How many frames are fitted, and how many of them count as independent, since a sensor's own bias repeats."""
+_SLACKS = (0.03, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.005, 0.0, 0.0, 0.0)
+"""The metres by which the robust loss is widened at each step."""
+_SPREAD = 0.1
+"""The prior standard deviation of each correction."""
+_ENCODER_SPREAD, _OFFSET_SPREAD = np.radians(0.2), np.radians(2.0)
+_LEAST, _SIGNIFICANT = 0.02, 4.0
+"""A correction is reported only if it is larger than this, and than so many of its standard deviations."""
+_NOISE = 3.0
+"""The standard deviations up to which a correction is put down to noise."""
+
+
+class LensEstimate(NamedTuple):
+    """What the robot's shape says of a camera's intrinsics."""
+
+    stated: tuple[float, float, float, float]
+    """fx, fy, cx, cy"""
+    corrections: Array
+    spreads: Array
+    fits: list[Fit]
+    """With the corrected intrinsics."""
+
+    @property
+    def found(self) -> tuple[float, ...]:
+        """The fx, fy, cx and cy that fit best."""
+        return _corrected(self.stated, self.corrections)
+
+    @property
+    def contradicted(self) -> Array:
+        """Which of the four are clearly wrong. It takes more where the fit stays poor, as another robot's would."""
+        fits_well = np.mean([not (is_poor(fit) or fit.refuted) for fit in self.fits]) > 0.5
+        needed = _SIGNIFICANT if fits_well else 2 * _SIGNIFICANT
+        return np.asarray(abs(self.corrections) > np.maximum(_LEAST, needed * self.spreads))
+
+    @property
+    def credence(self) -> float:
+        """From 0 to 1: how much of the corrections is more than their noise."""
+        return 1 - 1 / max(abs(self.corrections / self.spreads).max() / _NOISE, 1) ** 2
+
+    @property
+    def complaint(self) -> str:
+        """Names the wrong values. Empty if there are none."""
+        values = zip(_NAMES, self.stated, self.found, self.contradicted, strict=True)
+        wrong = [
+            f"{name} is {stated:.1f} but about {found:.0f} would fit" for name, stated, found, bad in values if bad
+        ]
+        return bool(wrong) * (
+            f"the shape of {self.fits[0].fitter.robot.name} contradicts the camera's intrinsics ({', '.join(wrong)}): "
+            "check that the camera_info or camera file belongs to this image and resolution, and that the model is "
+            "this very robot"
+        )
+
+
+def wrong_intrinsics(fits: Sequence[Fit]) -> str:
+    """A warning if these fits of one camera's frames contradict its intrinsics, or else an empty string."""
+    return estimate_lens(fits).complaint if fits else ""
+
+
+def estimate_lens(fits: Sequence[Fit], encoders: Sequence[Array] | None = None) -> LensEstimate:
+    """From fits of one camera's frames, each at about the right pose.
+
+    With `encoders`, a row for each fit, the frames are taken to share one base pose. The robot's whole workspace then
+    serves as the ruler, and not only its links.
+    """
+    stated = fits[0].problem.image.lens.pinhole
+    same = [index for index, fit in enumerate(fits) if fit.problem.image.lens.pinhole == stated]
+    chosen = [same[i] for i in np.unique(np.linspace(0, len(same) - 1, _MOST_FRAMES).round().astype(int))]
+    fits = [fits[index] for index in chosen]
+    images, space, count = [fit.problem.image for fit in fits], fits[0].fitter.space, len(fits[0].state.positions)
+    # The unknowns: the corrections, the biases, the encoders' offsets, and then each frame's base and joints.
+    shared = np.r_[np.zeros(4), np.median([fit.state.biases[:BIASES] for fit in fits], axis=0), np.zeros(count)]
+    priors = np.r_[[_SPREAD] * 4, SCALE_SPREAD, SWELL_SPREAD, SWELL_SPREAD, [_OFFSET_SPREAD] * count] ** -2.0
+    own = len(shared) + np.arange(len(fits) * (6 + count)).reshape(len(fits), -1)
+    if encoders is not None:
+        own[:, :6] = own[0, :6]
+    states, offsets, size = [fit.state for fit in fits], np.arange(4 + BIASES, len(shared)), own.max() + 1
+    weight = fits[0].fitter.errors.depth_trust * min(_INDEPENDENT / len(fits), 1)
+    for slack in _SLACKS:
+        hessian, gradient = np.eye(size) * 20, np.zeros(size)  # the damping holds what nothing determines
+        hessian[: len(shared), : len(shared)], gradient[: len(shared)] = np.diag(priors), -priors * shared
+        fits = [_judged(*entry, shared) for entry in zip(fits, images, states, strict=True)]
+        for index, fit, columns in zip(chosen, fits, own, strict=True):
+            rows, residuals, weights = _depth_rows(fit, slack)
+            _add(hessian, gradient, np.r_[: 4 + BIASES, columns], rows, residuals, weight * weights)
+            if encoders is not None:
+                residuals = space.kinematics.wrapped(encoders[index] + shared[offsets] - fit.state.positions)
+                rows, weights = np.hstack([-np.eye(count), np.eye(count)]), np.isfinite(residuals) / _ENCODER_SPREAD**2
+                _add(hessian, gradient, np.r_[offsets, columns[6:]], rows, np.nan_to_num(residuals), weights)
+        covariance = np.linalg.inv(hessian)
+        step = covariance @ gradient
+        shared += step[: len(shared)]
+        shared[:4] = shared[:4].clip(-0.7, 0.7)
+        padding = np.zeros(space.size - 6 - count)
+        states = [space.advance(fit.state, np.r_[step[c], padding]) for fit, c in zip(fits, own, strict=True)]
+    fits = [_judged(*entry, shared) for entry in zip(fits, images, states, strict=True)]
+    return LensEstimate(stated, shared[:4], np.sqrt(np.diag(covariance)[:4]), fits)
+
+
+def _corrected(pinhole: Sequence[float], corrections: Array) -> tuple[float, ...]:
+    focal, centre = np.reshape(pinhole, (2, 2))
+    return tuple(np.r_[focal * np.exp(corrections[:2]), centre + focal * corrections[2:4]].tolist())
+
+
+def _judged(fit: Fit, image: DepthImage, state: State, shared: Array) -> Fit:
+    """A state drawn afresh, and compared with the image as the corrected camera would have it."""
+    lens, pinhole = image.lens, _corrected(image.lens.pinhole, shared)
+    table = ((lens.table - lens.pinhole[2:]) * np.exp(shared[:2]) + pinhole[2:]).astype(np.float32)
+    image = image._replace(lens=lens._replace(pinhole=pinhole, table=table))  # type: ignore[arg-type]
+    nothing = Supplied(np.full(len(state.positions), np.nan))
+    problem = replace(fit.problem, image=image, supplied=nothing, keypoints=None, prediction=None, noise=fit.noise)
+    biases = np.resize(shared[4 : 4 + BIASES], len(state.biases))
+    return fit.fitter.refine(problem, state._replace(biases=biases), slacks=())
+
+
+def _depth_rows(fit: Fit, slack: float) -> tuple[Array, Array, Array]:
+    """The Jacobian (corrections, biases, base, joints), the residuals and the robust weights of the paired samples."""
+    samples, pairs, noise = fit.depth.samples, fit.depth.pairs(fit.at, slack), fit.noise
+    used = np.flatnonzero((pairs.outcomes == PAIRED) & (pairs.facing > 0.2) & (abs(pairs.gaps) < 0.05 + 2 * slack))
+    links, rows, residuals = samples.links[used], pairs.rows[used], pairs.residuals[used]
+    poses, normals = fit.at.poses[links], rows[:, 3:5]
+    points = np.einsum("nij,nj->ni", poses[:, :3, :3], samples.points[used]) + poses[:, :3, 3]
+    motion = np.einsum("naj,nj->na", fit.at.twists[links], rows[:, :6])
+    on_outline = used >= samples.first_outline
+    share = np.minimum(samples.extents[used] / np.where(on_outline, PATCH, PATCH**2), 1) * pairs.facing[used]
+    reach = INLIER * np.where(on_outline, noise.outline, noise.surface) + slack
+    weights = share / (np.where(on_outline, noise.outline, noise.patch) * (1 + (residuals / reach) ** 2)) ** 2
+    return np.hstack([normals * points[:, :2], normals * points[:, 2:], rows[:, 6:], motion]), residuals, weights
+
+
+def _add(hessian: Array, gradient: Array, columns: Array, rows: Array, residuals: Array, weights: Array) -> None:
+    hessian[np.ix_(columns, columns)] += rows.T * weights @ rows
+    gradient[columns] += rows.T @ (weights * residuals)
