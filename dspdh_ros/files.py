@@ -166,6 +166,17 @@ def numbers(value: Any, what: str, count: int | None = None) -> NDArray[np.float
     return np.array([float(word) for word in words])
 
 
+def matrix(value: Any, what: str, count: int | None = None) -> NDArray[np.float64]:
+    """The same as `numbers`, but also from the `{rows, cols, data}` that ROS and OpenCV write."""
+    if not isinstance(value, dict):
+        return numbers(value, what, count)
+    mapping(value, what, ("rows", "cols", "data", "dt", "type_id"))
+    if "rows" in value and "cols" in value:
+        rows, columns = whole_number(value["rows"], f"{what}: rows"), whole_number(value["cols"], f"{what}: cols")
+        numbers(value.get("data"), f"{what}, with rows: {rows} and cols: {columns},", rows * columns)
+    return numbers(value.get("data"), what, count)
+
+
 def number(value: Any, what: str) -> float:
     """One finite number."""
     return float(numbers(value, what, 1)[0])

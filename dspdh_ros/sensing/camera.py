@@ -8,9 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from dspdh_ros.errors import DspdhError, FrameError
-from dspdh_ros.files import read_mapping
+from dspdh_ros.errors import FrameError
 from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.camera_file import CameraInfo, read_camera_file
 
 MAX_SIDE = 4096
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala brandt4")
@@ -64,46 +64,23 @@ class Camera:
         k, d, p = (info.k, info.d, info.p) if hasattr(info, "k") else (info.K, info.D, info.P)
         roi = info.roi
         window = (roi.x_offset, roi.y_offset, roi.width or info.width, roi.height or info.height)
-        return cls._of(window, (info.binning_x, info.binning_y), k, d, p, info.distortion_model, rectified)
+        binning = (info.binning_x, info.binning_y)
+        return cls._of(CameraInfo(window, binning, k, d, p, info.distortion_model), rectified)
 
     @classmethod
     def from_file(cls, path: str | Path, rectified: bool = False) -> "Camera":
-        """From ROS's calibration YAML, or from a camera_info saved by `ros2 topic echo`."""
-        fields = {str(key).lower(): value for key, value in read_mapping(Path(path), _FILE_KEYS).items()}
-
-        def numbers(names: tuple[str, str], count: int | None, required: bool = True) -> list[float]:
-            value = fields.get(names[0], fields.get(names[1]))
-            if value is None and not required:
-                return [0.0] * (count or 0)
-            try:
-                flat = np.array(value["data"] if isinstance(value, dict) else value, float).ravel()
-            except (KeyError, TypeError, ValueError):
-                value = None
-            if value is None or len(flat) != (count or len(flat)) or not np.isfinite(flat).all():
-                raise DspdhError(f"{path}: {names[0]} must hold {count or 'only'} number(s)")
-            return list(flat)
-
-        (width,), (height,) = numbers(("image_width", "width"), 1), numbers(("image_height", "height"), 1)
+        """From ROS's or OpenCV's calibration file, or from a camera_info saved by `ros2 topic echo`."""
+        info = read_camera_file(Path(path).expanduser())
         try:
-            roi = {key: int(value) for key, value in (fields.get("roi") or {}).items()}
-            binning = int(fields.get("binning_x", 0)), int(fields.get("binning_y", 0))
-        except (AttributeError, TypeError, ValueError) as error:
-            raise DspdhError(f"{path}: roi and binning must hold whole numbers") from error
-        size = roi.get("width") or int(width), roi.get("height") or int(height)
-        return cls._of(
-            (roi.get("x_offset", 0), roi.get("y_offset", 0), *size),
-            binning,
-            numbers(("camera_matrix", "k"), 9),
-            numbers(("distortion_coefficients", "d"), None, required=False),
-            numbers(("projection_matrix", "p"), 12, required=False),
-            str(fields.get("distortion_model") or ""),
-            rectified,
-        )
+            return cls._of(info, rectified)
+        except FrameError as error:
+            raise FrameError(error.kind, f"{path}: {error}") from error
 
     @classmethod
-    def _of(
-        cls, window: tuple[int, ...], binning: tuple[int, int], k: Any, d: Any, p: Any, model: str, rect: bool
-    ) -> "Camera":
+    def _of(cls, info: CameraInfo, rect: bool) -> "Camera":
+        window, binning, k, d, p, model = info
+        if k[6] and k[7] and not (k[2] or k[5]):
+            raise FrameError("uncalibrated", "the camera's K is transposed: its rows must be fx 0 cx, 0 fy cy, 0 0 1")
         calibrated = all(map(math.isfinite, k)) and k[0] > 0  # a P beside a bad K is not to be believed
         fx, fy, cx, cy = (p[0], p[5], p[2], p[6]) if rect and p[0] and calibrated else (k[0], k[4], k[2], k[5])
         model = model.strip().lower()
@@ -161,10 +138,3 @@ class Camera:
             return cv2.fisheye.distortPoints(rays[:, None], self.matrix, self._terms).reshape(-1, 2)
         points, still = np.column_stack([rays, np.ones(len(rays))]), np.zeros(3)
         return cv2.projectPoints(points, still, still, self.matrix, self._terms)[0].reshape(-1, 2)
-
-
-_FILE_KEYS = (
-    *("image_width", "image_height", "camera_name", "camera_matrix", "distortion_model"),
-    *("distortion_coefficients", "rectification_matrix", "projection_matrix", "camera_model"),
-    *("header", "width", "height", "binning_x", "binning_y", "roi", *"kdrpKDRP"),
-)
