@@ -32,7 +32,7 @@ _PARALLEL = 0.95
 """The cosine above which two axes count as parallel."""
 _SHORTEST_BONE = 0.1
 """The least share of an arm's length that its upper arm and its forearm each have."""
-_GRIPPER = re.compile("finger|gripper|jaw|knuckle|claw", re.IGNORECASE)
+GRIPPER_NAME = re.compile("finger|gripper|jaw|knuckle|claw", re.IGNORECASE)
 
 
 class NotAnArmError(RobotError):
@@ -46,6 +46,8 @@ class SerialArm(NamedTuple):
     """Helper keypoints, in the order of `ARM_POINTS`."""
     length: float
     """The sum of the four bones between them, in metres. It hardly changes with the pose."""
+    axis: tuple[float, ...]
+    """The first axis in the base's frame, pointing from the base to the shoulder. The network expects it upright."""
 
     @property
     def scale(self) -> float:
@@ -109,22 +111,35 @@ def find_arm(kinematics: Kinematics, surface: Mesh) -> SerialArm:
         Keypoint(f"arm_{name}", kinematics.links[link], tuple(offset.tolist()), helper=True)
         for name, link, offset in zip(ARM_POINTS, links, offsets, strict=True)
     )
-    return SerialArm(keypoints, float(bones.sum()))
+    outward = shoulder if abs((shoulder - base) @ first.direction) > 1e-3 else base + (0, 0, 1)
+    axis = first.direction * np.copysign(1, (outward - base) @ first.direction)
+    return SerialArm(keypoints, float(bones.sum()), tuple((axis.round(6) + 0.0).tolist()))
 
 
 def _chain(kinematics: Kinematics) -> list[int]:
     """The links that the arm's own joints turn, from the base outwards: neither a rail's nor a gripper's."""
-    tree, moving = kinematics.tree, kinematics.variable_link
+    tree = kinematics.tree
+    moving = np.flatnonzero(tree.variable >= 0)
+    # Mimic joints count, except on side branches that hold nothing else, such as the rods of a parallel linkage.
+    bodies = kinematics.carrier[tree.parent[moving]]
+    forks = (bodies[:, None] == bodies).sum(1) > 1
+    rods = moving[forks & ~kinematics.below[kinematics.variable_link][:, moving].any(0)]
+    moving = moving[~kinematics.below[moving][:, rods].any(1)]
     nested = kinematics.below[moving][:, moving]
     chain = [int(link) for link in moving[(nested | nested.T).all(1)]]
+    trunk = tuple(chain)
     # Fingers may branch off the chain's end, but no second arm.
     if len(chain) < len(moving) and len(chain) < _AXES[0]:
         raise NotAnArmError("its joints branch into several limbs")
 
     def belongs_to_gripper(link: int) -> bool:
         joint = kinematics.joints[link - 1]
-        mimicked = (tree.variable == tree.variable[link]).sum() > 1
-        return bool(tree.kind[link] != REVOLUTE or mimicked or _GRIPPER.search(joint.name))
+        coupled = np.flatnonzero(tree.variable == tree.variable[link])
+        leader = kinematics.variable_link[tree.variable[link]]
+        outermost = kinematics.below[kinematics.variable_link, leader].sum() == 1
+        # Joints that the outermost one drives are a gripper's if they lie side by side, or come after a full wrist.
+        mimicked = len(coupled) > 1 and outermost and (not set(coupled) <= set(trunk) or leader not in trunk[:6])
+        return bool(tree.kind[link] != REVOLUTE or mimicked or GRIPPER_NAME.search(joint.name))
 
     while chain and belongs_to_gripper(chain[-1]):
         chain.pop()

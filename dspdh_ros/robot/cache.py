@@ -7,13 +7,16 @@ importer's code. So no entry is ever out of date, and two processes that make th
 import json
 import logging
 import shutil
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
 from dspdh_ros import resources
+from dspdh_ros.errors import RobotError
 from dspdh_ros.files import whole
 from dspdh_ros.robot.description import Robot
-from dspdh_ros.robot.importer import build_robot
+from dspdh_ros.robot.importer import build_robot, log_warnings
+from dspdh_ros.robot.mesh_files import files_of
 from dspdh_ros.robot.robot_file import RobotFile, read_robot_file
 from dspdh_ros.robot.stored import DAMAGE, read_robot, write_robot
 
@@ -33,29 +36,36 @@ def load_robot(source: str | Path) -> Robot:
             return _read(folder)
         except DAMAGE:
             shutil.rmtree(folder, ignore_errors=True)
-    robot = build_robot(file)
+    robot, warnings = build_robot(file)
     try:
-        store(robot, folder)
+        store(robot, folder, warnings)
     except OSError as error:
         if not folder.is_dir():  # otherwise another process was quicker
             _log.warning("Cannot cache %s, so the next start will import it again: %s", robot.name, error)
     return robot
 
 
-def store(robot: Robot, folder: Path) -> None:
-    """Write a new folder, whole or not at all."""
+def store(robot: Robot, folder: Path, warnings: Sequence[str] = ()) -> None:
+    """Write a new folder, whole or not at all. The import's warnings are logged again whenever it is read."""
     with whole(folder) as draft:
         draft.mkdir()
-        (draft / _MANIFEST).write_text(json.dumps(write_robot(robot, draft), indent=1) + "\n")
+        manifest = {**write_robot(robot, draft), "warnings": warnings}
+        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
 def _read(folder: Path) -> Robot:
-    return read_robot(folder, json.loads((folder / _MANIFEST).read_bytes()))
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
+    robot = read_robot(folder, manifest)
+    log_warnings(robot.name, manifest.get("warnings", ()))
+    return robot
 
 
 def _digest(file: RobotFile) -> str:
     digest = sha256(repr((file.name, file.urdf.text, file.choices, file.licence)).encode())
-    meshes = [shape.file for shapes in file.urdf.shapes for shape in shapes if shape.file]
+    meshes = [path for shapes in file.urdf.shapes for shape in shapes if shape.file for path in files_of(shape.file)]
     for path in (*dict.fromkeys(meshes), *sorted(Path(__file__).parent.glob("*.py"))):
-        digest.update(sha256(path.read_bytes()).digest())
+        try:
+            digest.update(sha256(path.read_bytes()).digest())
+        except OSError as error:
+            raise RobotError(f"cannot read {path}: {error.strerror}") from error
     return digest.hexdigest()[:32]

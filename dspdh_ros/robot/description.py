@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dspdh_ros.geometry import Array, apply
+from dspdh_ros.geometry import Array, apply, rigid
 from dspdh_ros.robot.kinematics import Kinematics
 from dspdh_ros.robot.mesh import Mesh
+
+Z_UP = (0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,22 @@ class Robot:
     optional_links: tuple[str, ...] = ()
     """Links that, with all that hangs from them, a real robot may lack."""
     licence: str = ""
+    up: tuple[float, ...] = Z_UP
+    """The direction against gravity, in the base's frame, as the description mounts the robot."""
+    arm_axis: tuple[float, ...] | None = None
+    """Set when the general network finds the robot: the direction of the first axis, away from the base."""
+
+    @property
+    def network_up(self) -> Array:
+        """The direction, in the base's frame, that points up in the images on which the network was trained."""
+        return np.array(self.arm_axis or self.up)
+
+    @cached_property
+    def room_from_base(self) -> Array:
+        """(4, 4): the smallest turn of the base's frame that makes its z axis `up`."""
+        axis = np.cross(self.up, Z_UP)
+        sine = np.linalg.norm(axis)
+        return rigid((axis / sine if sine > 1e-9 else np.array([1.0, 0, 0])) * np.arctan2(sine, self.up[2]))
 
     @cached_property
     def names(self) -> tuple[str, ...]:

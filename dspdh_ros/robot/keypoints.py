@@ -7,20 +7,25 @@ from scipy.spatial import KDTree
 
 from dspdh_ros.geometry import Array, apply, rigid
 from dspdh_ros.robot.description import Keypoint
-from dspdh_ros.robot.kinematics import Kinematics
+from dspdh_ros.robot.kinematics import REVOLUTE, Kinematics
 from dspdh_ros.robot.mesh import Mesh
 
 _APART = 0.02
 """Points closer than this, in metres, are one to a depth camera."""
+_ADRIFT = 0.2
+"""A frame further from the surface than this share of the robot's size is a mounting frame, and not on the robot."""
 
 
 class Survey:
     """A robot in many random poses, from which its size and what is rigid in it can be read."""
 
-    def __init__(self, kinematics: Kinematics, surface: Mesh) -> None:
+    def __init__(self, kinematics: Kinematics, surface: Mesh, frame_from_base: Array | None = None) -> None:
+        """The poses are in the base's frame, or in the one given."""
         rng = np.random.default_rng(0)
         self.kinematics = kinematics
-        self.poses = np.array([kinematics.forward(kinematics.random_positions(rng)) for _ in range(64)])
+        self.poses = np.array(
+            [kinematics.forward(kinematics.random_positions(rng), frame_from_base) for _ in range(64)]
+        )
         self.points, self.links = surface.sample(20000)
         clouds = apply(self.poses[:, self.links[::20]], self.points[::20])
         self.size = float(np.median(np.linalg.norm(np.ptp(clouds, axis=1), axis=1)))
@@ -37,20 +42,32 @@ class Survey:
         return apply(link_from_others[self.links[chosen]], self.points[chosen])
 
     def major_links(self) -> list[int]:
-        """Links with a joint of their own, without a gripper's fingers and other short slides."""
-        kinematics = self.kinematics
-        moving = np.flatnonzero(kinematics.tree.variable >= 0)
+        """Moving links, without a gripper's fingers, other short slides, and the rods of a parallel linkage."""
+        kinematics, tree = self.kinematics, self.kinematics.tree
+        moving = np.flatnonzero(tree.variable >= 0)
+        share = kinematics.below[self.links].mean(0)
         above = kinematics.below[moving][:, moving] & ~np.eye(len(moving), dtype=bool)
+        siblings = (above[:, None] == above).all(2) & ~np.eye(len(moving), dtype=bool)
         # Fingers are small, far out, and hang side by side from the same joint.
-        forks = (above[:, None] == above).all(2).sum(1) > 1
-        small = kinematics.below[self.links][:, moving].mean(0) < 0.05
-        fingers = moving[forks & small & (above.sum(1) >= 3)]
-        long = kinematics.revolute | (kinematics.upper - kinematics.lower > 0.05 * self.size)
-        return [
-            int(link)
-            for link in kinematics.variable_link[long]
-            if kinematics.below[self.links, link].any() and not kinematics.below[link, fingers].any()
-        ]
+        fingers = moving[siblings.any(1) & (share[moving] < 0.05) & (above.sum(1) >= 3)]
+        travel = (kinematics.upper - kinematics.lower)[tree.variable[moving]]
+        long = (tree.kind[moving] == REVOLUTE) | (travel > 0.05 * self.size / abs(tree.multiplier[moving]).clip(1e-9))
+        eligible = long & (share[moving] > 0) & ~kinematics.below[moving][:, fingers].any(1)
+        major = eligible & np.isin(moving, kinematics.variable_link)
+        # A mimic joint counts if it carries a major link, or if it is the main continuation of one.
+        for index in np.flatnonzero(eligible & ~major):
+            continues = major[above[index]][-1:].all()
+            dominant = share[moving[index]] > 2 * share[moving[siblings[index]]].max(initial=0)
+            major[index] = above[major, index].any() or (continues and dominant)
+        return [int(link) for link in moving[major]]
+
+    def base_link(self) -> int:
+        """The root, unless its origin is far from the robot: then the first link on the way that is not."""
+        kinematics = self.kinematics
+        carriers = np.flatnonzero(kinematics.below[kinematics.variable_link].all(0) & (kinematics.carrier == 0))
+        surface = apply(self.poses[0, self.links], self.points)
+        gaps = np.array([np.linalg.norm(surface - self.poses[0, link, :3, 3], axis=1).min() for link in carriers])
+        return int(carriers[np.argmax(gaps < _ADRIFT * self.size)])
 
 
 def choose_keypoints(survey: Survey) -> list[Keypoint]:
@@ -58,7 +75,7 @@ def choose_keypoints(survey: Survey) -> list[Keypoint]:
     end of a last link that swings wide."""
     kinematics, chosen = survey.kinematics, list[Keypoint]()
     major = survey.major_links()
-    for link in (0, *major):
+    for link in (survey.base_link(), *major):
         keypoint = Keypoint(kinematics.links[link], kinematics.links[link])
         gaps = [np.linalg.norm(survey.path(keypoint) - survey.path(other), axis=1).max() for other in chosen]
         if min(gaps, default=np.inf) > _APART:
@@ -80,7 +97,7 @@ def choose_helpers(survey: Survey, keypoints: Sequence[Keypoint]) -> list[Keypoi
         riders = [k for k in (*keypoints, *helpers) if kinematics.below[kinematics.link(k.link), link]]
         local = [apply(np.linalg.inv(survey.poses[:, link]), survey.path(k)) for k in riders]
         moved = any(np.linalg.norm(np.cross(points, axis), axis=1).mean() > _APART for points in local)
-        if moved or not kinematics.revolute[kinematics.tree.variable[link]]:
+        if moved or kinematics.tree.kind[link] != REVOLUTE:
             continue
         cloud = survey.carried(link)
         turned = [apply(rigid(axis * quarter * np.pi / 2), cloud) for quarter in (1, 2, 3)]

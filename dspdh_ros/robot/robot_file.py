@@ -1,15 +1,17 @@
 """What a user names as a robot: a robot file, a URDF or xacro file, or the text of a URDF."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dspdh_ros import resources
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import read_mapping
-from dspdh_ros.robot.urdf import Urdf, read_urdf, resolve
+from dspdh_ros.files import decode, read_mapping
+from dspdh_ros.robot.urdf import Urdf, read_urdf
+from dspdh_ros.robot.uris import resolve
 
-_KEYS = ("urdf", "xacro_arguments", "keypoints", "helpers", "optional_links", "camera_distance", "licence")
-_ROBOT_FILES = (".yaml", ".yml")
+_KEYS = ("urdf", "xacro_arguments", "keypoints", "helpers", "optional_links", "camera_distance", "up", "licence")
+_ROBOT_FILES = (".yaml", ".yml", ".json")
 
 
 class RobotFile(NamedTuple):
@@ -58,8 +60,17 @@ def read_robot_file(source: str | Path) -> RobotFile:
     if not isinstance(choices.get("urdf"), str):
         raise RobotError(f"{path} needs a line `urdf: PATH`")
     file = resolve(choices["urdf"], path.parent)
-    arguments = {key: str(value) for key, value in entry(choices, "xacro_arguments", dict).items()}
+    arguments = {key: _argument(key, value) for key, value in entry(choices, "xacro_arguments", dict).items()}
     return RobotFile(path.stem, read_urdf(file, arguments), choices, _licence(choices, path.parent, file))
+
+
+def _argument(name: str, value: Any) -> str:
+    """A xacro argument as it would be typed on the command line."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value):
+        raise RobotError(f"the xacro argument {name} is {value}: write decimals with a point, not a comma")
+    return "" if value is None else str(value)
 
 
 def entry(choices: dict[str, Any], key: str, kind: type) -> Any:
@@ -78,4 +89,4 @@ def _licence(choices: dict[str, Any], near: Path, urdf: Path) -> str:
             raise RobotError(f"the licence {files[0]} is missing")
     else:
         files = [file for folder in urdf.parents[:2] for file in sorted(folder.glob("LICEN[CS]E*")) if file.is_file()]
-    return files[0].read_text("utf-8", errors="replace") if files else ""
+    return decode(files[0].read_bytes()).replace("\r\n", "\n") if files else ""

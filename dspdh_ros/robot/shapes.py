@@ -1,41 +1,113 @@
-"""A link's shapes and mesh files to one mesh. This is the only module that imports trimesh, which is slow to load."""
+"""Each link's shapes and mesh files to one mesh. Importing this module loads trimesh, which is slow."""
 
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 import trimesh
 
 from dspdh_ros.errors import RobotError
-from dspdh_ros.geometry import Array
-from dspdh_ros.robot.urdf import Shape
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.robot.kinematics import Kinematics
+from dspdh_ros.robot.mesh_files import GLTF, Warn, read_triangles
+from dspdh_ros.robot.urdf import Shape, Urdf
+
+_Z_UP_FROM_Y_UP = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]], float)
+_JOINT_GAP = 0.02
+"""Metres by which the meshes of a sound description may stop short of a joint."""
 
 
-def link_mesh(link: str, shapes: list[Shape]) -> tuple[Array, Array]:
-    """The link's (vertices, faces) at full detail."""
-    if not shapes:
-        return np.empty((0, 3)), np.empty((0, 3), int)
-    joined: Any = trimesh.util.concatenate([_mesh(link, shape).apply_transform(shape.origin) for shape in shapes])
-    joined.merge_vertices(digits_vertex=5)
-    return np.array(joined.vertices), np.array(joined.faces)
+def link_meshes(urdf: Urdf, warn: Warn) -> list[tuple[Array, Array]]:
+    """Each link's (vertices, faces) at full detail."""
+    kinematics, read = urdf.kinematics, cache(partial(read_triangles, warn=warn))
+
+    def triangles(link: str, shapes: list[Shape], turn_gltf: bool) -> Array:
+        parts = [np.empty((0, 3, 3))]
+        for shape in shapes:
+            try:
+                corners = read(shape.file) if shape.file else _primitive(shape)
+            except RobotError as error:
+                raise RobotError(f"link {link}: {error}") from error
+            if shape.file:
+                if not len(corners):
+                    result = "it is left out" if len(shapes) > 1 else "the link has no shape"
+                    warn(f"link {link}: the mesh {shape.file} has no triangles, so {result}")
+                corners = corners @ _Z_UP_FROM_Y_UP.T if turn_gltf and _is_gltf(shape) else corners
+                corners = (corners * shape.size)[:, :: -1 if np.prod(shape.size) < 0 else 1]  # a mirror turns faces
+            parts.append(corners @ shape.origin[:3, :3].T + shape.origin[:3, 3])
+        return np.concatenate(parts)
+
+    def all_links(turn_gltf: bool) -> list[Array]:
+        return [triangles(*link, turn_gltf) for link in zip(kinematics.links, urdf.shapes, strict=True)]
+
+    links = all_links(turn_gltf=True)
+    if any(_is_gltf(shape) for shapes in urdf.shapes for shape in shapes):
+        # glTF has y up and RViz turns it, but older releases of RViz do not, and descriptions are written for both.
+        unturned = all_links(turn_gltf=False)
+        if _joint_gaps(kinematics, links) > 2 * _joint_gaps(kinematics, unturned) + _JOINT_GAP:
+            warn("the glTF meshes meet at the joints only if z is up in them, so they are not turned from glTF's y up")
+            links = unturned
+    visual = np.array([bool(shapes) and shapes[0].visual for shapes in urdf.shapes])
+    return [_merged(corners) for corners in _without_planning_shapes(kinematics, links, visual, warn)]
 
 
-def _mesh(link: str, shape: Shape) -> Any:
+def _is_gltf(shape: Shape) -> bool:
+    return shape.file is not None and shape.file.suffix.lower() in GLTF
+
+
+def _primitive(shape: Shape) -> Array:
+    size = np.abs(shape.size)
+    if not size.any() or (shape.kind != "box" and size[0] == 0):  # a placeholder
+        return np.empty((0, 3, 3))
     if shape.kind == "box":
-        return trimesh.creation.box(shape.size)
-    if shape.kind == "cylinder":
-        return trimesh.creation.cylinder(radius=shape.size[0], height=shape.size[1])
-    if shape.kind == "sphere":
-        return trimesh.creation.icosphere(2, shape.size[0])
-    try:
-        scene = trimesh.load_scene(shape.file, skip_materials=True, process=False)
-        # COLLADA states its unit; like RViz, ignore its up axis.
-        scene = scene.convert_units("meters") if scene.units else scene
-        parts = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh)]
-    except Exception as error:  # each format's loader has its own
-        raise RobotError(f"link {link}: cannot read the mesh {shape.file}: {error}") from error
-    if not any(len(part.faces) for part in parts):
-        raise RobotError(f"link {link}: the mesh {shape.file} has no triangles")
-    meshes = [trimesh.Trimesh(part.vertices * shape.size, part.faces, process=False) for part in parts]
-    joined: Any = trimesh.util.concatenate(meshes)
-    joined.remove_infinite_values()
-    return joined
+        mesh = trimesh.creation.box(size)
+    elif shape.kind == "cylinder":
+        mesh = trimesh.creation.cylinder(radius=size[0], height=max(size[1], 1e-4))
+    elif shape.kind == "capsule":
+        mesh = trimesh.creation.capsule(radius=size[0], height=size[1], count=(16, 16))
+        mesh.apply_translation(-mesh.bounds.mean(0))
+    else:
+        mesh = trimesh.creation.icosphere(2, size[0])
+    return np.array(mesh.triangles)
+
+
+def _merged(corners: Array) -> tuple[Array, Array]:
+    mesh = trimesh.Trimesh(corners.reshape(-1, 3), np.arange(3 * len(corners)).reshape(-1, 3), process=False)
+    mesh.merge_vertices(digits_vertex=5)
+    return np.array(mesh.vertices).reshape(-1, 3), np.array(mesh.faces, int).reshape(-1, 3)
+
+
+def _outside(corners: Array, points: Array) -> Array:
+    """How far each point (N, 3) is outside the triangles' bounding box."""
+    return np.asarray(np.linalg.norm(points - points.clip(corners.min((0, 1)), corners.max((0, 1))), axis=1))
+
+
+def _joint_gaps(kinematics: Kinematics, links: list[Array]) -> float:
+    """The sum, over the moving joints, of the distances from the joint to the rigid bodies on either side of it."""
+    poses, total = kinematics.forward(np.zeros(len(kinematics.variables))), 0.0
+    for joint in np.flatnonzero(kinematics.tree.variable >= 0):
+        local = apply(np.linalg.inv(poses), poses[joint, :3, 3])
+        for body in (joint, kinematics.carrier[kinematics.tree.parent[joint]]):
+            members = [link for link in np.flatnonzero(kinematics.carrier == body) if len(links[link])]
+            total += min((float(_outside(links[link], local[[link]])[0]) for link in members), default=0.0)
+    return total
+
+
+def _without_planning_shapes(kinematics: Kinematics, links: list[Array], visual: Array, warn: Warn) -> list[Array]:
+    """Empty those links with only collision geometry that are there for a motion planner, and not for the eye.
+
+    Such a link is fixed to one with visual geometry. It either pads a visible link, in which its centre then lies in
+    every pose, or fences off the workspace from the base.
+    """
+    rng, kept = np.random.default_rng(0), list(links)
+    poses = np.array([kinematics.forward(kinematics.random_positions(rng)) for _ in range(8)])
+    filled = np.array([len(corners) > 0 for corners in links])
+    drawn = np.flatnonzero(filled & visual)
+    for link in np.flatnonzero(filled & ~visual & np.isin(kinematics.carrier, kinematics.carrier[drawn])):
+        name, centre = kinematics.links[link], (links[link].min((0, 1)) + links[link].max((0, 1))) / 2
+        local = apply(np.linalg.inv(poses), apply(poses[:, link], centre)[:, None])
+        if any(_outside(links[other], local[:, other]).max() <= 1e-3 for other in drawn):
+            kept[link] = links[link][:0]
+        elif kinematics.carrier[link] == 0 and not kinematics.below[kinematics.variable_link, link].any():
+            warn(f"link {name} is fixed beside the base and has only collision geometry, so it is left out")
+            kept[link] = links[link][:0]
+    return kept

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.robot.description import Keypoint, Robot
+from dspdh_ros.robot.description import Z_UP, Keypoint, Robot
 from dspdh_ros.robot.kinematics import Joint, Kinematics
 from dspdh_ros.robot.mesh import Mesh
 
@@ -34,6 +34,7 @@ def write_robot(robot: Robot, folder: Path) -> dict[str, Any]:
         "bones": robot.bones,
         "camera_distance": robot.camera_distance,
         "optional_links": robot.optional_links,
+        "up": robot.up,
     }
 
 
@@ -49,6 +50,7 @@ def read_robot(folder: Path, manifest: dict[str, Any]) -> Robot:
         tuple(manifest["camera_distance"]),
         tuple(manifest["optional_links"]),
         (folder / _LICENCE).read_text("utf-8") if (folder / _LICENCE).exists() else "",
+        tuple(manifest.get("up", Z_UP)),
     )
     if len(robot.surface.face_start) != len(robot.kinematics.links) + 1:
         raise ValueError("its files do not belong together")

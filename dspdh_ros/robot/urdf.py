@@ -1,39 +1,43 @@
 """URDF and xacro to kinematics and each link's shapes."""
 
-import os
-import re
-import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
-import xacro
-import xacro.substitution_args
 from scipy.spatial.transform import Rotation
 
 from dspdh_ros.errors import RobotError
+from dspdh_ros.files import plain_typography
 from dspdh_ros.geometry import Array
+from dspdh_ros.robot.arm import GRIPPER_NAME
+from dspdh_ros.robot.expand import expand
 from dspdh_ros.robot.kinematics import Joint, Kinematics
+from dspdh_ros.robot.mount import without_world
+from dspdh_ros.robot.uris import find_package, resolve
 
-_XACRO = threading.Lock()
-"""xacro keeps its state in globals."""
+_DIMENSIONS = {"cylinder": ("radius", "length"), "capsule": ("radius", "length"), "sphere": ("radius",)}
+_LONGEST_SLIDE = 50.0
+"""Metres. A prismatic joint with a longer travel has limits in millimetres, or placeholders for none."""
+_LIMITS_IN_DEGREES = (20, 720)
+"""A revolute joint's limit in this range is hardly meant as radians. Larger ones stand for no limit."""
 
 
 class Shape(NamedTuple):
     """One piece of a link's geometry."""
 
     kind: str
-    """`box`, `cylinder`, `sphere` or `mesh`."""
+    """`box`, `cylinder`, `capsule`, `sphere` or `mesh`."""
     size: list[float]
-    """A box's sides, a cylinder's radius and length, a sphere's radius, or a mesh's scale."""
+    """A box's sides, a cylinder's or capsule's radius and length, a sphere's radius, or a mesh's scale."""
     origin: Array
     file: Path | None = None
+    visual: bool = True
+    """False for collision geometry."""
 
 
 class Urdf(NamedTuple):
@@ -42,45 +46,13 @@ class Urdf(NamedTuple):
     name: str
     kinematics: Kinematics
     shapes: list[list[Shape]]
-    """Those of each link."""
+    """Each link's visual geometry or, if it has none, its collision geometry."""
     text: str
     """The XML, with any xacro expanded."""
-
-
-def find_package(name: str, near: Path) -> Path:
-    """A ROS package's folder: around `near`, in a sourced workspace, or in a pip package of that name."""
-    # colcon's install/<name> is a prefix with the package's name, so the share folder in it must be tried first.
-    layouts = (f"share/{name}", "", f"{name}/share/{name}", name)
-    folders = [parent / layout for parent in (near, *near.parents) for layout in layouts]
-    folders += [Path(prefix, "share", name) for prefix in _paths("AMENT_PREFIX_PATH")]
-    folders += [folder for root in _paths("ROS_PACKAGE_PATH") for folder in (Path(root), Path(root, name))]
-    for folder in folders:
-        manifest = folder / "package.xml"
-        if (folder.name == name and folder.is_dir()) or (
-            manifest.is_file() and f"<name>{name}</name>".encode() in manifest.read_bytes()
-        ):
-            return folder
-    for distribution in metadata.distributions(name=name):
-        for file in distribution.files or ():
-            if f"share/{name}/" in file.as_posix():
-                return Path(str(file.locate()).partition(f"share/{name}/")[0], "share", name)
-    raise RobotError(_not_found(name))
-
-
-def _paths(variable: str) -> list[str]:
-    return [path for path in os.environ.get(variable, "").split(os.pathsep) if path]
-
-
-def resolve(uri: str, near: Path, find: Callable[[str, Path], Path] = find_package) -> Path:
-    """The file that a `package://`, `file://` or plain path names, seen from the folder `near`."""
-    if uri.removeprefix("file://").startswith("package://"):
-        package, _, rest = uri.partition("package://")[2].partition("/")
-        try:
-            return find(package, near) / rest
-        except RobotError as error:
-            raise RobotError(f"{uri}: {error}") from error
-    plain = unquote(uri.removeprefix("file://")) if uri.startswith("file://") else uri.replace("\\", "/")
-    return near / Path(plain).expanduser()
+    up: tuple[float, ...]
+    """The direction against gravity, in the base's frame."""
+    warnings: list[str]
+    """What was left out or looks wrong."""
 
 
 def read_urdf(source: Path | str, arguments: dict[str, str]) -> Urdf:
@@ -88,80 +60,45 @@ def read_urdf(source: Path | str, arguments: dict[str, str]) -> Urdf:
     if isinstance(source, Path) and not source.is_file():
         raise RobotError(f"no such robot description: {source}")
     title, near = (str(source), source.parent) if isinstance(source, Path) else ("the URDF text", Path.cwd())
-    text = _expand(source, title, near, arguments)
+    text = expand(source, title, near, arguments)
+    try:
+        return _read(text, near)
+    except (RobotError, ElementTree.ParseError) as error:
+        raise RobotError(f"{title}: {error}") from error
+
+
+def _read(text: str, near: Path) -> Urdf:
     root = ElementTree.fromstring(text)
-    if root.tag.rpartition("}")[2] != "robot":
-        raise RobotError(f"{title} is no URDF: its root element is <{root.tag}>, not <robot>")
-    links = {link.get("name"): link for link in root.findall("{*}link")}
-    joints = [_joint(joint) for joint in root.findall("{*}joint")]
+    if _tag(root) != "robot":
+        raise RobotError(f"it is no URDF: its root element is <{_tag(root)}>, not <robot>")
+    links, joints = _by_name(root, "link"), [_joint(joint) for joint in _by_name(root, "joint").values()]
     if not joints:
-        raise RobotError(f"{title} has no joints: if it only defines macros, give the xacro that calls them")
+        raise RobotError("it has no joints: if it only defines macros, give the xacro that calls them")
     for joint in joints:
         for name in (joint.parent, joint.child):
             if name not in links:
-                raise RobotError(f"{title}: joint {joint.name} names the unknown link {name!r}")
-    kinematics = _without_world(Kinematics(joints))
-    if not kinematics.variables:
-        raise RobotError(f"{title} has no joint that moves")
-    drawn = "{*}visual" if root.find("{*}link/{*}visual") is not None else "{*}collision"
-    locate = partial(resolve, near=near, find=cache(find_package))
-    shapes = [[_shape(name, part, locate) for part in links[name].findall(drawn)] for name in kinematics.links]
+                raise RobotError(f"joint {joint.name} names the unknown link {name!r}")
+    kinematics, up = without_world(joints)
+    warnings = _check_limits(kinematics.joints)
+    if outside := [name for name, link in links.items() if name not in kinematics.links and _parts(link)]:
+        warnings.append(f"these links are not attached to {kinematics.links[0]} and are left out: {', '.join(outside)}")
+    locate = partial(_mesh_file, near=near, find=cache(find_package))
+    shapes = [_shapes(name, _parts(links[name]), locate, warnings) for name in kinematics.links]
     if not any(shapes):
-        raise RobotError(f"{title} has neither visual nor collision geometry")
-    return Urdf(root.get("name", "robot"), kinematics, shapes, text)
+        raise RobotError("it has neither visual nor collision geometry")
+    return Urdf(root.get("name", "robot"), kinematics, shapes, text, up, warnings)
 
 
-def _expand(source: Path | str, title: str, near: Path, arguments: dict[str, str]) -> str:
-    with _XACRO:
-        # xacro's own $(find) knows only sourced workspaces, and needs ROS.
-        xacro.substitution_args._eval_find = cache(partial(_find_or_defer, near=near))
-        try:
-            if isinstance(source, Path):
-                return str(xacro.process_file(str(source), mappings=dict(arguments)).toxml())
-            xacro.init_stacks(str(near / "text"))
-            document = xacro.parse(source)
-            xacro.process_doc(document)
-            return str(document.toxml())
-        except Exception as error:  # it raises whatever its parsers and expressions meet
-            raise RobotError(f"cannot read {title}: {error}{_advice(source, error)}") from error
+def _tag(element: Element) -> str:
+    return element.tag.rpartition("}")[2]
 
 
-def _advice(source: Path | str, error: Exception) -> str:
-    """What may mend a xacro that failed."""
-    if package := re.search(r"package://([^/\s]+)", str(error)):
-        return f". {_not_found(package[1])}"
-    if not isinstance(source, Path) or not isinstance(error, xacro.XacroException):
-        return ""
-    text = source.read_text("utf-8", errors="replace")
-    names = dict.fromkeys(re.findall(r"""(?:\$\(arg\s+|:arg\s+name=["'])([\w-]+)""", text))
-    if not names and "substitution argument" not in str(error):
-        return ""
-    return (
-        f". If it needs arguments, write a robot file such as robot.yaml with the two lines `urdf: {source}` and "
-        "`xacro_arguments: {NAME: VALUE}`, and give that file instead"
-        + (f". Its arguments are {', '.join(names)}" if names else "")
-    )
-
-
-def _not_found(package: str) -> str:
-    return f"package {package} not found: install it, source its workspace or set ROS_PACKAGE_PATH"
-
-
-def _find_or_defer(package: str, near: Path) -> str:
-    """A missing package is an error only where something is read from it; a Gazebo plugin's is not."""
-    try:
-        return str(find_package(package, near))
-    except RobotError:
-        return f"package://{package}"
-
-
-def _without_world(kinematics: Kinematics) -> Kinematics:
-    """Gazebo's anchor, and a table fixed to it, are no part of the robot."""
-    mounts = [link for link, parent in enumerate(kinematics.tree.parent) if parent == 0]
-    carriers = [link for link in mounts if kinematics.below[kinematics.variable_link, link].any()]
-    if kinematics.links[0] != "world" or len(carriers) != 1 or kinematics.moves[carriers[0]].any():
-        return kinematics
-    return Kinematics([j for j in kinematics.joints if kinematics.below[kinematics.link(j.parent), carriers[0]]])
+def _by_name(root: Element, tag: str) -> dict[str, Element]:
+    elements = root.findall("{*}" + tag)
+    names = [element.get("name", "").strip() for element in elements]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise RobotError(f"more than one {tag} is named {repeated[0]!r}")
+    return dict(zip(names, elements, strict=True))
 
 
 def _attribute(element: Element, tag: str, name: str) -> str:
@@ -171,35 +108,45 @@ def _attribute(element: Element, tag: str, name: str) -> str:
 
 
 def _numbers(owner: str, element: Element, tag: str, name: str, default: str = "", count: int = 1) -> list[float]:
-    text = _attribute(element, tag, name) or default
+    text = plain_typography(_attribute(element, tag, name)) or default
+    # Commas pass as separators only if they separate all the numbers, since "0 0,1" has a decimal comma.
+    words = text.split(",") if text.count(",") == count - 1 > 0 else text.split()
     try:
-        numbers = [float(word) for word in text.replace(",", " ").split()]
+        numbers = [float(word) for word in words]
     except ValueError:
         numbers = []
     if len(numbers) == 1 and name == "scale":
         numbers *= count
     if len(numbers) != count or np.isnan(numbers).any() or (np.isinf(numbers).any() and tag != "limit"):
-        raise RobotError(f"{owner}: the {name} of <{tag}> must be {count} number(s), not {text!r}")
+        hint = ": write decimals with a point" if "," in text else ""
+        raise RobotError(f"{owner}: the {name} of <{tag}> must be {count} number(s), not {text!r}{hint}")
     return numbers
 
 
 def _origin(owner: str, element: Element) -> Array:
-    origin = np.eye(4)
-    origin[:3, :3] = Rotation.from_euler("xyz", _numbers(owner, element, "origin", "rpy", "0 0 0", 3)).as_matrix()
-    origin[:3, 3] = _numbers(owner, element, "origin", "xyz", "0 0 0", 3)
+    numbers, origin = partial(_numbers, owner, element, "origin"), np.eye(4)
+    if _attribute(element, "origin", "quat_xyzw"):  # URDF 1.1
+        quaternion = numbers("quat_xyzw", count=4)
+        if _attribute(element, "origin", "rpy") or not np.linalg.norm(quaternion) > 0:
+            raise RobotError(f"{owner}: <origin> needs either rpy or a quat_xyzw that is not zero")
+        origin[:3, :3] = Rotation.from_quat(quaternion).as_matrix()
+    else:
+        origin[:3, :3] = Rotation.from_euler("xyz", numbers("rpy", "0 0 0", 3)).as_matrix()
+    origin[:3, 3] = numbers("xyz", "0 0 0", 3)
     return origin
 
 
 def _joint(element: Element) -> Joint:
-    name, kind = element.get("name", ""), element.get("type", "untyped")
+    name, kind = element.get("name", "").strip(), element.get("type", "untyped")
     numbers = partial(_numbers, f"joint {name}", element)
-    axis, limits = np.array([1.0, 0, 0] if kind == "fixed" else numbers("axis", "xyz", "1 0 0", 3)), None
+    has_axis = kind in ("revolute", "continuous", "prismatic")
+    axis, limits = np.array(numbers("axis", "xyz", "1 0 0", 3) if has_axis else [1.0, 0, 0]), None
     if not np.linalg.norm(axis) > 0:
         raise RobotError(f"joint {name} has a zero axis")
     if kind in ("revolute", "prismatic"):
-        limits = numbers("limit", "lower", "0") + numbers("limit", "upper", "0")
-        if element.find("{*}limit") is None or limits[0] > limits[1]:
+        if element.find("{*}limit") is None:
             raise RobotError(f"joint {name} is {kind}, so it needs a lower and an upper limit")
+        limits = numbers("limit", "lower", "0") + numbers("limit", "upper", "0")
     return Joint(
         name,
         kind,
@@ -214,17 +161,64 @@ def _joint(element: Element) -> Joint:
     )
 
 
-def _shape(link: str, part: Element, locate: Callable[[str], Path]) -> Shape:
-    geometry = part.find("{*}geometry")
-    kind = geometry[0].tag.rpartition("}")[2] if geometry is not None and len(geometry) else ""
-    if geometry is None or kind not in ("box", "cylinder", "sphere", "mesh"):
-        raise RobotError(f"link {link} has a geometry that is no box, cylinder, sphere or mesh")
-    numbers, origin = partial(_numbers, f"link {link}", geometry, kind), _origin(f"link {link}", part)
-    if kind == "box":
-        return Shape(kind, numbers("size", count=3), origin)
-    if kind != "mesh":
-        return Shape(kind, numbers("radius") + (numbers("length") if kind == "cylinder" else []), origin)
-    file = locate(uri := _attribute(geometry, kind, "filename"))
-    if not file.is_file():
-        raise RobotError(f"link {link}: the mesh {uri} is missing (looked for {file})")
-    return Shape(kind, numbers("scale", "1", 3), origin, file)
+def _check_limits(joints: Sequence[Joint]) -> list[str]:
+    """Refuse limits within which no pose can be searched for, and return warnings about doubtful ones."""
+    warnings, unset = [], []
+    for joint in joints:
+        if not joint.limits or joint.mimics:  # a mimic joint follows its leader, whatever its own limits
+            continue
+        lower, upper = joint.limits
+        stated = f"joint {joint.name} has limits of {lower:g} to {upper:g}"
+        if lower > upper:
+            raise RobotError(f"{stated}: the lower limit must not be above the upper one")
+        if joint.kind == "prismatic" and not upper - lower <= _LONGEST_SLIDE:
+            raise RobotError(f"{stated}: give its real travel, in metres")
+        if lower == upper == 0 and not GRIPPER_NAME.search(joint.name):
+            unset.append(joint.name)
+        elif lower == upper:
+            warnings.append(f"{stated}, so it is taken never to move")
+        elif joint.kind == "revolute" and _LIMITS_IN_DEGREES[0] <= max(-lower, upper) <= _LIMITS_IN_DEGREES[1]:
+            warnings.append(f"{stated}, which are read as radians: convert them if they are degrees")
+    if unset:
+        raise RobotError(
+            f"these joints have limits of 0 to 0, so they could never move: {', '.join(unset)}. "
+            "Give each its lower and upper limit, or make it continuous or fixed"
+        )
+    return warnings
+
+
+def _parts(link: Element) -> list[Element]:
+    """The link's <visual> elements that have a geometry, or else its <collision> elements that do."""
+    visual, collision = (
+        [part for part in link.findall("{*}" + tag) if part.find("{*}geometry/*") is not None]
+        for tag in ("visual", "collision")
+    )
+    return visual or collision
+
+
+def _shapes(link: str, parts: list[Element], locate: Callable[[str], Path], warnings: list[str]) -> list[Shape]:
+    shapes, owner = [], f"link {link}"
+    for part in parts:
+        geometry = next(geometry for geometry in part.findall("{*}geometry") if len(geometry))
+        kind, file = _tag(geometry[0]), None
+        numbers = partial(_numbers, owner, geometry, kind)
+        if len(part.findall("{*}geometry/*")) > 1:
+            warnings.append(f"{owner} has several shapes in one <{_tag(part)}>; as in RViz, only the first is used")
+        if kind == "box":
+            size = numbers("size", count=3)
+        elif kind in _DIMENSIONS:
+            size = [numbers(name)[0] for name in _DIMENSIONS[kind]]
+        elif kind == "mesh":
+            size, uri = numbers("scale", "1", 3), _attribute(geometry, kind, "filename")
+            if not (file := locate(uri)).is_file():
+                raise RobotError(f"{owner}: the mesh {uri} is missing (looked for {file})")
+        else:
+            raise RobotError(f"{owner} has a <{kind}>, which is no box, cylinder, capsule, sphere or mesh")
+        shapes.append(Shape(kind, size, _origin(owner, part), file, _tag(part) == "visual"))
+    return shapes
+
+
+def _mesh_file(uri: str, near: Path, find: Callable[[str, Path], Path]) -> Path:
+    """Exporters write a relative path either from the description's folder or from the package above it."""
+    file = resolve(uri, near, find)
+    return file if file.is_file() or not (above := resolve(uri, near.parent, find)).is_file() else above

@@ -31,11 +31,12 @@ class Arm(NamedTuple):
 
 
 class Motion:
-    """Draws joint positions. The base's z is up."""
+    """Draws joint positions. Points and heights are in the room's frame, which is the base's turned so that z is up."""
 
     def __init__(self, robot: Robot) -> None:
         self._kinematics = kinematics = robot.kinematics
-        survey = Survey(kinematics, robot.surface)
+        self._room_from_base = robot.room_from_base
+        survey = Survey(kinematics, robot.surface, robot.room_from_base)
         self.size = survey.size
         self._low, self._high = kinematics.span
         self._middle = (self._low + self._high) / 2
@@ -63,18 +64,23 @@ class Motion:
     def _arm(self, survey: Survey, tip: int) -> Arm:
         kinematics = self._kinematics
         variables = np.flatnonzero(kinematics.moves[tip])
-        shoulder = survey.poses[0, kinematics.variable_link[variables[0]], :3, 3]
+        chain = np.flatnonzero(kinematics.below[tip] & (kinematics.tree.variable >= 0))
+        shoulder = survey.poses[0, chain[0], :3, 3]
         cloud, axis = survey.carried(tip), kinematics.tree.axis[tip]
-        wrist = kinematics.variable_link[variables[max(len(variables) - 3, 0)]]
+        wrist = chain[max(len(chain) - 3, 0)]
         behind = apply(np.linalg.inv(survey.poses[:, tip]), survey.poses[:, wrist, :3, 3]).mean(0)
         axis = axis if (cloud.mean(0) - behind) @ axis >= 0 else -axis
         point = axis * (cloud @ axis).max()
         reach = np.linalg.norm(apply(survey.poses[:, tip], point) - shoulder, axis=1).max()
         return Arm(tip, axis, point, variables, shoulder, float(reach))
 
+    def link_poses(self, positions: Array) -> Array:
+        """Every link's pose (L, 4, 4) in the room."""
+        return self._kinematics.forward(positions, self._room_from_base)
+
     def is_free(self, positions: Array) -> bool:
         """Whether the robot stays above its support and, roughly, out of itself."""
-        points = apply(self._kinematics.forward(positions)[self.links], self.points)
+        points = apply(self.link_poses(positions)[self.links], self.points)
         if (points[self._moving, 2] < self.foot).any():
             return False
         return not (pdist(points)[self._usually_apart] < 0.025 * self.size).any()
@@ -107,7 +113,7 @@ class Motion:
             for arm in arms:
                 goal = self._spot(rng, arm, path[0], (0.35, 0.08, 0.35)[len(path) % 3], turn=0.6)
                 if len(path) % 3:  # straight down to the object, and up again
-                    goal[:2] = apply(self._kinematics.forward(positions)[arm.tip], arm.tool_point)[:2]
+                    goal[:2] = apply(self.link_poses(positions)[arm.tip], arm.tool_point)[:2]
                 positions = self._reach(arm, positions, goal, direction(rng, (0, 0, -1), 0.15))
             return positions
 
@@ -137,14 +143,14 @@ class Motion:
 
     def _spot(self, rng: np.random.Generator, arm: Arm, positions: Array, height: float, turn: float = 0.3) -> Array:
         """A point `height` reaches over the table, about the way that the arm faces."""
-        x, y, _ = self._kinematics.forward(positions)[arm.tip, :3, 3] - arm.shoulder
+        x, y, _ = self.link_poses(positions)[arm.tip, :3, 3] - arm.shoulder
         angle, radius = np.arctan2(y, x) + between(rng, -turn, turn), arm.reach * between(rng, 0.35, 0.8)
         offset = radius * np.array([np.cos(angle), np.sin(angle)])
         return np.append(arm.shoulder[:2] + offset, self.table + height * arm.reach)
 
     def _reach(self, arm: Arm, positions: Array, goal: Array, heading: Array) -> Array:
         tool = np.array([arm.tool_point, arm.tool_point - 0.15 * arm.tool_axis])
-        goals = np.array([goal, goal - 0.15 * heading])
+        goals = np.array([goal, goal - 0.15 * heading]) @ self._room_from_base[:3, :3]  # in the base's frame
         return _solve(self._kinematics.tree, positions.copy(), self._low, self._high, arm.tip, tool, goals)
 
 

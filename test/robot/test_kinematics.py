@@ -4,7 +4,7 @@ import yourdfpy
 from dspdh_ros.estimation.state import State, StateSpace, difference
 from dspdh_ros.geometry import apply, rigid
 from dspdh_ros.robot.kinematics import link_twists, point_jacobians
-from dspdh_ros.robot.urdf import resolve
+from dspdh_ros.robot.uris import resolve
 
 
 def test_forward_kinematics_agree_with_an_independent_library(baxter, tmp_path):
