@@ -112,13 +112,16 @@ def read_text(path: Path) -> str:
 
 def parse_documents(text: str, path: Path) -> list[dict[str, Any]]:
     """The one or more mappings in YAML or JSON text from `path`. Empty documents are left out."""
-    text = re.sub(r"\A%YAML:", "#", text).expandtabs(4)  # OpenCV's first line is not valid YAML, and nor are tabs
+    # OpenCV's first line, a Markdown fence and a // comment become YAML comments, and a tab one level of indentation.
+    level = min(map(len, re.findall(r"(?m)^( {2,})\S", text)), default=4)
+    hint = ". Indent with spaces only" if re.search(r"(?m)^ *\t", text) and re.search("(?m)^ ", text) else ""
+    text = re.sub(r"(?m)^(%YAML:|```|[ \t]*//)", "#", text).expandtabs(level)
     try:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise DspdhError(f"{path} is not valid YAML or JSON: line {line}: {cause}") from error
+        raise DspdhError(f"{path} is not valid YAML or JSON: line {line}: {cause}{hint}") from error
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise DspdhError(f"{path} is not valid YAML or JSON: {str(error).splitlines()[0]}") from error
     if not documents or not all(isinstance(document, dict) for document in documents):

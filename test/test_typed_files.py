@@ -46,10 +46,12 @@ def save(tmp_path):
         .replace("- a", "\u2013 \u2018a\u2019"),
         TEXT.replace("-0", "\u20130").encode("cp1252"),
         f"---\n---\n{TEXT}...\n",
-        json.dumps(CONTENT, indent="\t"),
+        TEXT.replace("  xyz", "\txyz"),
+        f"```yaml\n{TEXT}```\n",
+        json.dumps(CONTENT, indent="\t").replace("{", "{\n\t// a note: 1", 1),
         json.dumps(CONTENT, separators=(",", ":")),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_one_file_saved_in_many_ways(save, content):
     assert read_mapping(save(content)) == CONTENT

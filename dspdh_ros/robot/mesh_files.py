@@ -1,4 +1,4 @@
-"""Mesh files to triangles, as RViz reads them. A file is read whole or refused; no part of it is skipped.
+"""Mesh files to triangles, as RViz reads them. No part of a file is skipped without a warning.
 
 STL and OBJ are parsed here, because trimesh returns no triangles or the wrong ones for files that RViz draws: a binary
 STL with trailing bytes, or an OBJ with relative indices or a byte order mark.
@@ -17,9 +17,10 @@ import numpy as np
 
 from dspdh_ros.errors import RobotError
 from dspdh_ros.files import decode
-from dspdh_ros.geometry import Array, apply
+from dspdh_ros.geometry import Array, apply, from_quaternion
 
 GLTF = (".gltf", ".glb")
+Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]], float)
 _STL_HEADER = 84
 _STL_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 _COLLADA_EXTRAS = re.compile(
@@ -146,7 +147,17 @@ def _gltf(data: bytes, path: Path, warn: Warn) -> Array:
     modes = [primitive.get("mode") for mesh in header.get("meshes", []) for primitive in mesh["primitives"]]
     if unread := unread + ["triangle fans"] * (6 in modes):
         raise ValueError(f"it uses {unread[0]}, which is not supported: export it as plain, uncompressed triangles")
+    roots = header["scenes"][header.get("scene", 0)].get("nodes", []) if header.get("scenes") else []
+    if len(roots) == 1 and not _commutes_with_roll(header["nodes"][roots[0]]):
+        warn(f"{path} has a transform on its root node. It is read as glTF specifies, and RViz may draw it otherwise")
     return _with_trimesh(data, path, warn)
+
+
+def _commutes_with_roll(node: dict[str, Any]) -> bool:
+    """RViz turns y up to z up before it applies the root node's transform, and not after. Does the order matter?"""
+    placed = from_quaternion(np.array(node.get("rotation", (0, 0, 0, 1))), node.get("translation", (0, 0, 0)))
+    transform = np.reshape(node.get("matrix", np.eye(4)), (4, 4)).T @ placed * (*node.get("scale", (1, 1, 1)), 1)
+    return bool(np.allclose(transform @ Z_UP_FROM_Y_UP, Z_UP_FROM_Y_UP @ transform, atol=1e-4))
 
 
 def _with_trimesh(data: bytes, path: Path, warn: Warn) -> Array:

@@ -8,10 +8,9 @@ import trimesh
 from dspdh_ros.errors import RobotError
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.robot.kinematics import Kinematics
-from dspdh_ros.robot.mesh_files import GLTF, Warn, read_triangles
+from dspdh_ros.robot.mesh_files import GLTF, Z_UP_FROM_Y_UP, Warn, read_triangles
 from dspdh_ros.robot.urdf import Shape, Urdf
 
-_Z_UP_FROM_Y_UP = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]], float)
 _JOINT_GAP = 0.02
 """Metres by which the meshes of a sound description may stop short of a joint."""
 
@@ -31,7 +30,7 @@ def link_meshes(urdf: Urdf, warn: Warn) -> list[tuple[Array, Array]]:
                 if not len(corners):
                     result = "it is left out" if len(shapes) > 1 else "the link has no shape"
                     warn(f"link {link}: the mesh {shape.file} has no triangles, so {result}")
-                corners = corners @ _Z_UP_FROM_Y_UP.T if turn_gltf and _is_gltf(shape) else corners
+                corners = corners @ Z_UP_FROM_Y_UP[:3, :3].T if turn_gltf and _is_gltf(shape) else corners
                 corners = (corners * shape.size)[:, :: -1 if np.prod(shape.size) < 0 else 1]  # a mirror turns faces
             parts.append(corners @ shape.origin[:3, :3].T + shape.origin[:3, 3])
         return np.concatenate(parts)

@@ -117,6 +117,15 @@ def test_collada_keeps_its_unit_and_instances_but_not_its_up_axis(tmp_path, face
     np.testing.assert_allclose([triangles.min((0, 1)), triangles.max((0, 1))], [(-2, 0, 0), (2, 2, 0.5)], atol=1e-6)
 
 
+def test_a_gltf_root_node_that_rviz_places_otherwise_is_mentioned(tmp_path):
+    files, warnings = trimesh.Scene(BRICK).export(file_type="gltf", embed_buffers=True), []
+    header = json.loads(files["model.gltf"])
+    header.update(scenes=[{"nodes": [0]}], nodes=[{"mesh": 0, "translation": [0, 1, 0]}])
+    triangles = read(tmp_path, "a.gltf", json.dumps(header), warnings)
+    np.testing.assert_allclose(triangles, BRICK.triangles + np.array([0, 1, 0]), atol=1e-6)
+    assert "root node" in warnings[0]
+
+
 def test_gltf_instances_and_buffers(tmp_path):
     scene = trimesh.Scene()
     scene.add_geometry(BRICK, geom_name="brick")
