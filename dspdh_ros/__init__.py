@@ -7,14 +7,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dspdh_ros.calibration.calibrator import Calibrator
+    from dspdh_ros.cell import Cell
     from dspdh_ros.errors import DspdhError
     from dspdh_ros.estimator import Estimator
     from dspdh_ros.pose import Pose, Status
+    from dspdh_ros.reasons import Reason
     from dspdh_ros.safety.encoders import EncoderCheck
     from dspdh_ros.safety.monitor import Monitor
     from dspdh_ros.sensing.camera import Camera
 
-__all__ = ["Calibrator", "Camera", "DspdhError", "EncoderCheck", "Estimator", "Monitor", "Pose", "Status"]
+__all__ = [
+    "Calibrator",
+    "Camera",
+    "Cell",
+    "DspdhError",
+    "EncoderCheck",
+    "Estimator",
+    "Monitor",
+    "Pose",
+    "Reason",
+    "Status",
+]
 
 # ONNX Runtime reports to Microsoft unless it finds this variable when it is imported. Child processes inherit it.
 if "ORT_DISABLE_TELEMETRY" not in os.environ:
@@ -29,7 +42,9 @@ _HOMES = {
     "Camera": "sensing.camera",
     "DspdhError": "errors",
     "Estimator": "estimator",
+    "Cell": "cell",
     "Pose": "pose",
+    "Reason": "reasons",
     "Status": "pose",
 }
 

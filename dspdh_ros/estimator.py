@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dspdh_ros.calibration_file import Calibration, as_transform
+from dspdh_ros.cells.fusion import forecast, fused_pose
+from dspdh_ros.cells.tracker import CellTracker, why_empty
+from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.detection.detector import Detector
 from dspdh_ros.errors import ModelError
 from dspdh_ros.estimation.fit import Fitter
@@ -17,21 +21,19 @@ from dspdh_ros.geometry import Array, look_at
 from dspdh_ros.inference.model import Model
 from dspdh_ros.inference.runtime import open_runtime
 from dspdh_ros.pose import Pose, Status
+from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import as_depth
 from dspdh_ros.sensing.frames import NOMINAL_GAP
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.settings import Settings
+from dspdh_ros.settings import Settings, StreamSettings
 from dspdh_ros.stopwatch import Stopwatch
-from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.report import keypoint_pose, tracked_pose
+from dspdh_ros.tracking.report import keypoint_pose
 from dspdh_ros.tracking.track import Observation
 from dspdh_ros.tracking.tracker import Result, Tracker
 from dspdh_ros.tracking.voter import Voter
 
-_MAX_GAP = 1.0
-"""Seconds between stamps past which two frames are unrelated."""
 _CONVINCING = 0.72
 """With keypoints only: the mean height that the strongest two thirds of the peaks need. The others may be hidden."""
 
@@ -40,10 +42,12 @@ class Estimator:
     """Follows one robot in the frames of one camera. Use it from one thread at a time.
 
     `model` is a shipped model's name, a model folder, or a robot's description: a URDF, xacro or robot file, or the
-    text of a URDF. `settings` are the other fields of `Settings`.
+    text of a URDF. `depth_unit` is the metres per count of integer depth, and `settings` are the other fields of
+    `Settings`.
     """
 
-    def __init__(self, model: str | Path = "baxter", **settings: Any) -> None:
+    def __init__(self, model: str | Path = "baxter", *, depth_unit: float = 0.001, **settings: Any) -> None:
+        self.depth_unit = StreamSettings(depth_unit=depth_unit).depth_unit
         self.settings = Settings(str(model), **settings)
         self.model = Model.load(model)
         self.robot = self.model.robot
@@ -60,8 +64,7 @@ class Estimator:
         self.stopwatch = Stopwatch()
         self.detector = Detector(self.model, self.model.errors, runtime, self.stopwatch)
         self.fitter = Fitter(self.robot, self.model.errors, self.model.judged)
-        box = np.reshape(self.settings.workspace, (2, 3)) if self.settings.workspace else None
-        self.finder = Finder(self.fitter, self.detector, box)
+        self.finder = make_finder(self.fitter, self.detector, self.settings.workspace)
         self.live = False
         """Set it for a camera whose frames cannot wait. A search is then spread over several of them."""
         self.reset()
@@ -80,16 +83,13 @@ class Estimator:
         )
 
     @property
-    def has_camera_pose(self) -> bool:
-        """Whether one is supplied."""
-        return self._camera_from_base is not None
+    def tracker(self) -> Tracker:
+        return self._cell.trackers[0]
 
-    def take_camera_pose(self, camera_from_base: Array) -> None:
-        """Supply the pose that TF gives for the next frame, NaN for none. A calibration file goes before it."""
-        if not self.settings.calibration:
-            self._camera_from_base = (
-                np.array(camera_from_base, order="C") if np.isfinite(camera_from_base).all() else None
-            )
+    @property
+    def result(self) -> Result | None:
+        """What the latest pose was made from."""
+        return self._cell.results[0]
 
     def require_network(self) -> None:
         """Raise `ModelError` if this robot cannot be found without its encoders."""
@@ -98,11 +98,7 @@ class Estimator:
 
     def reset(self) -> None:
         """Forget all earlier frames."""
-        self.tracker = Tracker(self.finder, self.live)
-        self._stamp: float | None = None
-        self._clock = 0.0
-        self.result: Result | None = None
-        """What the latest pose was made from."""
+        self._cell = CellTracker([self.finder])
 
     def fork(self) -> "Estimator":
         """An estimator with no past and no camera pose, which shares this one's network and thread."""
@@ -114,7 +110,7 @@ class Estimator:
     def estimate(
         self, depth: ArrayLike, camera: Camera, stamp: float | None = None, encoders: Mapping[str, float] | None = None
     ) -> Pose:
-        """The pose in one depth image: integer millimetres or float metres.
+        """The pose in one depth image: integers in `depth_unit`, or float metres.
 
         With `stamp`, in seconds, the robot is tracked from the frame before; without, the frame stands alone.
         `encoders` are joint positions to use as measurements. Raises `FrameError` for an unusable image.
@@ -122,33 +118,33 @@ class Estimator:
         if encoders is None:
             self.require_network()
         self.stopwatch.start()
-        image = DepthImage.of(as_depth(depth), camera)
-        gap = np.inf if stamp is None or self._stamp is None else stamp - self._stamp
-        if 0 <= gap <= _MAX_GAP:
-            self._clock += gap or NOMINAL_GAP  # some drivers give every image the same stamp
-        else:
-            self.reset()
-        self._stamp, blank = stamp, Pose.unknown(self.robot, Status.NO_ROBOT, stamp)
+        image = DepthImage.of(as_depth(depth, self.depth_unit), camera)
         if self.settings.keypoints_only:
-            pose = self._keypoints(image, blank)
+            pose = self._keypoints(image, Pose.unknown(self.robot, Status.NO_ROBOT, stamp))
         else:
-            readings = self.robot.kinematics.positions_of(encoders)
-            observation = Observation(image, self._clock, Supplied(readings, self._camera_from_base))
-            result = self.result = self.tracker.update(observation)
+            readings, self._cell.live = self.robot.kinematics.positions_of(encoders), self.live
+            time = self._cell.update(image, 0, stamp, [Supplied(readings, self._camera_from_base)], [readings])
             self.stopwatch.lap("fit")
-            pose = tracked_pose(blank, result) if result else blank
+            pose = fused_pose(self._cell, 0, time, stamp)
         self.stopwatch.lap("report")
         return pose
 
+    def predict(self, stamp: float) -> Pose:
+        """The pose at a later stamp, with bounds that allow for the motion until then."""
+        if self.settings.keypoints_only:
+            raise ModelError("a forecast needs the fit: turn keypoints_only off")
+        return forecast(self._cell, 0, stamp)
+
     def _keypoints(self, image: DepthImage, blank: Pose) -> Pose:
-        count = len(blank.names)
+        count, reason = len(blank.names), Reason.NOT_FOUND
         for found in self.detector.detect(image, self.finder.scan.turned()):
             pose, root = keypoint_pose(blank, found, self.settings.min_confidence), np.eye(4)
             root[:3, 3] = pose.keypoints[self.robot.keypoint_links[:count].argmin()]
-            convincing = np.sort(found.heights[:count])[count // 3 :].mean() > _CONVINCING
-            if convincing and pose.known.any() and self.finder.in_workspace(root):
-                return pose
-        return blank
+            if np.sort(found.heights[:count])[count // 3 :].mean() > _CONVINCING and pose.known.any():
+                if self.finder.in_workspace(root):
+                    return pose
+                reason = Reason.OUTSIDE_WORKSPACE
+        return replace(blank, reason=why_empty(image) or reason)
 
     def _warm_up(self) -> None:
         """Compile every kernel, or load it from the cache, before a live frame needs it."""
@@ -160,8 +156,7 @@ class Estimator:
             return
         image = DepthImage.of(render(self.robot.surface, space.poses(state), camera).depth, camera)
         self.detector.detect(image, self.finder.scan.turned())
-        tracker = Tracker(self.finder)
         for stamp in (0.0, NOMINAL_GAP):
-            tracker.update(Observation(image, stamp, Supplied(state.positions, state.base)))
+            self._cell.update(image, 0, stamp, [Supplied(state.positions, state.base)], [state.positions])
         if self.settings.encoders:
             Voter(self.fitter).bases(Observation(image, 0.0, Supplied(state.positions)))

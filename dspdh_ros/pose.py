@@ -1,12 +1,14 @@
 """What the estimator says of one frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
 
-from dspdh_ros.geometry import Array
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.description import Robot
+from dspdh_ros.robot.tools import find_tools
 
 
 class Status(str, Enum):
@@ -40,6 +42,8 @@ class Pose:
     joint_positions: Array
     """(J,), in the order of `joint_names`."""
     joint_uncertainty: Array
+    joint_velocities: Array
+    """(J,), per second."""
     link_names: tuple[str, ...]
     link_poses: Array
     """(L, 4, 4) `camera_from_link`, the base first. A position can be known while the rotation is NaN."""
@@ -47,6 +51,10 @@ class Pose:
     """(6, 6) of the base's x, y, z and its turns about the camera's axes, as in ROS."""
     fitted_poses: Array
     """(L, 4, 4): where the fit put each link whose place is known, even if its roll is only a guess."""
+    tool_names: tuple[str, ...]
+    tool_poses: Array
+    """(T, 4, 4): for the link that ends each arm, a frame at its origin whose z is the axis about which it rolls. The
+    frame does not roll with the link, so it is known even if that roll is not."""
     encoders_used: Array
     """(J,): the joints whose encoders were taken as measurements."""
     encoders_rejected: Array
@@ -63,11 +71,18 @@ class Pose:
     """How many anticlockwise quarter turns would stand the robot upright in the image."""
     camera_moved: bool = False
     """The base is not where the supplied camera pose puts it or, without one, has just left where it had settled."""
+    other_robot: Array | None = None
+    """The place of the base of another robot of this kind that is in view and is not followed."""
+    reason: Reason | None = None
+    """Why there is no pose."""
+    missing: dict[str, Reason] = field(default_factory=dict)
+    """Why each keypoint or joint of a pose is not known, by its name."""
 
     @classmethod
-    def unknown(cls, robot: Robot, status: Status, stamp: float | None = None) -> "Pose":
+    def unknown(cls, robot: Robot, status: Status, stamp: float | None = None, reason: Reason | None = None) -> "Pose":
         """A pose in which nothing is known."""
         keypoints, joints, links = robot.names, tuple(robot.kinematics.variables), tuple(robot.kinematics.links)
+        tools = tuple(links[link] for link in find_tools(robot).links)
 
         def blank(*shape: int) -> Array:
             return np.full(shape, np.nan)
@@ -82,12 +97,36 @@ class Pose:
             joint_names=joints,
             joint_positions=blank(len(joints)),
             joint_uncertainty=blank(len(joints)),
+            joint_velocities=blank(len(joints)),
             link_names=links,
             link_poses=blank(len(links), 4, 4),
             base_covariance=blank(6, 6),
             fitted_poses=blank(len(links), 4, 4),
+            tool_names=tools,
+            tool_poses=blank(len(tools), 4, 4),
             encoders_used=np.zeros(len(joints), bool),
             encoders_rejected=np.zeros(len(joints), bool),
+            reason=reason,
+        )
+
+    def seen_from(self, other_from_camera: Array) -> "Pose":
+        """The same pose in another frame."""
+        turn = np.kron(np.eye(2), other_from_camera[:3, :3])
+
+        def moved(poses: Array) -> Array:
+            result = poses.copy()
+            result[:, :3] = other_from_camera[:3, :3] @ poses[:, :3]  # a rotation of NaN leaves the position alone
+            result[:, :3, 3] += other_from_camera[:3, 3]
+            return result
+
+        return replace(
+            self,
+            keypoints=apply(other_from_camera, self.keypoints),
+            link_poses=moved(self.link_poses),
+            fitted_poses=moved(self.fitted_poses),
+            tool_poses=moved(self.tool_poses),
+            base_covariance=turn @ self.base_covariance @ turn.T,
+            other_robot=None if self.other_robot is None else apply(other_from_camera, self.other_robot),
         )
 
     @property

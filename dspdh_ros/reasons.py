@@ -73,3 +73,14 @@ class Reason(str, Enum):
     )
     SCENE_MOVED = "scene_moved", "the camera or the robot has moved since the scene was learnt; learn it again"
     ROBOT_NOT_WHOLE = "robot_not_whole", "a part of the robot is lost or hidden; add a camera, or give --encoders"
+
+    # A frame that a calibration leaves out.
+    FRAMES_DISAGREE = (
+        "frames_disagree",
+        "the robot is not where the other frames and the joint states put it; keep the camera and the base still, and "
+        "check the joint states' stamps",
+    )
+    NO_JOINT_STATES = (
+        "no_joint_states",
+        "the robot has no joint states at this image's stamp; check for gaps, and --time-offset",
+    )

@@ -8,6 +8,8 @@ from dspdh_ros.errors import DspdhError
 
 NEAREST, FARTHEST = 0.6, 4.5
 """Metres from the camera between which a robot is looked for."""
+MAX_FORECAST = 1.0
+"""Seconds."""
 DEVICES = ("auto", "cpu", "cuda", "tensorrt")
 ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
 PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "anywhere", "empty")
@@ -94,6 +96,13 @@ class Settings(Group):
 
 
 @dataclass(frozen=True)
+class CellSettings(Group):
+    """Which cameras and robots there are."""
+
+    cell: str = setting("", "A YAML file that lists several cameras or robots.")
+
+
+@dataclass(frozen=True)
 class StreamSettings(Group):
     """What a camera's messages do not say of themselves."""
 
@@ -125,12 +134,25 @@ class SafetySettings(Group):
 class NodeSettings(Group):
     """The node's own."""
 
-    depth_topic: str = setting("depth", "The depth image: raw, or ending in /compressedDepth or /compressed.")
+    depth_topic: str = setting(
+        "depth", "The depth image: raw, ending in /compressedDepth, /zstd or /compressed, or an organised PointCloud2."
+    )
     info_topic: str = setting("camera_info", "The image's camera_info. Empty takes the one beside the image.")
     joint_states_topic: str = setting(
         "joint_states", "The robot's encoders, to check, to calibrate with and to use; empty for none."
     )
     base_frame: str = setting("", "The robot's root link in TF. If set, TF supplies the camera's pose.")
+    prefix: str = setting(
+        "",
+        "What the robot's TF frames or joints have before their names; needed only if there are several such robots.",
+    )
+    time_offset: float = setting(
+        0.0, "Seconds added to an image's stamp to look up TF and joint states.", limits=(-1e10, 1e10)
+    )
+    predict_ahead: float = setting(
+        0.0, "Seconds by which the published pose and its stamp lie ahead of the image.", limits=(0, MAX_FORECAST / 2)
+    )
+    publish_calibration: bool = setting(False, "Publish the calibration, from the file or the service, on /tf_static.")
     tf_prefix: str = setting("", "Goes before each published frame; empty takes the node's full name.")
     upright_frame: bool = setting(
         False, "Also publish `upright`, the camera with x forward and z up, as RViz's fixed frame."

@@ -8,6 +8,7 @@ import pytest
 from support import all_errors, csv_points, dspdh, read_csv, readings, track, write_arm
 
 from dspdh_ros import Calibrator, DspdhError, Estimator
+from dspdh_ros.cell import Cell
 from dspdh_ros.pipeline import POOR_FIT, Pipeline
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.robot.kinematics import Kinematics
@@ -54,10 +55,13 @@ def test_a_near_relative_is_said_to_fit_poorly(general):
     longer = np.array(joints[index].parent_from_child)
     longer[:3, 3] *= 1.08
     joints[index] = replace(joints[index], parent_from_child=longer.tolist())
-    studio, pipeline = Studio(replace(robot, kinematics=Kinematics(joints)), seed=3), Pipeline(general["ur5"].fork())
+    studio, pipeline = (
+        Studio(replace(robot, kinematics=Kinematics(joints)), seed=3),
+        Pipeline(Cell.of(general["ur5"].fork())),
+    )
     for moment in studio.film("moving", 20):
         outcome = pipeline.step(Frame(Origin(round(moment.seconds * 1e9)), moment.depth, studio.camera))
-    assert outcome.pose.poor_fit and "own URDF" in outcome.warnings[POOR_FIT]
+    assert outcome.poses[0].poor_fit and "own URDF" in outcome.warnings[0][POOR_FIT]
 
 
 def test_a_robot_that_is_no_serial_arm_is_told_what_to_supply(no_arm):

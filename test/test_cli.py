@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import ROOT, camera_yaml, csv_points, dspdh, read_csv
 
+from dspdh_ros.cell import Cell
 from dspdh_ros.outputs.simulated import DEPTH, INFO
 from dspdh_ros.outputs.table import Table
 from dspdh_ros.recordings.bag import Bag
@@ -135,9 +136,9 @@ def test_a_mistake_gives_one_line(arguments, cause, capsys, tmp_path, monkeypatc
     assert line.startswith("dspdh: ") and cause in line
 
 
-def test_a_links_name_is_no_formula_in_the_csv(xarm7):
-    robot, file = replace(xarm7, keypoints=(replace(xarm7.keypoints[0], name="=1+1"),)), StringIO()
-    Table(file, robot, False, False, False)
+def test_a_links_name_is_no_formula_in_the_csv(xarm_estimator, xarm7):
+    xarm_estimator.robot, file = replace(xarm7, keypoints=(replace(xarm7.keypoints[0], name="=1+1"),)), StringIO()
+    Table(file, Cell.of(xarm_estimator), False)
     assert file.getvalue().startswith("stamp,status,'=1+1.x,")
 
 

@@ -5,10 +5,11 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_options
+from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_cell, read_options
 from dspdh_ros.errors import DspdhError, RecordingError
-from dspdh_ros.settings import Settings
+from dspdh_ros.settings import CellSettings, Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="like --calibration for the truth, but kept from the estimator",
     )
+    add_settings(parser, CellSettings)
     add_settings(parser, Settings)
     add_reading(parser)
 
@@ -46,30 +48,43 @@ def main(arguments: argparse.Namespace) -> int:
     check_outputs(a, a.json, a.report)
     if a.stages and a.keypoints_only:
         raise DspdhError("--stages already includes the network's own output: drop --keypoints-only")
-    if path := a.truth_calibration or a.calibration:
+    file = read_cell(a)
+    if a.truth_calibration and len(file.cameras) * len(file.robots) > 1:
+        raise DspdhError("--truth-calibration is for one camera and one robot: a cell's truth comes from TF")
+    if (path := a.truth_calibration or file.cameras[0].calibration) and len(file.cameras) * len(file.robots) == 1:
         options = replace(options, base_from_camera=Calibration.load(path).base_from_camera)
-    robot = Model.load(a.model).robot
-    figures, gallery = evaluate(a.sources, Job(Settings(**chosen(a, Settings)), options, a.stages, bool(a.report)))
+    robots = [Model.load(entry.model).robot for entry in file.robots]
+    results = evaluate(a.sources, Job(file, Settings(**chosen(a, Settings)), options, a.stages, bool(a.report)))
+    by_robot = {entry.name: figures for entry, (figures, _) in zip(file.robots, results, strict=True)}
     if a.json:
-        write_text(a.json, json.dumps(figures, indent=1, allow_nan=False) + "\n")
+        content = {"robots": by_robot} if len(robots) > 1 else results[0][0]
+        write_text(a.json, json.dumps(content, indent=1, allow_nan=False) + "\n")
     if a.report:
-        write_text(a.report, report(figures, gallery, robot))
-    print("\n\n".join(map(text.layout, text.tables(figures))))
+        write_text(a.report, report(*results[0], robots[0]))
+    for (name, figures), robot in zip(by_robot.items(), robots, strict=True):
+        print(f"\n{name}\n" * (len(robots) > 1) + "\n\n".join(map(text.layout, text.tables(figures))))
+        if not (a.encoders or figures["frames_scored"]):
+            print(
+                f"\nNo ground truth for {robot.name}: that needs its links and the camera on TF, or joint states and "
+                f"--truth-calibration. See also --prefix and --time-offset. {figures['no_truth']}".strip(" ")
+            )
     if a.encoders:
         print("\nThe truth comes from the encoders too, so no angle or keypoint that rests on one was scored.")
-    elif not figures["frames_scored"]:
-        print(
-            f"\nNo ground truth for {robot.name}: that needs its links and the camera on TF, or joint states and "
-            "--truth-calibration. See also --prefix and --time-offset."
-        )
-    if damage := [recording["damage"] for recording in figures["recordings"] if recording["damage"]]:
+    if damage := [recording["damage"] for recording in results[0][0]["recordings"] if recording["damage"]]:
         raise RecordingError("; ".join(damage))
+    return max(_judge(name, figures, a.fail_above, a.min_reported) for name, figures in by_robot.items())
+
+
+def _judge(name: str, figures: dict[str, Any], fail_above: float | None, min_reported: float) -> int:
+    """The exit code for one robot."""
+    from dspdh_ros.evaluation import text
+
     add, reported = figures["add_cm"], figures["reported"]
-    if a.fail_above and (add is None or add > a.fail_above or reported < a.min_reported):
-        print(
-            f"dspdh: failed: ADD is {text.number(add)} cm with {text.percent(reported)} reported, against at most "
-            f"{a.fail_above:g} cm with at least {text.percent(a.min_reported)}",
-            file=sys.stderr,
-        )
-        return 1
-    return 0
+    if not (fail_above and (add is None or add > fail_above or reported < min_reported)):
+        return 0
+    print(
+        f"dspdh: failed: {name and name + ': '}ADD is {text.number(add)} cm with {text.percent(reported)} reported, "
+        f"against at most {fail_above:g} cm with at least {text.percent(min_reported)}",
+        file=sys.stderr,
+    )
+    return 1

@@ -12,6 +12,7 @@ from dspdh_ros.errors import DspdhError
 from dspdh_ros.settings import ARCHITECTURES, Group, StreamSettings
 
 if TYPE_CHECKING:
+    from dspdh_ros.cell_file import CellFile
     from dspdh_ros.recordings.recording import ReadOptions
 
 Number = TypeVar("Number", int, float)
@@ -80,8 +81,13 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add(
         "--fps", type=positive(float), help="track through image files taken at this rate; without it each stands alone"
     )
-    add("--joint-states", metavar="TOPIC", help="the topic of the robot's encoders, if not /joint_states")
-    add("--prefix", default="", metavar="TEXT", help="what the recording puts before link and joint names")
+    add("--joint-states", metavar="TOPIC", help="needed only if several topics name the robot's joints")
+    add(
+        "--prefix",
+        default="",
+        metavar="TEXT",
+        help="before the robot's frames or joints; needed only among several robots",
+    )
     add(
         "--time-offset",
         type=_offset,
@@ -103,13 +109,42 @@ def read_options(arguments: argparse.Namespace) -> "ReadOptions":
     from dspdh_ros.recordings.recording import ReadOptions
 
     names = ("depth_topic", "info_topic", "camera", "fps", "joint_states", "prefix", "time_offset")
-    return ReadOptions(StreamSettings(**chosen(arguments, StreamSettings)), **{n: getattr(arguments, n) for n in names})
+    given = {name: getattr(arguments, name) for name in names}
+    return ReadOptions(
+        StreamSettings(**chosen(arguments, StreamSettings)), tf_pose=getattr(arguments, "tf_pose", False), **given
+    )
+
+
+def read_cell(arguments: argparse.Namespace) -> "CellFile":
+    """The cell of `--cell`, or that of the one camera and the one robot of the other options."""
+    from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
+
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    stream = StreamSettings(**chosen(arguments, StreamSettings))
+    camera = CameraEntry(
+        "", given.get("depth_topic", ""), given.get("info_topic", ""), stream, given.get("calibration", "")
+    )
+    robot = RobotEntry(
+        model=arguments.model,
+        joint_states_topic=given.get("joint_states"),
+        attachments=given.get("attachments", ""),
+        prefix=given.get("prefix", ""),
+        workspace=tuple(given.get("workspace", ())),
+    )
+    file = CellFile.load(arguments.cell, camera, robot)
+    if given.get("camera") and len(file.cameras) > 1:
+        raise DspdhError("--camera describes one camera, and the cell has several: each needs its camera_info")
+    return file
 
 
 def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
     """Refuse, before any work, an output that would overwrite an input or another output."""
     given = [getattr(arguments, name, None) for name in _INPUTS] + getattr(arguments, "sources", [])
     given.append(resources.shipped("models", "*").get(arguments.model, arguments.model))
+    if getattr(arguments, "cell", ""):
+        file = read_cell(arguments)
+        given += [camera.calibration for camera in file.cameras]
+        given += [path for robot in file.robots for path in (robot.model, robot.attachments)]
     inputs, taken = [Path(path).expanduser().resolve() for path in given if path], set()
     for output in filter(None, outputs):
         path = output.resolve()
@@ -123,5 +158,5 @@ def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
         taken.add(path)
 
 
-_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "scene")
+_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "ignore_zones", "scene", "cell")
 _NEVER_READ = (".csv", ".html", ".mp4", ".avi")

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_options
+from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_cell, read_options
 from dspdh_ros.errors import DspdhError, RecordingError
-from dspdh_ros.settings import SafetySettings, Settings
+from dspdh_ros.settings import CellSettings, SafetySettings, Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,16 +19,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save-scene", type=Path, metavar="FILE", help="save what --learn-scene learns")
     add("--check-encoders", action="store_true", help="warn where the joint states and the camera disagree")
     add("--tf-pose", action="store_true", help="take the camera's pose from the bag's TF")
+    add_settings(parser, CellSettings)
     add_settings(parser, Settings)
     add_settings(parser, SafetySettings)
     add_reading(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from dspdh_ros.estimator import Estimator
+    from dspdh_ros.cell import Cell
     from dspdh_ros.outputs.export_run import RunOutputs, export_run
-    from dspdh_ros.recordings.sources import open_recording
-    from dspdh_ros.safety.monitor import Monitor
+    from dspdh_ros.pipeline import Pipeline, make_monitor
+    from dspdh_ros.recordings.cell_recording import CellRecording
 
     a = arguments
     check_outputs(a, a.csv, a.video, a.bag, a.save_scene)
@@ -37,9 +38,10 @@ def main(arguments: argparse.Namespace) -> None:
             raise DspdhError(f"--{option} needs --{needs}".replace("_", "-"))
     if a.keypoints_only and (a.self_filter or a.learn_scene or a.scene or a.check_encoders):
         raise DspdhError("the self-filter, the clearance and the encoder check need the fit: drop --keypoints-only")
-    outputs = RunOutputs(a.csv, a.video, a.bag, a.self_filter, a.learn_scene, a.save_scene, a.check_encoders, a.tf_pose)
-    with open_recording(a.source, read_options(a)) as recording:
-        estimator = Estimator(**chosen(a, Settings))
-        print(export_run(recording, estimator, Monitor(estimator, **chosen(a, SafetySettings)), outputs))
+    outputs = RunOutputs(a.csv, a.video, a.bag, a.self_filter, a.learn_scene, a.save_scene, a.check_encoders)
+    with CellRecording(a.source, read_cell(a), read_options(a)) as recording:
+        cell = Cell(recording.file, **chosen(a, Settings))
+        pipeline = Pipeline(cell, make_monitor(cell, **chosen(a, SafetySettings)), a.check_encoders)
+        print(export_run(recording, pipeline, outputs))
         if recording.damage:
             raise RecordingError(recording.damage)

@@ -1,10 +1,12 @@
 """The Kalman filter's belief about a robot: its state and joint velocities, at any time."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from dspdh_ros.estimation.priors import SCALE_SPREAD, Prior
+from dspdh_ros.estimation.priors import CAMERA_POSE_SPREAD, SCALE_SPREAD, Prior
 from dspdh_ros.estimation.state import BIASES, State, StateSpace, difference
 from dspdh_ros.geometry import Array
 
@@ -18,20 +20,31 @@ _AGITATION_SECONDS, _VELOCITY_SECONDS, _MEMORY_SECONDS = 0.4, 1.5, 0.5
 and the biases."""
 _DISTURBED = np.repeat([np.radians(2), 0.04], 3)
 """The standard deviations of the base's motion between two images, while it or the camera is on the move."""
+_CREEP = np.repeat([np.radians(0.02), 0.0003], 3)
+"""How far a camera's pose may creep in a second, as seen at the base. It lets old errors be forgotten."""
 
 
 @dataclass(frozen=True, eq=False)
 class Belief:
-    """Joints move at a constant velocity under white acceleration. The base and the biases stand still."""
+    """Joints move at a constant velocity under white acceleration. The base and the biases stand still.
+
+    With several cameras it also holds the error of each camera's pose, as an increment of the base that only this
+    camera sees. An image that is `lag` seconds late measures `base + error[camera]` and `joints - lag * velocity`.
+    """
 
     space: StateSpace
     state: State
     velocity: Array
     covariance: Array
-    """Of an increment of the state, followed by the velocities."""
+    """Of an increment of the state, followed by the velocities and by the cameras' errors."""
     agitation: Array
     averaged: float = 1.0
     """Over how many images the base and the biases have been averaged."""
+    camera: int = 0
+    lag: float = 0.0
+    """Of the image at hand."""
+    camera_errors: Array | None = None
+    """(cameras, 6): what the latest correction found. They are taken out of the cameras' poses at once."""
 
     @classmethod
     def first(cls, space: StateSpace, state: State, information: Array) -> "Belief":
@@ -41,6 +54,40 @@ class Belief:
         covariance[: space.size, : space.size] = np.linalg.inv(information + np.eye(space.size))
         return cls(space, state, np.zeros(count), covariance, np.full(count, 10 * _AGITATION[0]))
 
+    @property
+    def camera_covariance(self) -> Array:
+        """Of the cameras' errors. It is empty with one camera."""
+        return self.covariance[self._speeds.stop :, self._speeds.stop :]
+
+    @property
+    def velocity_spreads(self) -> Array:
+        """Each joint's standard deviation."""
+        return np.sqrt(np.diag(self.covariance)[self._speeds])
+
+    def among_cameras(self, camera: int, camera_covariance: Array) -> "Belief":
+        """A first belief, which came from an image of `camera`, with the errors of all the cameras' poses added."""
+        belief = replace(self, covariance=block_diag(self.covariance, camera_covariance), camera=camera)
+        to_cell = np.eye(len(belief.covariance))
+        to_cell[:6, self._error(camera)] = -np.eye(6)
+        return replace(belief, covariance=to_cell @ belief.covariance @ to_cell.T)
+
+    def with_camera_replaced(self, camera: int) -> "Belief":
+        """The same after a camera's pose has been found anew."""
+        covariance = self.covariance.copy()
+        covariance[self._error(camera), self._error(camera)] += np.diag(CAMERA_POSE_SPREAD**2)
+        return replace(self, covariance=covariance)
+
+    def state_after(self, seconds: float) -> State:
+        """The mean that much later, or earlier."""
+        step = np.zeros(self.space.size)
+        step[self.space.joints] = self.velocity * seconds
+        return self.space.advance(self.state, step)
+
+    def drift(self, seconds: float) -> Array:
+        """What that much time adds to the covariance of the joints."""
+        mixed, speeds = self.covariance[self.space.joints, self._speeds], self.covariance[self._speeds, self._speeds]
+        return seconds * (mixed + mixed.T) + seconds**2 * speeds + np.diag(self.agitation * seconds**3 / 3)
+
     def predicted(self, seconds: float) -> "Belief":
         """The belief that much later."""
         space, decay = self.space, np.exp(-seconds / _VELOCITY_SECONDS)
@@ -48,52 +95,87 @@ class Belief:
         speeds, transition = joints - joints[0] + space.size, np.eye(len(self.covariance))
         transition[joints, speeds], transition[speeds, speeds] = seconds, decay
         fading = np.exp(seconds / _MEMORY_SECONDS)
-        covariance = transition @ self._faded(fading) @ transition.T
+        covariance = transition @ (self.covariance + (fading - 1) * self._steady_part) @ transition.T
         covariance[joints, joints] += self.agitation * seconds**3 / 3
         covariance[joints, speeds] += self.agitation * seconds**2 / 2
         covariance[speeds, joints] += self.agitation * seconds**2 / 2
         covariance[speeds, speeds] += self.agitation * seconds
-        step = np.zeros(space.size)
-        step[space.joints] = self.velocity * seconds
-        state = space.advance(self.state, step)
-        return Belief(space, state, self.velocity * decay, covariance, self.agitation, self.averaged / fading)
+        if len(errors := np.arange(self._speeds.stop, len(covariance))):
+            covariance[errors, errors] += np.resize(_CREEP**2 * seconds, len(errors))
+        state, velocity, averaged = self.state_after(seconds), self.velocity * decay, self.averaged / fading
+        return Belief(space, state, velocity, covariance, self.agitation, averaged, self.camera, self.lag)
 
     def disturbed(self) -> "Belief":
         """The same, if the base or the camera may have just moved, or the depth scale is in doubt."""
-        covariance = self.state_covariance(len(self.covariance))
-        covariance[:6, :6] += np.diag(_DISTURBED**2)
+        covariance = self.covariance + max(self.averaged - 1, 0) * self._steady_part
+        for block in (slice(6), self._error(self.camera))[: 1 + bool(self.camera_covariance.size)]:
+            covariance[block, block] += np.diag(_DISTURBED**2)
         scales = np.arange(self.space.bias(0), self.space.size, BIASES)
         covariance[scales, scales] += SCALE_SPREAD**2
         return replace(self, covariance=covariance, averaged=0.0)
 
     def prior(self, camera_from_cell: Array) -> Prior:
-        """As a term for an image of this camera."""
-        state = self.state._replace(base=camera_from_cell @ self.state.base)
-        return Prior(state, np.linalg.inv(self.covariance[: self.space.size, : self.space.size]))
+        """As a term for the image at hand."""
+        state = self._shown_state._replace(base=camera_from_cell @ self.state.base)
+        return Prior(state, np.linalg.inv(self._shown @ self.covariance @ self._shown.T + self._lag_noise))
 
     def corrected(self, prior: Prior, state: State, information: Array, seconds: float) -> "Belief":
         """After a fit that started from `prior` and gained `information`. The state is in the cell's frame."""
-        size, covariance = self.space.size, np.empty_like(self.covariance)
-        gain = self.covariance[size:, :size] @ prior.information
-        change = gain @ difference(self.state, state)
+        space, gain = self.space, self.covariance @ self._shown.T @ prior.information
+        change, rest = gain @ difference(self._shown_state, state), np.eye(len(gain)) - gain @ self._shown
         # The identity bounds the variance of what is never seen.
-        covariance[:size, :size] = np.linalg.inv(prior.information + information + np.eye(size))
-        covariance[size:, :size] = gain @ covariance[:size, :size]
-        covariance[:size, size:] = covariance[size:, :size].T
-        covariance[size:, size:] = (
-            self.covariance[size:, size:] + (covariance[size:, :size] - self.covariance[size:, :size]) @ gain.T
+        fitted = np.linalg.inv(prior.information + information + np.eye(space.size))
+        covariance = rest @ self.covariance @ rest.T + gain @ (fitted + self._lag_noise) @ gain.T
+        share, speeding = 1 - np.exp(-seconds / _AGITATION_SECONDS), change[self._speeds]
+        return Belief(
+            space,
+            space.advance(self.state, change[: space.size]),
+            self.velocity + speeding,
+            (covariance + covariance.T) / 2,
+            (self.agitation * (1 - share) + share * speeding**2 / max(seconds, 1e-3)).clip(*_AGITATION),
+            self.averaged + 1,
+            self.camera,
+            self.lag,
+            change[self._speeds.stop :].reshape(-1, 6),
         )
-        share = 1 - np.exp(-seconds / _AGITATION_SECONDS)
-        agitation = (self.agitation * (1 - share) + share * change**2 / max(seconds, 1e-3)).clip(*_AGITATION)
-        covariance = (covariance + covariance.T) / 2
-        return Belief(self.space, state, self.velocity + change, covariance, agitation, self.averaged + 1)
 
-    def state_covariance(self, size: int | None = None) -> Array:
+    def state_covariance(self) -> Array:
         """For stating bounds. A camera repeats its errors from image to image, so averaging earns no certainty."""
-        size = size or self.space.size
-        return self._faded(max(self.averaged, 1.0))[:size, :size]
+        return self._shown @ (self.covariance + max(self.averaged - 1, 0) * self._steady_part) @ self._shown.T
 
-    def _faded(self, factor: float) -> Array:
-        """The covariance with that of the base and the biases multiplied, and all that depends on them following."""
-        columns = self.covariance[:, self.space.steady]
-        return self.covariance + (factor - 1) * columns @ np.linalg.solve(columns[self.space.steady], columns.T)
+    @property
+    def _speeds(self) -> slice:
+        return slice(self.space.size, self.space.size + len(self.velocity))
+
+    def _error(self, camera: int) -> slice:
+        return slice(self._speeds.stop + 6 * camera, self._speeds.stop + 6 * camera + 6)
+
+    @cached_property
+    def _shown(self) -> Array:
+        """The matrix that gives the increment which the image at hand measures."""
+        matrix = np.eye(self.space.size, len(self.covariance))
+        if self.camera_covariance.size:
+            matrix[:6, self._error(self.camera)] = np.eye(6)
+            matrix[self.space.joints, self._speeds] = -self.lag * np.eye(len(self.velocity))
+        return matrix
+
+    @property
+    def _shown_state(self) -> State:
+        return self.state_after(-self.lag) if self.lag else self.state
+
+    @property
+    def _lag_noise(self) -> Array | float:
+        if not self.lag:
+            return 0.0
+        variances = np.zeros(self.space.size)
+        variances[self.space.joints] = self.agitation * self.lag**3 / 3
+        return np.diag(variances)
+
+    @cached_property
+    def _steady_part(self) -> Array:
+        """The part of the covariance that is due to the base and the biases, as the camera at hand sees them."""
+        rows = self._shown[self.space.steady]
+        columns = self.covariance @ rows.T
+        own = rows @ columns
+        columns[self.space.steady], columns[self._speeds.stop :] = own, 0
+        return columns @ np.linalg.solve(own, columns.T)

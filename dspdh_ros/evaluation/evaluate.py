@@ -13,16 +13,18 @@ from tqdm import tqdm
 
 from dspdh_ros import resources
 from dspdh_ros.allocator import keep_freed_memory
+from dspdh_ros.cell import Cell
+from dspdh_ros.cell_file import CellFile
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.estimator import Estimator
 from dspdh_ros.evaluation.gallery import WORST, Gallery
 from dspdh_ros.evaluation.metrics import Metrics
 from dspdh_ros.evaluation.stages import STAGES, Stages
-from dspdh_ros.pipeline import Pipeline
+from dspdh_ros.geometry import Array, apply, turn_between
+from dspdh_ros.pipeline import Outcome, Pipeline
 from dspdh_ros.pose import Pose
+from dspdh_ros.recordings.cell_recording import CellItem, CellRecording
 from dspdh_ros.recordings.recording import ReadOptions, Truth
 from dspdh_ros.recordings.replay import Replay
-from dspdh_ros.recordings.sources import open_recording
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.frames import Frame
 from dspdh_ros.settings import Settings
@@ -35,6 +37,7 @@ _WORTH_A_PROCESS = 300
 class Job:
     """What to do with each recording."""
 
+    file: CellFile
     settings: Settings
     options: ReadOptions
     stages: bool = False
@@ -48,18 +51,22 @@ class Job:
 
 @dataclass
 class Result:
-    """Of one recording."""
+    """Of one robot in one recording."""
 
     source: str
     metrics: dict[str, Metrics]
     damage: str | None = None
     moments: list[dict[str, Any]] = field(default_factory=list)
     worst: list[dict[str, Any]] = field(default_factory=list)
+    no_truth: str = ""
+    """Why the recording has none."""
+    cameras: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The errors of the cameras' poses at its end."""
 
 
 @cache
-def _estimator(settings: Settings) -> Estimator:
-    return Estimator(**asdict(settings))
+def _cell(file: CellFile, settings: Settings) -> Cell:
+    return Cell(file, **asdict(settings))
 
 
 def _independent(truth: Truth, pose: Pose, robot: Robot) -> Truth:
@@ -71,41 +78,79 @@ def _independent(truth: Truth, pose: Pose, robot: Robot) -> Truth:
     return truth._replace(keypoints=np.where(moved, np.nan, truth.keypoints), positions=positions)
 
 
-def _score(job: Job, path: Path) -> Result:
-    estimator = _estimator(job.settings)
-    if job.stages and estimator.model.general:
-        raise DspdhError("--stages scores a robot's own network, and this one has none: see `dspdh train`")
-    robot, stages = estimator.robot, Stages(estimator) if job.stages else None
-    metrics = {name: Metrics(robot) for name in (*(STAGES if stages else ()), job.final)}
-    with open_recording(path, job.options) as recording:
-        gallery = Gallery(estimator, recording.count) if job.gallery else None
-        replay = Replay(recording, Pipeline(estimator), truth=True)
-        frames = tqdm(replay, path.name, recording.count, False, unit="frame", disable=None)
-        for number, ((frame, pose, _, _), recorded) in enumerate(frames):
-            truth = recorded and _independent(recorded, pose, robot)
-            good, actual = isinstance(frame, Frame), truth.keypoints[: len(robot.names)] if truth else None
-            in_view, seconds = (
-                np.zeros(len(robot.names), bool),
-                sum(estimator.stopwatch.laps.values()) if good else None,
+class _Scorer:
+    """Scores one robot in one recording."""
+
+    def __init__(self, job: Job, cell: Cell, index: int, count: int) -> None:
+        self._job, self._index, self._robot, estimator = job, index, cell.robots[index], cell.estimators[index]
+        if job.stages and (estimator.model.general or cell.file.is_named):
+            raise DspdhError("--stages scores a robot's own network with one camera: drop --cell, or see `dspdh train`")
+        self._stages = Stages(estimator, cell.calibrations[0]) if job.stages else None
+        self.metrics = {name: Metrics(self._robot) for name in (*(STAGES if job.stages else ()), job.final)}
+        self.gallery = Gallery(estimator, count) if job.gallery else None
+        self._in_view: dict[int, Array] = {}
+        """The keypoints inside each camera's latest image."""
+
+    def add(self, number: int, outcome: Outcome, item: CellItem) -> None:
+        frame, pose, robot, truth = outcome.frame, outcome.poses[self._index], self._robot, item.truths[self._index]
+        truth = truth and _independent(truth, pose, robot)
+        good, in_view = isinstance(frame, Frame), np.zeros(len(robot.names), bool)
+        if isinstance(frame, Frame) and truth:
+            self._in_view[outcome.camera] = frame.camera.sees(truth.keypoints[: len(robot.names)])
+            in_view = np.any(list(self._in_view.values()), axis=0)
+        if truth and outcome.camera:
+            moved = np.full((4, 4), np.nan) if item.first_from_camera is None else item.first_from_camera
+            truth = Truth(apply(moved, truth.keypoints), truth.positions, moved @ truth.camera_from_base)
+        errors = self.metrics[self._job.final].add(pose, truth, in_view, outcome.seconds if good else None)
+        if self._stages:
+            poses = self._stages(frame, pose) if isinstance(frame, Frame) else dict.fromkeys(STAGES, pose)
+            for name in STAGES:
+                self.metrics[name].add(poses[name], truth, in_view, None)
+        if self.gallery and isinstance(frame, Frame) and outcome.camera == 0:
+            self.gallery.add(
+                number, frame, pose, truth.keypoints[: len(robot.names)] if truth else None, errors, in_view
             )
-            if isinstance(frame, Frame) and actual is not None:
-                in_view = frame.camera.sees(actual)
-            errors = metrics[job.final].add(pose, truth, in_view, seconds)
-            if stages:
-                poses = stages(frame, pose) if isinstance(frame, Frame) else dict.fromkeys(STAGES, pose)
-                for name in STAGES:
-                    metrics[name].add(poses[name], truth, in_view, None)
-            if gallery and isinstance(frame, Frame):
-                gallery.add(number, frame, pose, actual, errors, in_view)
-        replay.require_encoders()
-        return Result(str(path), metrics, recording.damage, *(gallery.result(path.name) if gallery else ([], [])))
 
 
-def evaluate(paths: list[Path], job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The figures, pooled and by recording and stage; and what the report shows of single frames."""
+def _score(job: Job, path: Path) -> list[Result]:
+    cell, true_cameras = _cell(job.file, job.settings), {}
+    with CellRecording(path, job.file, job.options) as recording:
+        scorers = [_Scorer(job, cell, index, recording.count) for index in range(len(cell.robots))]
+        replay = Replay(recording, Pipeline(cell), scoring=True)
+        for number, (outcome, item) in enumerate(
+            tqdm(replay, path.name, recording.count, False, unit="frame", disable=None)
+        ):
+            for scorer in scorers:
+                scorer.add(number, outcome, item)
+            if item.first_from_camera is not None:
+                true_cameras[cell.camera_names[item.camera]] = item.first_from_camera
+        replay.require_inputs()
+        cameras = {
+            name: {
+                "position_error_cm": 100 * float(np.linalg.norm((found - true)[:3, 3])),
+                "rotation_error_deg": float(np.degrees(np.linalg.norm(turn_between(found, true)))),
+            }
+            for name, true in true_cameras.items()
+            if (found := cell.camera_poses[name]) is not None
+        }
+        return [
+            Result(
+                str(path),
+                scorer.metrics,
+                recording.damage,
+                *(scorer.gallery.result(path.name) if scorer.gallery else ([], [])),
+                state.why_no_camera_pose(item.frame.origin) if state else "",
+                cameras,
+            )
+            for scorer, state in zip(scorers, recording.states, strict=True)
+        ]
+
+
+def evaluate(paths: list[Path], job: Job) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """For each robot: the figures, pooled and by recording and stage; and what the report shows of single frames."""
     counts, began = [], time.perf_counter()
     for path in paths:  # a wrong source is refused before any work is done
-        with open_recording(path, job.options) as recording:
+        with CellRecording(path, job.file, job.options) as recording:
             counts.append(recording.count)
     processes = min(len(paths), resources.cores()) if sum(counts) - max(counts) > _WORTH_A_PROCESS else 1
     if processes == 1:
@@ -116,19 +161,27 @@ def evaluate(paths: list[Path], job: Job) -> tuple[dict[str, Any], dict[str, Any
         )
         with ProcessPoolExecutor(processes, get_context("spawn"), keep_freed_memory, (128,)) as pool:
             results = list(pool.map(partial(_score, shared), paths))
-    recordings = [{"source": r.source, "damage": r.damage, **r.metrics[job.final].summary()} for r in results]
+    speed = sum(counts) / (time.perf_counter() - began)
+    return [_pooled(job, robot.model, speed, own) for robot, *own in zip(job.file.robots, *results, strict=True)]
+
+
+def _pooled(job: Job, model: str, speed: float, results: list[Result]) -> tuple[dict[str, Any], dict[str, Any]]:
+    recordings = [
+        {"source": r.source, "damage": r.damage, "cameras": r.cameras, **r.metrics[job.final].summary()}
+        for r in results
+    ]
     pooled = results[0].metrics
     for result in results[1:]:
         for name, metrics in pooled.items():
             metrics.merge(result.metrics[name])
     stages = {name: metrics.summary() for name, metrics in pooled.items()}
-    speed = sum(counts) / (time.perf_counter() - began)
     figures = {
-        "model": job.settings.model,
+        "model": model,
         **stages[job.final],
         "frames_per_second": speed,
         "stages": stages,
         "recordings": recordings,
     }
+    figures["no_truth"] = "" if figures["frames_scored"] else results[0].no_truth
     worst = sorted((case for result in results for case in result.worst), key=lambda case: -case["badness"])[:WORST]
     return figures, {"moments": [moment for result in results for moment in result.moments], "worst": worst}

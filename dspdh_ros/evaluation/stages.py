@@ -22,9 +22,9 @@ STAGES = ("baseline", "argmax", "centroid", "fit", "refinement")
 class Stages:
     """The first four report every joint, right or wrong, as the paper does."""
 
-    def __init__(self, estimator: Estimator) -> None:
+    def __init__(self, estimator: Estimator, base_from_camera: Array | None) -> None:
         self._alone = estimator.fork()
-        self._alone.base_from_camera = estimator.base_from_camera
+        self._alone.base_from_camera = base_from_camera
         self._offset = self._depth_under_skin()
 
     def _depth_under_skin(self) -> float:

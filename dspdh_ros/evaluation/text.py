@@ -64,6 +64,10 @@ def tables(figures: dict[str, Any]) -> list[Table]:
             ["angle error (deg), angles reported", f"{number(f['angle_error_deg'])}, {percent(f['angles_reported'])}"],
             ["base error (cm, deg)", f"{number(f['base_error_cm'])}, {number(f['base_error_deg'])}"],
         ]
+    for recording in figures["recordings"]:
+        for name, errors in recording["cameras"].items():
+            values = f"{number(errors['position_error_cm'])}, {number(errors['rotation_error_deg'])}"
+            rest.append([f"{name}'s pose error at the end (cm, deg)", values])
     return [*found, rest]
 
 

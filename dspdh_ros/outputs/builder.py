@@ -64,12 +64,17 @@ class Builder:
         ]
         return make("tf2_msgs/TFMessage", transforms=edges)
 
-    def joint_state(self, nanoseconds: int, names: Sequence[str], positions: Array) -> Any:
-        """sensor_msgs/JointState of the positions that are known."""
+    def joint_state(
+        self, nanoseconds: int, names: Sequence[str], positions: Array, velocities: Array | None = None
+    ) -> Any:
+        """sensor_msgs/JointState of the positions that are known. It has no velocities if none of them is."""
         known = np.flatnonzero(np.isfinite(positions)).tolist()
-        header = self.header(nanoseconds, "")
         return self.make(
-            "sensor_msgs/JointState", header=header, name=[names[i] for i in known], position=positions[known].tolist()
+            "sensor_msgs/JointState",
+            header=self.header(nanoseconds, ""),
+            name=[names[i] for i in known],
+            position=positions[known].tolist(),
+            velocity=[] if velocities is None or np.isnan(velocities).all() else velocities[known].tolist(),
         )
 
     def cloud(self, header: Any, fields: Sequence[str], rows: Array) -> Any:

@@ -1,8 +1,7 @@
 """The messages that the node publishes and that `dspdh run --bag` writes."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,169 +9,146 @@ import numpy as np
 from dspdh_ros.geometry import BODY_FROM_OPTICAL, Array, apply, rigid
 from dspdh_ros.outputs import overlay
 from dspdh_ros.outputs.builder import Builder
+from dspdh_ros.outputs.robot_messages import RobotMessages
+from dspdh_ros.pipeline import Outcome, Pipeline
 from dspdh_ros.pose import Pose
-from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.clearance import Clearance
 from dspdh_ros.safety.monitor import Look
-from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.frames import Frame, Origin
 
 TOPICS = {
     "~/keypoints": "sensor_msgs/PointCloud2",
     "/tf": "tf2_msgs/TFMessage",
     "~/joint_states": "sensor_msgs/JointState",
+    "~/uncertainty": "sensor_msgs/PointCloud2",
+    "~/joint_uncertainty": "sensor_msgs/JointState",
     "~/base_pose": "geometry_msgs/PoseWithCovarianceStamped",
     "~/skeleton": "visualization_msgs/MarkerArray",
     "~/surface": "sensor_msgs/PointCloud2",
     "~/clearance": "sensor_msgs/Range",
+    "~/clearance_seen": "sensor_msgs/Range",
     "~/clearance_marker": "visualization_msgs/MarkerArray",
     "~/camera_info": "sensor_msgs/CameraInfo",
     "~/depth_filtered": "sensor_msgs/Image",
     "~/mask": "sensor_msgs/Image",
     "~/overlay": "sensor_msgs/Image",
+    "~/scene": "sensor_msgs/PointCloud2",
 }
-"""In the order of publishing: the small and urgent first."""
+"""In the order of publishing: the small and urgent first. In a cell, a robot's or a camera's name follows the `~`."""
 SELF_FILTER = ("~/camera_info", "~/depth_filtered", "~/mask")
-CLEARANCE = ("~/clearance", "~/clearance_marker")
-_LINE_LIST, _SPHERE_LIST, _DELETE = 5, 7, 2
+CLEARANCE = ("~/clearance", "~/clearance_seen", "~/clearance_marker")
+OF_CAMERA = (*SELF_FILTER, "~/overlay", "~/scene")
+_WITHOUT_FIT = ("~/keypoints", "/tf", "~/uncertainty", "~/skeleton", "~/overlay")
 _UPRIGHT = [rigid((0, 0, turns * np.pi / 2)) @ BODY_FROM_OPTICAL.T for turns in range(4)]
-_ALARM = (255, 60, 60)
+
+
+def named(topic: str, name: str) -> str:
+    """A topic of the robot or the camera with that name, which is empty without a cell file."""
+    return topic.replace("~", f"~/{name}") if name else topic
 
 
 class Outputs:
-    """Every frame that is published has the name `<prefix><link>`."""
+    """Every frame that is published has the name `<prefix><link>`, or `<prefix><robot>/<link>` in a cell."""
 
     def __init__(
-        self, builder: Builder, robot: Robot, prefix: str, fitted: bool, max_clearance: float, upright: bool = False
+        self,
+        builder: Builder,
+        pipeline: Pipeline,
+        prefix: str,
+        kinds: Collection[str] = TOPICS,
+        upright: bool = False,
+        ahead: float = 0.0,
     ) -> None:
-        self._build, self._robot, self._prefix, self._fitted, self._limit = (
-            builder,
-            robot,
-            prefix,
-            fitted,
-            max_clearance,
-        )
-        kinematics = robot.kinematics
-        self._frames = np.unique([0, *kinematics.variable_link, *robot.keypoint_links[: len(robot.names)]])
-        self._upright, self._turns = upright, 0
-        self._identity = builder.pose(np.eye(4))
-
-    def messages(
-        self, origin: Origin, pose: Pose, look: Look | None, wanted: Callable[[str], bool]
-    ) -> Iterator[tuple[str, Any]]:
-        """Topic and message, for the topics that are wanted. Without a pose they clear what was shown."""
-        build, frame = self._build, self._optical_frame(origin)
-        header, own = (
-            build.header(origin.nanoseconds, frame),
-            build.header(origin.nanoseconds, origin.frame_id or frame),
-        )
-        unknown = Clearance(math.nan)
-        makers: dict[str, Callable[[], Any]] = {
-            "~/keypoints": lambda: build.cloud(
-                header, ("x", "y", "z", "confidence"), np.column_stack([pose.keypoints, pose.confidence])
-            ),
-            "/tf": lambda: look and self._transforms(origin, pose),
-            "~/joint_states": lambda: self._joint_state(origin, pose),
-            "~/base_pose": lambda: self._base_pose(header, pose),
-            "~/skeleton": lambda: self._skeleton(header, pose),
-            "~/surface": lambda: build.cloud(header, ("x", "y", "z"), self._surface(pose)),
-            "~/clearance": lambda: self._range(header, look.clearance if look else unknown),
-            "~/clearance_marker": lambda: self._gap(header, look.clearance if look else unknown),
-            "~/camera_info": lambda: look and build.camera_info(own, look.camera),
-            "~/depth_filtered": lambda: look and build.image(own, look.filtered),
-            "~/mask": lambda: look and build.image(own, look.mask),
-            "~/overlay": lambda: look and build.image(own, overlay.draw(self._robot, look.depth, look.camera, pose)),
+        """`kinds` are keys of `TOPICS`. The poses are forecast `ahead` seconds."""
+        self._build, self._pipeline, self._prefix, cell = builder, pipeline, prefix, pipeline.cell
+        fitted, limit = not cell.settings.keypoints_only, pipeline.monitor.settings.max_clearance
+        self._upright, self._turns, self._ahead = upright, 0, ahead
+        self._robots = [
+            RobotMessages(builder, robot, _frame_prefix(prefix, entry.name, entry.tf_prefix), fitted, limit)
+            for robot, entry in zip(cell.robots, cell.file.robots, strict=True)
+        ]
+        self.topics: dict[str, tuple[str, int]] = {
+            named(kind, name): (kind, index)
+            for kind in TOPICS
+            if kind in kinds and (fitted or kind in _WITHOUT_FIT)
+            for index, name in enumerate(cell.camera_names if kind in OF_CAMERA else cell.robot_names)
         }
-        for topic in TOPICS:
-            if wanted(topic) and (message := makers[topic]()) is not None:
+        """The kind of each topic, and the index of its robot or its camera."""
+        self._first = Origin(0)
+        """Of the first camera's latest image."""
+
+    def messages(self, outcome: Outcome, wanted: Callable[[str], bool] = bool) -> Iterator[tuple[str, Any]]:
+        """Topic and message, for the topics that are wanted. Without a pose they clear what was shown."""
+        origin, look, poses = outcome.frame.origin, outcome.look, outcome.poses
+        if outcome.camera == 0 and (look or not self._first.frame_id):
+            self._first = origin
+        at_image = ahead = self._build.header(origin.nanoseconds, self._optical_frame)
+        if self._ahead:
+            ahead = self._build.header(origin.nanoseconds + round(self._ahead * 1e9), self._optical_frame)
+            poses = list(self._pipeline.cell.predict(origin.seconds + self._ahead).values()) if look else poses
+        for topic, (kind, index) in self.topics.items():
+            if not wanted(topic):
+                continue
+            if kind == "/tf":
+                message = look and self._transforms(origin.nanoseconds + round(self._ahead * 1e9), poses)
+            elif kind in OF_CAMERA:
+                message = self._of_camera(kind, outcome, look, wanted) if look and index == outcome.camera else None
+            elif kind in CLEARANCE:
+                message = getattr(self._robots[index], kind[2:])(at_image, self._clearance(outcome, index))
+            else:
+                message = getattr(self._robots[index], kind[2:])(ahead, poses[index])
+            if message is not None:
                 yield topic, message
 
-    def _optical_frame(self, origin: Origin) -> str:
-        return origin.frame_id if origin.frame_id and not origin.x_forward else f"{self._prefix}optical_frame"
+    @property
+    def _optical_frame(self) -> str:
+        first = self._first
+        return first.frame_id if first.frame_id and not first.x_forward else f"{self._prefix}optical_frame"
 
-    def _transforms(self, origin: Origin, pose: Pose) -> Any:
-        """A link whose rotation is not known gets no frame of its name, but `<link>/origin` with the camera's axes."""
-        if self._fitted:
-            chosen = self._frames[np.isfinite(pose.link_poses[self._frames, 0, 3])]
-            poses = pose.link_poses[chosen]
-            turned = np.isfinite(poses[:, 0, 0])
-            poses[~turned, :3, :3] = np.eye(3)
-            names = [
-                pose.link_names[link] + ("" if known else "/origin") for link, known in zip(chosen, turned, strict=True)
-            ]
-        else:
-            names = [name for name, known in zip(pose.names, pose.known, strict=True) if known]
-            poses = np.tile(np.eye(4), (len(names), 1, 1))
-            poses[:, :3, 3] = pose.keypoints[pose.known]
-        self._turns = pose.quarter_turns if names else self._turns
-        if self._upright:
-            names, poses = [*names, "upright"], np.vstack([poses, [_UPRIGHT[self._turns]]])
+    def _clearance(self, outcome: Outcome, robot: int) -> Clearance:
+        """With its points in the first camera's frame."""
+        clearance = outcome.look.clearances[robot] if outcome.look else Clearance(math.nan)
+        if outcome.camera == 0 or clearance.point is None or clearance.robot_point is None:
+            return clearance
+        if (camera_from_first := self._pipeline.camera_from_first(outcome.camera)) is None:
+            return clearance._replace(robot_point=None, point=None)
+        ends = apply(np.linalg.inv(camera_from_first), np.array([clearance.robot_point, clearance.point]))
+        return clearance._replace(robot_point=ends[0], point=ends[1])
+
+    def _of_camera(self, kind: str, outcome: Outcome, look: Look, wanted: Callable[[str], bool]) -> Any:
+        build, frame, cell = self._build, outcome.frame, self._pipeline.cell
+        assert isinstance(frame, Frame)
+        optical = f"{self._prefix}{cell.camera_names[outcome.camera]}" if outcome.camera else self._optical_frame
+        header = build.header(frame.origin.nanoseconds, frame.origin.frame_id or optical)
+        if kind == "~/camera_info":
+            return build.camera_info(header, look.camera)
+        if kind == "~/scene":
+            points = self._pipeline.monitor.learnt_points(outcome.camera)
+            return build.cloud(build.header(frame.origin.nanoseconds, optical), ("x", "y", "z"), points)
+        if kind == "~/overlay":
+            clearances = look.clearances if self._pipeline.monitor.scene else None
+            return build.image(header, overlay.of_look(cell.robots, look, clearances))
+        return build.image(header, look.mask if kind == "~/mask" else frame.as_sent(look.filtered))
+
+    def _transforms(self, nanoseconds: int, poses: list[Pose]) -> Any:
+        names, stacks = list[str](), list[Array]()
+        for robot, pose in zip(self._robots, poses, strict=True):
+            own, transforms = robot.frames(pose)
+            self._turns = pose.quarter_turns if own and not names else self._turns
+            names, stacks = names + own, [*stacks, transforms]
+        others = {"upright": _UPRIGHT[self._turns]} if self._upright else {}
+        if len(self._pipeline.cell.camera_names) > 1:
+            placed = list(self._pipeline.cell.camera_poses.items())[1:]
+            others |= {name: pose for name, pose in placed if pose is not None}
+        names, stacks = names + [self._prefix + name for name in others], stacks + [p[None] for p in others.values()]
         if not names:
             return None
-        frame = self._optical_frame(origin)
-        parents, children = [frame] * len(names), [self._prefix + name for name in names]
-        if origin.frame_id and origin.x_forward:
-            parents, children, poses = (
-                [*parents, origin.frame_id],
-                [*children, frame],
-                np.vstack([poses, [BODY_FROM_OPTICAL]]),
-            )
-        return self._build.transforms(origin.nanoseconds, parents, children, poses)
+        parents = [self._optical_frame] * len(names)
+        if self._first.frame_id and self._first.x_forward:
+            parents, names = [*parents, self._first.frame_id], [*names, self._optical_frame]
+            stacks.append(BODY_FROM_OPTICAL[None])
+        return self._build.transforms(nanoseconds, parents, names, np.vstack(stacks))
 
-    def _joint_state(self, origin: Origin, pose: Pose) -> Any:
-        if np.isnan(pose.joint_positions).all():
-            return None
-        return self._build.joint_state(origin.nanoseconds, pose.joint_names, pose.joint_positions)
 
-    def _base_pose(self, header: Any, pose: Pose) -> Any:
-        if not np.isfinite(pose.base_covariance[0, 0] + pose.fitted_poses[0, 0, 0]):
-            return None
-        make, base = self._build.make, self._build.pose(pose.fitted_poses[0])
-        estimate = make("geometry_msgs/PoseWithCovariance", pose=base, covariance=pose.base_covariance.ravel())
-        return make("geometry_msgs/PoseWithCovarianceStamped", header=header, pose=estimate)
-
-    def _marker(self, header: Any, name: str, kind: int, points: list[Any], size: float, rgb: tuple[int, ...]) -> Any:
-        """A list of points, or its removal. It also expires, in case this node is killed."""
-        make, (r, g, b) = self._build.make, (channel / 255 for channel in rgb)
-        return make(
-            "visualization_msgs/Marker",
-            header=header,
-            ns=name,
-            type=kind,
-            action=0 if points else _DELETE,
-            pose=self._identity,
-            scale=self._build.vector(size, size, size),
-            color=make("std_msgs/ColorRGBA", r=r, g=g, b=b, a=1.0),
-            lifetime=make("builtin_interfaces/Duration", sec=1),
-            points=points,
-        )
-
-    def _skeleton(self, header: Any, pose: Pose) -> Any:
-        known, points, ends = pose.known, self._build.points(pose.keypoints), self._robot.bone_ends
-        joints, bones = (
-            [points[i] for i in chosen] for chosen in (np.flatnonzero(known), ends[known[ends].all(1)].ravel())
-        )
-        markers = [
-            self._marker(header, "joints", _SPHERE_LIST, joints, 0.045, overlay.JOINT),
-            self._marker(header, "bones", _LINE_LIST, bones, 0.015, overlay.BONE),
-        ]
-        return self._build.make("visualization_msgs/MarkerArray", markers=markers)
-
-    @cached_property
-    def _samples(self) -> tuple[Array, Array]:
-        points, links = self._robot.surface.sample(8000)
-        return points[self._robot.essential[links]], links[self._robot.essential[links]]
-
-    def _surface(self, pose: Pose) -> Array:
-        points, links = self._samples
-        placed = apply(pose.fitted_poses[links], points)
-        return np.asarray(placed[np.isfinite(placed[:, 0])])
-
-    def _range(self, header: Any, clearance: Clearance) -> Any:
-        fields = {"radiation_type": 1, "field_of_view": math.tau, "min_range": 0.0, "max_range": self._limit}
-        return self._build.make("sensor_msgs/Range", header=header, range=clearance.distance, **fields)
-
-    def _gap(self, header: Any, clearance: Clearance) -> Any:
-        ends = [] if clearance.point is None else self._build.points(np.array([clearance.robot_point, clearance.point]))
-        marker = self._marker(header, "clearance", _LINE_LIST, ends, 0.012, _ALARM)
-        marker.text = clearance.link
-        return self._build.make("visualization_msgs/MarkerArray", markers=[marker])
+def _frame_prefix(node_prefix: str, name: str, own: str) -> str:
+    return own.strip("/") + "/" if own else node_prefix + (name and f"{name}/")

@@ -1,11 +1,15 @@
 """The skeleton drawn over the depth image."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.robot.description import Robot
+from dspdh_ros.safety.clearance import Clearance
+from dspdh_ros.safety.monitor import Look
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import metres
 
@@ -37,6 +41,22 @@ def draw(robot: Robot, depth: Array, camera: Camera, pose: Pose | None, truth: A
         label = f"{pose.known.sum()}/{len(pose.names)} joints" if pose.status is Status.TRACKING else str(pose.status)
         cv2.putText(picture, label, (8, round(20 * scale)), cv2.FONT_HERSHEY_SIMPLEX, 0.5 * scale, BONE, 1, cv2.LINE_AA)
     return picture
+
+
+def of_look(robots: Sequence[Robot], look: Look, clearances: Sequence[Clearance] | None) -> Array:
+    """One camera's image with what was found in it."""
+    return draw(robots[0], look.depth, look.camera, look.poses[0])
+
+
+class Mosaic:
+    """The latest overlay of each camera, side by side."""
+
+    def __init__(self, robots: Sequence[Robot], cameras: int) -> None:
+        self._robots, self._cameras = robots, cameras
+
+    def add(self, camera: int, look: Look, clearances: Sequence[Clearance] | None) -> Array | None:
+        """Take in one image. Returns a picture if it is time for the video's next one."""
+        return None if camera else of_look(self._robots, look, clearances)
 
 
 def contact_sheet(pictures: list[Array], columns: int = 4, width: int = 384) -> Array:

@@ -9,15 +9,16 @@ from rclpy.exceptions import InvalidTopicNameException
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.validate_topic_name import validate_topic_name
 
+from dspdh_ros.cell import Cell
+from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.estimator import Estimator
+from dspdh_ros.pipeline import make_monitor
 from dspdh_ros.ros import description, parameters
 from dspdh_ros.ros.services import Services
 from dspdh_ros.ros.session import Session
 from dspdh_ros.safety import monitor
 from dspdh_ros.sensing import rvl
-from dspdh_ros.sensing.frames import info_beside
-from dspdh_ros.settings import NodeSettings, SafetySettings, Settings, StreamSettings
+from dspdh_ros.settings import CellSettings, NodeSettings, SafetySettings, Settings, StreamSettings
 
 
 def _refuse_invalid(change_state: Any, request: Any, response: Any) -> Any:
@@ -34,11 +35,13 @@ class DspdhNode(LifecycleNode):
 
     def __init__(self) -> None:
         super().__init__("dspdh")
-        self._loaded: tuple[Estimator, monitor.Monitor] | None = None
+        self._loaded: tuple[Cell, monitor.Monitor] | None = None
         self._session: Session | None = None
         self._failure: Exception | None = None
         parameters.declare(
-            self, [Settings, StreamSettings, SafetySettings, NodeSettings], changeable=lambda: self._loaded is None
+            self,
+            [CellSettings, Settings, StreamSettings, SafetySettings, NodeSettings],
+            changeable=lambda: self._loaded is None,
         )
         self._requests = Services(self)
         for service in self.services:
@@ -59,42 +62,57 @@ class DspdhNode(LifecycleNode):
 
     def on_configure(self, state: Any) -> Any:
         try:
-            own = parameters.read(self, NodeSettings)
-            for topic in (own.depth_topic, own.info_topic or "none", own.joint_states_topic or "none"):
-                try:
-                    validate_topic_name(topic)
-                except InvalidTopicNameException as error:
-                    raise DspdhError(f"{topic!r} is no valid topic name") from error
-            settings = parameters.read(self, Settings)
-            if settings.model.rpartition("/")[2] == description.TOPIC and not Path(settings.model).is_file():
-                settings = replace(settings, model=description.receive(self, settings.model, self._starting))
+            file = self._cell_file()
             self.get_logger().info("Loading the model. The very first start also compiles, for up to a minute.")
-            estimator = Estimator(**asdict(settings))
-            estimator.live = True
-            if not settings.encoders:
-                estimator.require_network()
-            self._loaded = estimator, monitor.Monitor(estimator, **asdict(parameters.read(self, SafetySettings)))
+            cell = Cell(file, **asdict(parameters.read(self, Settings)))
+            if cell.settings.keypoints_only and parameters.read(self, NodeSettings).predict_ahead:
+                raise DspdhError("predict_ahead needs the fit: turn keypoints_only off")
+            cell.live = True
+            self._loaded = cell, make_monitor(cell, **asdict(parameters.read(self, SafetySettings)))
             rvl.warm_up()
-            if not estimator.settings.keypoints_only:
+            if not cell.settings.keypoints_only:
                 monitor.warm_up()
         except Exception as error:
             return self._failed(error)
         return TransitionCallbackReturn.SUCCESS
 
+    def _cell_file(self) -> CellFile:
+        """The cell of the parameters, with the text of each description that is named by its topic."""
+        own, settings = parameters.read(self, NodeSettings), parameters.read(self, Settings)
+        file = CellFile.load(
+            parameters.read(self, CellSettings).cell,
+            CameraEntry(
+                "", own.depth_topic, own.info_topic, parameters.read(self, StreamSettings), settings.calibration
+            ),
+            RobotEntry(
+                model=settings.model,
+                joint_states_topic=own.joint_states_topic,
+                base_frame=own.base_frame,
+                prefix=own.prefix,
+                workspace=settings.workspace,
+            ),
+        )
+        topics = [topic for camera in file.cameras for topic in (camera.depth_topic, camera.info_topic or "none")]
+        for topic in topics + [robot.joint_states_topic or "none" for robot in file.robots]:
+            try:
+                validate_topic_name(topic)
+            except InvalidTopicNameException as error:
+                raise DspdhError(f"{topic!r} is no valid topic name") from error
+        robots = [
+            replace(robot, model=description.receive(self, robot.model, self._starting))
+            if robot.model.rpartition("/")[2] == description.TOPIC and not Path(robot.model).is_file()
+            else robot
+            for robot in file.robots
+        ]
+        return replace(file, robots=tuple(robots))
+
     def on_activate(self, state: Any) -> Any:
         assert self._loaded
         try:
-            own = parameters.read(self, NodeSettings)
-            self._session = Session(
-                self,
-                replace(own, info_topic=own.info_topic or info_beside(self.resolve_topic_name(own.depth_topic))),
-                parameters.read(self, StreamSettings),
-                *self._loaded,
-                self._requests,
-            )
+            self._session = Session(self, parameters.read(self, NodeSettings), *self._loaded, self._requests)
         except Exception as error:
             return self._failed(error)
-        self.get_logger().info(f"Looking for {self._loaded[0].robot.name}")
+        self.get_logger().info(f"Looking for {', '.join(robot.name for robot in self._loaded[0].robots)}")
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> Any:

@@ -1,6 +1,7 @@
 """`~/calibrate` and `~/learn_scene`: each watches the frames for a few seconds, and then answers."""
 
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -13,11 +14,9 @@ from std_srvs.srv import Trigger
 from dspdh_ros.calibration.calibrator import Calibrator
 from dspdh_ros.calibration.description import describe, remarks
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.estimator import Estimator
-from dspdh_ros.geometry import Array
-from dspdh_ros.safety.monitor import Look, Monitor
+from dspdh_ros.pipeline import Outcome, Pipeline, Reported
 from dspdh_ros.sensing.frames import Origin
-from dspdh_ros.sensing.timeline import Timeline
+from dspdh_ros.sensing.robot_state import RobotState
 from dspdh_ros.settings import NodeSettings
 
 _CALIBRATION_FRAMES = 30
@@ -27,9 +26,9 @@ class Context(NamedTuple):
     """What a request works with."""
 
     settings: NodeSettings
-    estimator: Estimator
-    monitor: Monitor
-    timeline: Timeline
+    pipeline: Pipeline
+    states: list[RobotState]
+    """By robot."""
 
 
 class _Job:
@@ -53,33 +52,39 @@ class _Calibration(_Job):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._calibrator, self._origin = Calibrator(context.estimator), Origin(0)
+        self._calibrator, self._origin = Calibrator(context.pipeline.cell.estimators[0]), Origin(0)
 
-    def add(self, origin: Origin, look: Look, encoders: Array) -> None:
-        self._origin = origin
-        readings = dict(zip(look.pose.joint_names, encoders, strict=True))
+    def add(self, outcome: Outcome, reports: Sequence[Reported]) -> None:
+        if outcome.camera or not (look := outcome.look):
+            return
+        self._origin = origin = outcome.frame.origin
+        readings = dict(zip(look.pose.joint_names, reports[0].positions, strict=True))
         self._calibrator.add_encoders(origin.seconds, readings)
         if self._calibrator.frames < _CALIBRATION_FRAMES * self.progress:
             self._calibrator.add(look.depth, look.camera, readings, origin.seconds)
 
     def finish(self) -> str:
+        state, robot = self.context.states[0], self.context.pipeline.cell.robots[0]
+        if state.wrong_name:
+            raise DspdhError(state.wrong_name)
         calibration, path = self._calibrator.result(self._origin.frame_id), self.new_file("calibration", ".json")
         calibration.save(path)
-        words = describe(calibration, self.context.timeline, self._origin, self.context.settings.base_frame)
-        return "\n".join([words, *remarks(calibration, self.context.estimator.robot), f"Saved {path}"])
+        words = describe(calibration, state.timeline, self._origin, state.base_frame)
+        return "\n".join([words, *remarks(calibration, robot, self.context.settings.time_offset), f"Saved {path}"])
 
 
 class _Learning(_Job):
     def __init__(self, context: Context) -> None:
-        context.monitor.start_learning()
+        context.pipeline.monitor.start_learning()
         super().__init__(context)
 
-    def add(self, origin: Origin, look: Look, encoders: Array) -> None:
-        self.context.monitor.learn(look)
+    def add(self, outcome: Outcome, reports: Sequence[Reported]) -> None:
+        if outcome.look:
+            self.context.pipeline.monitor.learn(outcome.look)
 
     def finish(self) -> str:
         path = self.new_file("scene", ".safetensors")
-        self.context.monitor.finish_learning().save(path)
+        self.context.pipeline.monitor.finish_learning().save(path)
         return f"The fixed scene is learnt and in use. Saved {path}"
 
 
@@ -98,7 +103,7 @@ class Services:
         try:
             if self.job or not self.context:
                 raise DspdhError("another request is still running" if self.job else "the node is not active")
-            if self.context.estimator.settings.keypoints_only:
+            if self.context.pipeline.cell.settings.keypoints_only:
                 raise DspdhError("this needs the fit: turn keypoints_only off")
             self.job = job = kind(self.context)
             await job.ended
@@ -108,6 +113,11 @@ class Services:
         except Exception as error:
             response.success, response.message = False, str(error)
         return response
+
+    def add(self, outcome: Outcome, reports: Sequence[Reported]) -> None:
+        """Take in every good image."""
+        if self.job:
+            self.job.add(outcome, reports)
 
     def tick(self) -> None:
         """End the request whose time is up, whether or not frames came, or whose node has been deactivated."""

@@ -1,161 +1,170 @@
-"""The active node: frames in, messages out."""
+"""The active node: images in, messages out."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
-import numpy as np
 from rclpy.clock import Clock, ClockType
 
-from dspdh_ros.errors import DeviceError
-from dspdh_ros.estimator import Estimator
-from dspdh_ros.outputs.messages import CLEARANCE, SELF_FILTER, TOPICS, Outputs
-from dspdh_ros.pipeline import Pipeline
-from dspdh_ros.pose import Pose, Status
+from dspdh_ros.cell import Cell
+from dspdh_ros.errors import DeviceError, FrameError
+from dspdh_ros.outputs.messages import CLEARANCE, OF_CAMERA, SELF_FILTER, TOPICS, Outputs
+from dspdh_ros.pipeline import Outcome, Pipeline, Reported
+from dspdh_ros.pose import Status
+from dspdh_ros.reasons import Reason
+from dspdh_ros.ros import diagnosis
+from dspdh_ros.ros.camera_feed import CameraFeed
 from dspdh_ros.ros.conversion import BUILD, message_type
 from dspdh_ros.ros.health import Health
-from dspdh_ros.ros.inbox import ImageInbox, Inbox
-from dspdh_ros.ros.robot_feed import RobotFeed
+from dspdh_ros.ros.robot_feed import DEFAULT_TOPIC, WRONG_NAME, RobotStateFeed, TransformFeed
 from dspdh_ros.ros.services import Context, Services
-from dspdh_ros.safety.monitor import Look, Monitor
-from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream, nanoseconds
-from dspdh_ros.settings import NodeSettings, StreamSettings
+from dspdh_ros.safety.monitor import Monitor
+from dspdh_ros.sensing.camera_pairs import first_from_camera
+from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
+from dspdh_ros.sensing.robot_state import Identity
+from dspdh_ros.settings import NodeSettings
 
 _TICK = 0.1
-_QUEUE = 8
-"""Images that may wait. Only the newest is used; the others are counted as dropped."""
 _SILENT = 3.0
 """Seconds without a message after which the log names the silent topic."""
-_PER_FRAME = ("~/keypoints", "~/clearance")
+_PER_FRAME = ("~/keypoints", "~/uncertainty", "~/clearance", "~/clearance_seen")
 """Answered for a bad frame too. The markers stay, so that one bad frame does not make RViz flicker."""
 
 
 class Session:
     """Lives from activation to deactivation."""
 
-    def __init__(
-        self,
-        node: Any,
-        settings: NodeSettings,
-        stream: StreamSettings,
-        estimator: Estimator,
-        monitor: Monitor,
-        services: Services,
-    ) -> None:
-        self._node, self._settings, self._estimator, self._monitor = node, settings, estimator, monitor
-        fitted = not estimator.settings.keypoints_only
+    def __init__(self, node: Any, settings: NodeSettings, cell: Cell, monitor: Monitor, services: Services) -> None:
+        self._node, self._settings, self._cell, self._services = node, settings, cell, services
+        self._pipeline, self._health = Pipeline(cell, monitor), Health(node, cell.estimators[0].device)
         prefix = (settings.tf_prefix or node.get_fully_qualified_name()).strip("/") + "/"
-        self._outputs = Outputs(
-            BUILD, estimator.robot, prefix, fitted, monitor.settings.max_clearance, settings.upright_frame
-        )
-        topics = [topic for topic in TOPICS if fitted or topic in ("~/keypoints", "/tf", "~/skeleton", "~/overlay")]
-        self._publishers = {topic: node.create_publisher(message_type(TOPICS[topic]), topic, 10) for topic in topics}
-        self._health, self._pipeline = Health(node, estimator.device), Pipeline(estimator, monitor)
-        self._images = ImageInbox(node, settings.depth_topic, "sensor_msgs/Image", _QUEUE, self._on_image)
-        self._infos = Inbox(node, settings.info_topic, "sensor_msgs/CameraInfo", 1)
-        self._robot = RobotFeed(node, settings.joint_states_topic * fitted)
-        self._stream, self._services = Stream(self._images.topic, stream), services
-        services.context = Context(settings, estimator, monitor, self._robot.timeline)
-        self._envelope: Future[Any] | None = None
-        self._shown: Origin | None = None
-        """Of the last good frame, while its outputs stand."""
-        self._heard = self._good = time.monotonic()
+        self._outputs = Outputs(BUILD, self._pipeline, prefix, TOPICS, settings.upright_frame, settings.predict_ahead)
+        self._publishers = {
+            topic: node.create_publisher(message_type(TOPICS[kind]), topic, 10)
+            for topic, (kind, _) in self._outputs.topics.items()
+        }
+        self._cameras = [
+            CameraFeed(node, entry, partial(self._on_image, i)) for i, entry in enumerate(cell.file.cameras)
+        ]
+        self._transforms = TransformFeed(node)
+        self._robots = [self._robot_feed(index) for index in range(len(cell.robots))]
+        self._feeds: list[Any] = [*self._cameras, self._transforms, *self._robots]
+        services.context = Context(settings, self._pipeline, [feed.state for feed in self._robots])
+        self._prepared: Future[None] | None = None
+        self._shown: Outcome | None = None
+        """The last one of a good frame that was published, while its outputs stand."""
+        self._good = [-float("inf")] * len(self._cameras)
         self._ticks = 0
         self._timer = node.create_timer(_TICK, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def _on_image(self, image: Any) -> None:
-        self._heard = began = time.monotonic()
-        *skipped, image = image, *self._images.take()
-        self._health.counts["dropped"] += len(skipped)
-        self._stream.info = [self._stream.info, *self._infos.take()][-1]
-        if nanoseconds(image.header.stamp) <= 0:  # tf2 would keep only the first of a driver's unstamped frames
-            image.header.stamp = self._node.get_clock().now().to_msg()
+    def _robot_feed(self, index: int) -> RobotStateFeed:
+        entry, mechanisms = self._cell.file.robots[index], [robot.kinematics for robot in self._cell.robots]
+        topic = DEFAULT_TOPIC if entry.joint_states_topic is None else entry.joint_states_topic
+        own = mechanisms.pop(index)
+        identity = Identity(entry.prefix, entry.base_frame, entry.name, mechanisms)
+        topic = "" if self._cell.settings.keypoints_only else topic
+        return RobotStateFeed(self._node, self._transforms, own, topic, identity, self._settings.time_offset)
+
+    def _on_image(self, camera: int, image: Any) -> None:
+        began, health, feed, origin = time.monotonic(), self._health, self._cameras[camera], Origin(0)
         try:
-            frame, pose = self._process(self._stream.frame(image))
-            if isinstance(frame, Frame):
-                self._health.frame(str(pose.status), time.monotonic() - began)
+            frame, dropped = feed.newest(image)
+            origin = frame.origin
+            health.counts["dropped"] += dropped
+            outcome = self._process(camera, frame)
+            if isinstance(outcome.frame, Frame):
+                self._good[camera] = time.monotonic()
+                health.frame(time.monotonic() - began)
                 return
-            kind = frame.error.kind
-            self._health.fault(
-                kind, f"nothing has arrived on {self._infos.topic}" if kind == "no_info" else str(frame.error)
-            )
+            fault = outcome.frame.error.kind, feed.fault(outcome.frame), "bad_frame"
         except DeviceError as error:
-            self._health.fault("device", str(error), "error")
+            fault = "device", str(error), "error"
         except Exception as error:  # no message may end the node
-            self._estimator.reset()
-            self._health.fault("internal", f"a frame failed unexpectedly, please report it: {error!r}", "error")
-        self._publish(
-            self._stream.origin(image), Pose.unknown(self._estimator.robot, Status.BAD_FRAME), None, _PER_FRAME
-        )
+            self._cell.reset()
+            fault = "internal", f"a frame failed unexpectedly, please report it: {error!r}", "error"
+        carried = any(began - good < self._settings.stale_after for i, good in enumerate(self._good) if i != camera)
+        health.fault(*fault, carried=carried)
+        if not carried:
+            bad = BadFrame(origin, FrameError(*fault[:2]))
+            self._publish(self._pipeline.nothing(bad, camera, Status.BAD_FRAME, Reason.BAD_FRAME), _PER_FRAME)
 
-    def _process(self, frame: Frame | BadFrame) -> tuple[Frame | BadFrame, Pose]:
-        origin, estimator, notes = frame.origin, self._estimator, self._health.notes
-        job, base = self._services.job, self._settings.base_frame.lstrip("/")
-        self._robot.read(moving_tf=bool(base or (job and job.needs_tf)))
-        encoders, feed_warnings = self._robot.encoders(estimator.robot.kinematics.variables, origin)
-        camera_from_base = self._robot.timeline.camera_from([base], origin)[0] if base else None
-        frame, pose, look, warnings = self._pipeline.step(frame, encoders, camera_from_base)
-        if look:
-            self._publish(origin, pose, look, tuple(self._publishers))
-            self._shown, self._good, self._health.warnings = origin, time.monotonic(), feed_warnings | warnings
-            if base:
-                from_tf = estimator.has_camera_pose and not estimator.settings.calibration
-                notes["camera_pose"] = "from TF" if from_tf else "not from TF"
-            notes["encoders_checked"] = str((np.isfinite(encoders + pose.joint_positions) & ~pose.encoders_used).sum())
-            if estimator.settings.encoders:
-                notes["encoders_used"] = str(pose.encoders_used.sum())
-            if job:
-                job.add(origin, look, encoders)
-        return frame, pose
+    def _process(self, camera: int, frame: Frame | BadFrame) -> Outcome:
+        cell, origin, job = self._cell, frame.origin, self._services.job
+        unmatched = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
+        self._transforms.read(bool(unmatched or (job and job.needs_tf)))
+        if (pose := first_from_camera(self._transforms.timeline, self._cameras[0].latest, origin)) is not None:
+            cell.suggest_from_tf(camera, pose)
+        answers = [feed.at(origin) for feed in self._robots]
+        reports = [Reported(positions, base) for positions, base, _ in answers]
+        outcome = self._pipeline.step(frame, reports, camera)
+        if not outcome.look:
+            return outcome
+        # A slow camera's image refines the tracks, but the outputs' stamps must not go back for it.
+        late = camera != (self._shown or outcome).camera and cell.tracker.clock.newest != origin.seconds
+        measured = self._publish(outcome, OF_CAMERA if late else tuple(TOPICS))
+        self._shown = self._shown if late else outcome
+        for warnings, (_, _, of_feed) in zip(outcome.warnings, answers, strict=True):
+            warnings.update(of_feed)
+            for key, text in of_feed.items():
+                self._health.log(key, text, key == WRONG_NAME)
+        self._health.robots = diagnosis.of_robots(cell, outcome, reports, measured)
+        self._services.add(outcome, reports)
+        return outcome
 
-    def _publish(self, origin: Origin, pose: Pose, look: Look | None, topics: tuple[str, ...]) -> None:
-        wanted = {
-            t for t in topics if t in self._publishers and (t == "/tf" or self._publishers[t].get_subscription_count())
+    def _publish(self, outcome: Outcome, kinds: tuple[str, ...]) -> bool:
+        """The topics of these kinds to which somebody subscribes. Returns whether the clearance was measured."""
+        heard = {
+            topic: kind
+            for topic, (kind, _) in self._outputs.topics.items()
+            if topic == "/tf" or self._publishers[topic].get_subscription_count()
         }
-        needy = wanted & {*SELF_FILTER, *CLEARANCE}
-        if look and needy and not self._has_envelope():
-            wanted -= needy
-        for topic, message in self._outputs.messages(origin, pose, look, wanted.__contains__):
+        needy = {topic for topic, kind in heard.items() if kind in (*SELF_FILTER, *CLEARANCE, "~/overlay")}
+        if outcome.look and needy and not self._is_prepared():
+            heard = {topic: kind for topic, kind in heard.items() if topic not in needy}
+        for topic, message in self._outputs.messages(outcome, lambda topic: heard.get(topic) in kinds):
             self._publishers[topic].publish(message)
-        if look and wanted & {*CLEARANCE}:
-            found = look.clearance
-            self._health.notes["clearance"] = found.reason or (
-                f"{found.distance:.3f} m from {found.link}" if found.link else "clear"
-            )
-        else:
-            self._health.notes.pop("clearance", None)
+        # Measuring also makes this image known to the other cameras.
+        return bool(outcome.look and any(kind in CLEARANCE for kind in heard.values()) and outcome.look.clearances)
 
-    def _has_envelope(self) -> bool:
-        """It is built beside the frames when somebody first listens, so that they do not wait for it."""
-        self._envelope = self._envelope or ThreadPoolExecutor(1).submit(lambda: self._monitor.envelope)
-        return self._envelope.done()
+    def _is_prepared(self) -> bool:
+        """The monitor is made ready beside the frames when somebody first listens, so that they do not wait for it."""
+        self._prepared = self._prepared or ThreadPoolExecutor(1).submit(self._pipeline.monitor.prepare)
+        return self._prepared.done()
 
     def _tick(self) -> None:
-        now, health, self._ticks = time.monotonic(), self._health, self._ticks + 1
+        now, health, stale_after, self._ticks = (
+            time.monotonic(),
+            self._health,
+            self._settings.stale_after,
+            self._ticks + 1,
+        )
         if self._ticks % (3 if self._shown is None else 10) == 0:
-            for inbox in self._inboxes:
-                inbox.match()
-        if self._shown and now - self._good > self._settings.stale_after:
+            for feed in self._feeds:
+                feed.match()
+        if now - max(self._good) > stale_after:
             self._clear()
-        if now - self._heard > self._settings.stale_after:
-            cause = "its publisher is silent" if self._images.publishers else "nothing publishes it"
-            health.state = "waiting" if health.state == "waiting" else "stale"
-            health.detail = f"no images on {self._images.topic}: {cause}"
-            if now - self._heard > _SILENT:
-                health.log("silent", health.detail)
+        silent = {index: feed for index, feed in enumerate(self._cameras) if now - feed.heard > stale_after}
+        if len(silent) == len(self._cameras):
+            health.silence("; ".join(feed.silence for feed in silent.values()))
+        for index, feed in silent.items():
+            if now - feed.heard > _SILENT:
+                health.log(f"silent {index}", feed.silence)
+        faults = self._pipeline.camera_faults()
+        health.cameras = [
+            diagnosis.of_camera(name, state, faults.get(name), feed, index in silent)
+            for index, (feed, (name, state)) in enumerate(
+                zip(self._cameras, self._cell.camera_states.items(), strict=True)
+            )
+        ]
         self._services.tick()
         health.tick()
 
-    @property
-    def _inboxes(self) -> list[Inbox]:
-        return [self._images, self._infos, *self._robot.inboxes.values()]
-
     def _clear(self) -> None:
         if self._shown:
-            self._publish(
-                self._shown, Pose.unknown(self._estimator.robot, Status.NO_ROBOT), None, tuple(self._publishers)
-            )
-        self._shown, self._health.warnings = None, {}
+            nothing = self._pipeline.nothing(self._shown.frame, self._shown.camera, Status.NO_ROBOT, Reason.NO_IMAGES)
+            self._publish(nothing, tuple(TOPICS))
+        self._shown, self._health.robots = None, []
 
     def close(self) -> None:
         """Clear the outputs, and leave the graph."""
@@ -164,7 +173,7 @@ class Session:
         self._services.context = None
         self._services.tick()
         self._health.close()
-        for inbox in self._inboxes:
-            inbox.close()
+        for feed in self._feeds:
+            feed.close()
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from itertools import chain, zip_longest
 
+from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.track import Observation
-from dspdh_ros.tracking.verification import CERTAIN
+from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
 from dspdh_ros.tracking.voter import Voter
 
 _LIKELIEST_EVERY = 3
 """Every so many images of a stream, the scan returns to its likeliest view."""
+_LOOKS_ALIKE, _REMEMBERED = 0.4, 2.0
+"""The network's agreement at which a fit that was refused counts as a candidate, and the seconds for which it then
+explains why there is no robot. Most images are searched in other views."""
 
 
 class Acquisition:
@@ -24,6 +28,7 @@ class Acquisition:
         self._images, self._view = 0, 0
         self.tried: list[Explanation] = []
         """All that the latest image gave, verified or not."""
+        self.why_nothing, self._explained = Reason.NOT_FOUND, 0.0
 
     def find(self, observation: Observation) -> Explanation | None:
         """The best verified robot. Voting goes before the general network, and after a robot's own."""
@@ -35,7 +40,17 @@ class Acquisition:
             way(observation)
             if self._finder.verified(self.tried):
                 break
-        return best_of(self._finder.verified(self.tried))
+        best = best_of(self._finder.verified(self.tried))
+        self._explain([] if best else self.tried, observation.stamp)
+        return best
+
+    def _explain(self, refused: list[Explanation], stamp: float) -> None:
+        if any(explanation.evidence > TO_FIND for explanation in refused):
+            self.why_nothing, self._explained = Reason.OUTSIDE_WORKSPACE, stamp
+        elif any(explanation.check.agreement > _LOOKS_ALIKE for explanation in refused):
+            self.why_nothing, self._explained = Reason.REFUSED, stamp
+        elif stamp - self._explained > _REMEMBERED:
+            self.why_nothing = Reason.NOT_FOUND
 
     def voted(self, observation: Observation) -> list[Explanation]:
         """The best of what voting proposes, if a vote has ended."""

@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from dspdh_ros.estimation import uncertainty
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose, Status
-from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, MAX_BOUND, MAX_FIT_BOUND, Assessment
-from dspdh_ros.tracking.tracker import Result
+from dspdh_ros.reasons import Reason
+from dspdh_ros.robot.tools import find_tools
+from dspdh_ros.tracking.assessment import Assessment
+from dspdh_ros.tracking.knowledge import Knowledge, why_missing
+from dspdh_ros.tracking.track import Track
 from dspdh_ros.tracking.verification import is_poor
 
+_MAX_SPEED_SPREAD = 1.0
+"""Radians or metres a second. A velocity with a larger standard deviation has not been measured yet."""
 _LONG_TAILS = 4.0
 """Spreads in the 95% bound of one of the network's own keypoints."""
 
@@ -30,67 +34,65 @@ def keypoint_pose(blank: Pose, found: Keypoints, min_confidence: float) -> Pose:
         keypoints=_where(known, points),
         confidence=_where(known, heights),
         uncertainty=_where(known, _LONG_TAILS * spreads),
+        reason=None,
+        missing={name: Reason.FAINT_PEAK for name, shown in zip(blank.names, known, strict=True) if not shown},
     )
 
 
-def tracked_pose(blank: Pose, result: Result) -> Pose:
-    """The verified state."""
-    assessment = result.assessment
-    memory, fit, bounds, sound, known = (
-        assessment.memory,
-        assessment.fit,
-        assessment.bounds,
-        assessment.sound,
-        assessment.keypoints,
-    )
+def tracked_pose(
+    blank: Pose, track: Track, knowledge: Knowledge, assessment: Assessment, frame_from_cell: Array, stamp: float
+) -> Pose:
+    """The track at a stamp. What is said of the image comes from `assessment`."""
+    belief, memory, fit, bounds = track.belief, assessment.memory, assessment.fit, knowledge.bounds
+    known, placed, turned, joints = map(np.isfinite, bounds)
+    missing = why_missing(bounds, assessment, track.rivals)
     if not known.any():
-        return blank
-    robot, poses, given = fit.fitter.robot, fit.at.poses, uncertainty.given_links(fit)
-    kinematics, published, supplied = robot.kinematics, slice(len(robot.names)), fit.problem.supplied
-    placed = assessment.origins
-    turned = placed & assessment.observable.orientations & (bounds.orientations < MAX_ANGLE_BOUND)
-    limits = np.where(kinematics.revolute, MAX_ANGLE_BOUND, MAX_FIT_BOUND)
-    joints = sound[kinematics.variable_link] & assessment.observable.joints & (bounds.joints < limits)
-    joints, turned = joints & assessment.anchored, turned & ~(kinematics.moves @ ~assessment.anchored)
+        reasons = [missing[name] for name in blank.names]
+        return replace(blank, reason=max(reasons, key=reasons.count))
+    robot, space, supplied = fit.fitter.robot, fit.fitter.space, fit.problem.supplied
+    kinematics, published, tools = robot.kinematics, slice(len(robot.names)), find_tools(robot)
+    state = belief.state if stamp == track.stamp else belief.state_after(stamp - track.stamp)
+    poses = kinematics.forward(state.positions, frame_from_cell @ state.base)
     link_poses = _where(placed, poses)
     link_poses[~turned, :3, :3] = np.nan
-    # A hand goes with its wrist, so a link can be drawn if the skeleton above it is roughly placed.
-    skeleton = kinematics.below[robot.keypoint_links[published]].any(0)
-    drawable = sound & ~(kinematics.below @ (skeleton & ~given & (bounds.origins > 1.2 * MAX_BOUND)))
-    middle, points, up = fit.fitter.space.neutral.positions, fit.keypoints[published], poses[0, :3, 2]
-    scale_index = fit.fitter.space.bias(fit.problem.camera) - fit.fitter.space.biases.start
+    aimed = placed[tools.links] & (turned[tools.parents] | turned[tools.links])
+    middle, up = space.neutral.positions, poses[0, :3, 2]
     return replace(
         blank,
         status=Status.TRACKING,
-        keypoints=_where(known, points),
+        keypoints=_where(known, robot.locate(poses)[published]),
         confidence=_where(known, memory.check.heights[published]),
-        uncertainty=_where(known, bounds.keypoints[published]),
-        joint_positions=_where(joints, middle + kinematics.wrapped(fit.state.positions - middle)),
-        joint_uncertainty=_where(joints, bounds.joints),
+        uncertainty=bounds.keypoints,
+        joint_positions=_where(joints, middle + kinematics.wrapped(state.positions - middle)),
+        joint_uncertainty=bounds.joints,
+        joint_velocities=_where(joints & (belief.velocity_spreads < _MAX_SPEED_SPREAD), belief.velocity),
         link_poses=link_poses,
-        base_covariance=_base_covariance(assessment, bool(turned[0])) if placed[0] else blank.base_covariance,
-        fitted_poses=_where(drawable, poses),
+        base_covariance=_base_covariance(assessment, poses[0], knowledge) if placed[0] else blank.base_covariance,
+        fitted_poses=_where(knowledge.drawable, poses),
+        tool_poses=_where(aimed, poses[tools.parents] @ tools.parent_from_tool),
         residual=fit.residual,
         poor_fit=is_poor(fit),
         hidden_share=fit.hidden_share,
         quarter_turns=round(np.arctan2(up[0], -up[1]) / (np.pi / 2)) % 4,
-        camera_moved=result.knocked if memory.offered.camera_from_base is None else memory.rejected_camera_pose,
         encoders_used=supplied.has_encoder,
         encoders_rejected=memory.rejected_encoders,
-        depth_scale=1.0 if supplied.nominal_scale else float(np.exp(fit.state.biases[scale_index])),
+        depth_scale=memory.depth_scale,
+        reason=None,
+        missing=missing,
     )
 
 
-def _base_covariance(assessment: Assessment, turn_known: bool) -> Array:
+def _base_covariance(assessment: Assessment, base: Array, knowledge: Knowledge) -> Array:
     """In ROS's order and the camera's axes, and widened to agree with the stated bounds.
 
     A turn that is not determined gets the variance of a uniform angle.
     """
-    base, bounds = assessment.fit.state.base, assessment.bounds
+    bounds, turn_known = knowledge.bounds, np.isfinite(knowledge.bounds.orientations[0])
+    turn_bound = bounds.orientations[0] if turn_known else assessment.bounds.orientations[0]
     to_ros = np.zeros((6, 6))
     to_ros[:3, 3:] = to_ros[3:, :3] = base[:3, :3]
     covariance = to_ros @ assessment.covariance[:6, :6] @ to_ros.T
-    for block, bound in ((np.s_[:3, :3], bounds.origins[0]), (np.s_[3:, 3:], bounds.orientations[0])):
+    for block, bound in ((np.s_[:3, :3], bounds.origins[0]), (np.s_[3:, 3:], turn_bound)):
         covariance[block] += np.eye(3) * max((bound / 1.6) ** 2 - np.trace(covariance[block]), 0) / 3
     if not turn_known:
         axis = np.linalg.eigh(covariance[3:, 3:])[1][:, -1]

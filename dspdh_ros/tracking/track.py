@@ -58,6 +58,14 @@ class CameraMemory:
         return self.check.stamp == self.stamp
 
     @property
+    def depth_scale(self) -> float:
+        """The factor by which this camera's depth is corrected."""
+        if self.fit.problem.supplied.nominal_scale:
+            return 1.0
+        space = self.fit.fitter.space
+        return float(np.exp(self.fit.state.biases[space.bias(self.fit.problem.camera) - space.biases.start]))
+
+    @property
     def rejected_encoders(self) -> Array:
         return self.offered.has_encoder & ~self.fit.problem.supplied.has_encoder
 

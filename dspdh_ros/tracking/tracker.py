@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.priors import CAMERA_POSE_SPREAD
+from dspdh_ros.estimation.state import BIASES, State
 from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
+from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
 from dspdh_ros.tracking.assessment import Assessment, assess
 from dspdh_ros.tracking.blame import beats, doubts_encoders
 from dspdh_ros.tracking.contest import OVERTAKEN, contested
+from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.follower import Step
 from dspdh_ros.tracking.hypotheses import lead
@@ -18,9 +22,14 @@ from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track, st
 from dspdh_ros.tracking.verification import CERTAIN, TO_FIND, misplaced_links
 
 CHECK_PERIOD = 0.39
-"""Seconds between the network's routine checks of a track."""
+"""Seconds between the network's routine checks of a track. The cameras that see it take turns."""
 PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
+VOUCHES = 0.35
+"""Seconds for which a camera's latest image vouches for a track."""
+_RETRY_PERIOD, _EAGER = 0.19, 0.5
+"""Seconds between the tries of a camera that does not see a robot, if another camera vouches for it or, in a cell,
+if it has been missing for the second number of seconds."""
 _SEARCH_PERIOD = 1.0
 """Seconds between searches for a doubt that the last one did not resolve."""
 _PROBATION = 0.06
@@ -42,86 +51,174 @@ class Result(NamedTuple):
 
 
 class Tracker:
-    """Depth alone carries a track. The network runs to find the robot, when a link loses support, and as a check."""
+    """Depth alone carries a track. The network runs to find the robot, when a link loses support, and as a check.
 
-    def __init__(self, finder: Finder, live: bool = False) -> None:
-        """`live` is for a camera whose images cannot wait: see `Acquisition`."""
-        self._finder, self.acquisition, self._is_first = finder, Acquisition(finder, live), True
+    While one camera vouches for the track, another can refine it or fail to, but cannot end it or move its base.
+    """
+
+    def __init__(self, finder: Finder, live: bool = False, shares_time: bool = False) -> None:
+        """`live` is for a camera whose images cannot wait: see `Acquisition`. A tracker that `shares_time` with other
+        cameras or robots does not spend every image on a robot that stays missing."""
+        self.finder, self.acquisition, self._is_first = finder, Acquisition(finder, live), True
+        self._shares_time, self._missing_since = shares_time, np.inf
         self.track: Track | None = None
-        self._assessments: dict[int, Assessment] = {}
+        self.assessments: dict[int, Assessment] = {}
         """Of each camera's latest image, if the track was verified in it."""
+        self.displaced: set[int] = set()
+        """The cameras that show the robot's place empty, although another one vouches for it."""
+        self._tried: dict[int, float] = {}
+
+    def current(self, stamp: float) -> Track | None:
+        """The track, unless it has been waited for too long."""
+        return self.track if self.track and stamp - self.track.stamp <= PATIENCE else None
+
+    def witnesses(self, stamp: float) -> dict[int, Assessment]:
+        """The assessments that are recent enough to vouch for the track."""
+        return {camera: a for camera, a in self.assessments.items() if stamp - a.memory.stamp <= VOUCHES}
 
     def update(self, observation: Observation) -> Result | None:
         """The robot in the next image, if it is confirmed there."""
-        stamp, earlier = observation.stamp, self._assessments.pop(observation.camera, None)
-        last = self.track if self.track and stamp - self.track.stamp <= PATIENCE else None
+        stamp, camera = observation.stamp, observation.camera
+        earlier, last = self.assessments.pop(camera, None), self.current(stamp)
         first, self._is_first = self._is_first, False
+        witnesses = self.witnesses(stamp) if last and last.phase is Phase.CONFIRMED else {}
+        unhurried = (witnesses and not earlier) or (self._shares_time and stamp - self._missing_since > _EAGER)
+        if unhurried and stamp - self._tried.get(camera, -np.inf) < _RETRY_PERIOD:
+            return None
+        self._tried[camera] = stamp
+        self.displaced.discard(camera)
         if last:
-            track, assessment = self._continued(last, observation, earlier)
+            belief = replace(last.belief, camera=camera, lag=max(last.stamp - stamp, 0.0))
+            shown = last if belief.camera == last.belief.camera and belief.lag == last.belief.lag else None
+            track, assessment = self._continued(shown or replace(last, belief=belief), observation, earlier, witnesses)
         else:
             found = self.acquisition.find(observation)
             track, assessment = found and start_track(found, observation), None
         if track is None:
-            self.track = replace(last, phase=Phase.COASTING) if last and last.phase is not Phase.TENTATIVE else None
+            if not witnesses:
+                self._missing_since = min(self._missing_since, stamp)
+                self.track = replace(last, phase=Phase.COASTING) if last and last.phase is not Phase.TENTATIVE else None
             return None
-        assessment = self._assessments[observation.camera] = assessment or assess(track, observation.camera)
+        if track.belief.camera_errors is None:
+            track = self._restarted(track, last, observation)
+        assessment = assessment or assess(track, camera)
+        place = observation.camera_from_cell[:3] @ (last or track).belief.state.base[:, 3]
+        shift = np.linalg.norm(assessment.fit.state.base[:3, 3] - place)
+        moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
+        if moved and witnesses:
+            self.displaced.add(camera)
+            return None
+        if track.belief.camera_errors is None:
+            self.assessments.clear()
+        self.assessments[camera], self._missing_since = assessment, np.inf
         proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
         phase = Phase.CONFIRMED if proven or first or track.evidence > CERTAIN else Phase.TENTATIVE
-        shift = np.linalg.norm(track.belief.state.base[:3, 3] - (last or track).belief.state.base[:3, 3])
-        moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
         knocked = moved and stamp - track.at_rest_since >= _SETTLED
         self.track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
         return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
 
+    def why_not_confirmed(self, stamp: float) -> Reason | None:
+        """None if a camera vouches for a confirmed track."""
+        if not (track := self.current(stamp)):
+            return self.acquisition.why_nothing
+        if track.phase is Phase.TENTATIVE:
+            return Reason.CONFIRMING
+        return None if track.phase is Phase.CONFIRMED and self.witnesses(stamp) else Reason.LOST
+
+    def drop(self) -> None:
+        """Forget the track."""
+        self.track, self.assessments = None, {}
+
+    def switch_to(self, found: Explanation, observation: Observation) -> Result:
+        """Follow another robot from this image on."""
+        track = self._restarted(start_track(found, observation), None, observation)
+        self.track = replace(track, phase=Phase.CONFIRMED)
+        self.assessments = {observation.camera: assess(track, observation.camera)}
+        return Result(self.assessments[observation.camera], False)
+
+    def forget_camera(self, camera: int) -> None:
+        """Drop what a camera showed, because its pose no longer holds."""
+        self.assessments.pop(camera, None)
+        self.displaced.discard(camera)
+        if self.track:
+            cameras = {index: memory for index, memory in self.track.cameras.items() if index != camera}
+            self.track = replace(self.track, belief=self.track.belief.with_camera_replaced(camera), cameras=cameras)
+
+    def _restarted(self, track: Track, last: Track | None, observation: Observation) -> Track:
+        """A belief that was made from this image alone gets back what is known of the cameras' poses."""
+        count = len(track.belief.state.biases) // BIASES
+        if count == 1:
+            return track
+        spreads = np.tile(CAMERA_POSE_SPREAD, count) * (np.arange(6 * count) >= 6)
+        covariance = last.belief.camera_covariance if last else np.diag(spreads**2)
+        belief = track.belief.among_cameras(observation.camera, covariance)
+        return replace(track, belief=belief, stamp=observation.stamp)
+
     def _continued(
-        self, last: Track, observation: Observation, earlier: Assessment | None
+        self, last: Track, observation: Observation, earlier: Assessment | None, witnesses: dict[int, Assessment]
     ) -> tuple[Track | None, Assessment | None]:
         """The track after this image, and its assessment if that is at hand."""
-        step, camera = Step(self._finder, last, observation), observation.camera
+        step, camera = Step(self.finder, last, observation), observation.camera
         tentative = last.phase is Phase.TENTATIVE
         needed = TO_FIND if tentative else TO_FIND - np.clip(last.evidence - TO_FIND, 1, _HISTORY)
-        routine = not earlier or observation.stamp - earlier.memory.check.stamp >= CHECK_PERIOD
+        routine = not earlier or observation.stamp - earlier.memory.check.stamp >= CHECK_PERIOD * (1 + len(witnesses))
         for with_network in (True,) if routine or tentative or step.encoders_jump else (False, True):
             track, log_odds = step.follow(with_network)
             now = assess(track, camera, earlier)
-            kept = log_odds > needed and step.is_same(now.fit) and self._finder.in_workspace(now.fit.state.base)
+            kept = log_odds > needed and step.is_same(now.fit) and self.finder.in_workspace(now.fit.state.base)
             if kept and earlier and not _needs_check(now, earlier):
                 break
+        if not kept and witnesses:
+            self.displaced |= {camera} if now.fit.refuted else set()
+            return None, None
         if not kept:
             return self._found_again(step, min(needed + 1, TO_FIND)), None
         if now.memory.is_checked and _needs_search(now.memory, step.memory):
             after = self._searched(track, step)
         else:
-            after = contested(track, self._finder.limbs, observation, now, earlier) if earlier else track
-        if after.belief is not track.belief:
+            after = contested(track, self.finder.limbs, observation, now, earlier) if earlier else track
+        if after.belief is track.belief:
+            return after, now if after.rivals == track.rivals else assess(after, camera, earlier)
+        if not any(_objects(witness.fit, track.belief.state, after.belief.state) for witness in witnesses.values()):
             return after, None
-        return after, now if after.rivals == track.rivals else assess(after, camera, earlier)
+        return _with_search_done(track, observation), now
 
     def _searched(self, track: Track, step: Step) -> Track:
         """The followed state stays unless a search beats it, since it has the past on its side."""
-        observation, memory = step.observation, track.cameras[step.observation.camera]
-        fit = memory.fit
-        found = self._finder.explain(observation, step.detections[0], fit.state.base)
+        observation, fit = step.observation, track.cameras[step.observation.camera].fit
+        found = self.finder.explain(observation, step.detections[0], fit.state.base)
         if found.evidence > TO_FIND - _HISTORY and step.is_same(found.fit):
             more_believed = found.fit.problem.supplied.count - fit.problem.supplied.count
             ahead = lead(fit.under(noise=found.fit.problem.noise), found.fit)
             if beats(found.fit, fit) if more_believed < 0 else ahead < (1 if more_believed else OVERTAKEN / 2):
                 return start_track(found, observation, track)
-        memory = replace(memory, searched=observation.stamp, excused=memory.excused | misplaced_links(fit))
-        return replace(track, cameras=track.cameras | {observation.camera: memory})
+        return _with_search_done(track, observation)
 
     def _found_again(self, step: Step, needed: float) -> Track | None:
         """Search near the track's place. Another robot is taken only if that place is seen to be empty."""
         observation, (ours, others) = step.observation, step.detections
-        found = [self._finder.explain(observation, keypoints) for keypoints in others]
+        found = [self.finder.explain(observation, keypoints) for keypoints in others]
         if ours.heights.any() or observation.offered.count:
-            found.append(self._finder.explain(observation, ours, step.predicted_base))
-        found = [explanation for explanation in found if self._finder.in_workspace(explanation.fit.state.base)]
-        found += [] if self._finder.verified(found) else self.acquisition.voted(observation)
+            found.append(self.finder.explain(observation, ours, step.predicted_base))
+        found = [explanation for explanation in found if self.finder.in_workspace(explanation.fit.state.base)]
+        found += [] if self.finder.verified(found) else self.acquisition.voted(observation)
         best = best_of([e for e in found if e.evidence > needed and step.is_same(e.fit)])
         if best is None and step.memory and _is_vacated(step.memory.fit, observation):
             best = best_of([e for e in found if e.evidence > TO_FIND])
         return best and start_track(best, observation, step.track)
+
+
+def _with_search_done(track: Track, observation: Observation) -> Track:
+    """A track that a search has left as it was."""
+    memory = track.cameras[observation.camera]
+    memory = replace(memory, searched=observation.stamp, excused=memory.excused | misplaced_links(memory.fit))
+    return replace(track, cameras=track.cameras | {observation.camera: memory})
+
+
+def _objects(witness: Fit, followed: State, proposed: State) -> bool:
+    """Whether another camera's latest image rules out the state that is proposed in place of the followed one."""
+    start = proposed._replace(base=witness.state.base @ np.linalg.solve(followed.base, proposed.base))
+    return lead(witness, witness.fitter.refine(replace(witness.problem, prediction=None), start)) > 1
 
 
 def _needs_check(now: Assessment, earlier: Assessment) -> bool:

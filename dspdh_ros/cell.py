@@ -1,0 +1,172 @@
+"""Depth images to poses, for several cameras and robots."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dspdh_ros.calibration_file import Calibration, as_transform
+from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
+from dspdh_ros.cells.fusion import forecast, fused_pose
+from dspdh_ros.cells.rig import CameraState
+from dspdh_ros.cells.tracker import CellTracker
+from dspdh_ros.cells.workspace import make_finder
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.estimation.fit import Fitter
+from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimator import Estimator
+from dspdh_ros.geometry import Array
+from dspdh_ros.pose import Pose
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.depth import as_depth
+from dspdh_ros.sensing.image import DepthImage
+from dspdh_ros.settings import Settings, StreamSettings
+
+
+class Cell:
+    """Follows every robot in the images of all cameras. Use it from one thread at a time.
+
+    `source` is a cell file, or a mapping like its content. `settings` are those of `Estimator`.
+    """
+
+    def __init__(
+        self, source: str | Path | Mapping[str, Any] | CellFile, *, depth_unit: float = 0.001, **settings: Any
+    ) -> None:
+        common = Settings(**settings)
+        if not isinstance(source, CellFile):
+            camera = CameraEntry(stream=StreamSettings(depth_unit=depth_unit), calibration=common.calibration)
+            source = CellFile.load(source, camera, RobotEntry(model=common.model, workspace=common.workspace))
+        if common.keypoints_only and source.is_named:
+            raise DspdhError("a cell needs the fit: turn keypoints_only off")
+        calibrations = [
+            Calibration.load(camera.calibration).base_from_camera if camera.calibration else None
+            for camera in source.cameras
+        ]
+        workspace = () if source.is_named else source.robots[0].workspace
+
+        @cache
+        def load(model: str) -> Estimator:
+            return Estimator(**asdict(replace(common, model=model, workspace=workspace, calibration="")))
+
+        self._set_up(source, [load(robot.model) for robot in source.robots], calibrations)
+
+    @classmethod
+    def of(cls, estimator: Estimator) -> "Cell":
+        """The cell of one camera and an estimator's robot."""
+        cell, settings = cls.__new__(cls), estimator.settings
+        camera = CameraEntry(calibration=settings.calibration)
+        file = CellFile((camera,), (RobotEntry(model=settings.model, workspace=settings.workspace),))
+        cell._set_up(file, [estimator], [estimator.base_from_camera])
+        return cell
+
+    def _set_up(self, file: CellFile, estimators: list[Estimator], calibrations: list[Array | None]) -> None:
+        self.file, self.estimators, self.settings = file, estimators, estimators[0].settings
+        self.robots = [estimator.robot for estimator in estimators]
+        self.camera_names = tuple(camera.name for camera in file.cameras)
+        self.robot_names = tuple(robot.name for robot in file.robots)
+        self.calibrations = calibrations
+        """Each camera's `base_from_camera` for the first robot, if a file gives it."""
+        self._finders = [estimators[0].finder]
+        if file.is_named:
+            fitter_of = cache(lambda e: Fitter(e.robot, e.model.errors, e.model.judged, len(file.cameras)))
+            entries = zip(estimators, file.robots, strict=True)
+            self._finders = [make_finder(fitter_of(e), e.detector, entry.workspace) for e, entry in entries]
+        if not self.settings.encoders:
+            for estimator in estimators:
+                estimator.require_network()
+        self.live = False
+        """Set it, before the first image, for cameras that cannot wait."""
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all earlier images, and the cameras' poses that were found in them."""
+        self.tracker = CellTracker(self._finders, len(self.camera_names))
+        for camera, base_from_camera in enumerate(self.calibrations):
+            if base_from_camera is not None and self.calibrations[0] is not None:
+                self.tracker.suggest_camera_pose(camera, np.linalg.solve(self.calibrations[0], base_from_camera))
+
+    def estimate(
+        self,
+        name: str,
+        depth: ArrayLike,
+        camera: Camera,
+        stamp: float,
+        joint_states: Mapping[str, Mapping[str, float]] | None = None,
+    ) -> dict[str, Pose]:
+        """Every robot's pose at the stamp of an image of the camera `name`, in the first camera's optical frame.
+
+        `joint_states` are by robot and then by joint. They tell like robots apart, and with the setting `encoders`
+        they are also measurements. Raises `FrameError` for an unusable image.
+        """
+        index, given = _index(name, self.camera_names, "camera"), joint_states or {}
+        for robot in given:
+            _index(robot, self.robot_names, "robot")
+        robots, entry = zip(self.robots, self.robot_names, strict=True), self.file.cameras[index]
+        readings = [robot.kinematics.positions_of(given.get(robot_name)) for robot, robot_name in robots]
+        image = as_depth(depth, entry.stream.depth_unit)
+        poses = self.step(index, image, camera, stamp + entry.time_offset, readings, [None] * len(readings))
+        return dict(zip(self.robot_names, poses, strict=True))
+
+    def predict(self, stamp: float) -> dict[str, Pose]:
+        """Every robot's pose at a later stamp, with bounds that allow for the motion until then."""
+        return {name: forecast(self.tracker, index, stamp) for index, name in enumerate(self.robot_names)}
+
+    def set_camera_pose(self, name: str, first_from_camera: ArrayLike) -> None:
+        """Supply a camera's pose in the first one's optical frame. The robots refine it, or replace it if wrong."""
+        index = _index(name, self.camera_names, "camera")
+        self.tracker.suggest_camera_pose(index, as_transform(first_from_camera, "first_from_camera"))
+
+    @property
+    def camera_poses(self) -> dict[str, Array | None]:
+        """Each camera's `first_from_camera`, or None while it is not known."""
+        first, *_ = placed = [self.tracker.rig.camera_from_cell(index) for index in range(len(self.camera_names))]
+        return {
+            name: None if first is None or own is None else first @ np.linalg.inv(own)
+            for name, own in zip(self.camera_names, placed, strict=True)
+        }
+
+    @property
+    def camera_states(self) -> dict[str, CameraState]:
+        """Whether each camera has a part in the estimate, or why not."""
+        rig, now = self.tracker.rig, self.tracker.clock.now
+        return {name: rig.state(index, now) for index, name in enumerate(self.camera_names)}
+
+    def suggest_from_tf(self, index: int, first_from_camera: Array) -> None:
+        """Like `set_camera_pose`, but a calibration of both cameras goes before it."""
+        if self.calibrations[0] is None or self.calibrations[index] is None:
+            self.tracker.suggest_camera_pose(index, first_from_camera)
+
+    def step(
+        self,
+        index: int,
+        depth: Array,
+        camera: Camera,
+        stamp: float | None,
+        readings: Sequence[Array],
+        bases: Sequence[Array | None],
+    ) -> list[Pose]:
+        """`estimate` by indices, with each robot's `camera_from_base` from TF. A calibration goes before that."""
+        if self.settings.keypoints_only:
+            return [self.estimators[0].estimate(depth, camera, stamp)]
+        calibration, self.tracker.live = self.calibrations[index], self.live
+        bases = bases if calibration is None else [np.linalg.inv(calibration), *bases[1:]]
+        offered = [
+            Supplied(positions if self.settings.encoders else np.full_like(positions, np.nan), base)
+            for positions, base in zip(readings, bases, strict=True)
+        ]
+        time = self.tracker.update(DepthImage.of(depth, camera), index, stamp, offered, readings)
+        return self.poses(time, stamp)
+
+    def poses(self, time: float, stamp: float | None, frame: int = 0) -> list[Pose]:
+        """At a time of the tracker's clock, in the optical frame of one camera."""
+        return [fused_pose(self.tracker, robot, time, stamp, frame) for robot in range(len(self.robots))]
+
+
+def _index(name: str, names: tuple[str, ...], kind: str) -> int:
+    if name not in names:
+        raise DspdhError(f"the cell has no {kind} {name!r}; it has {', '.join(map(repr, names))}")
+    return names.index(name)

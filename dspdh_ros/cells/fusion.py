@@ -1,0 +1,89 @@
+"""A robot's pose at any stamp, in any camera's frame, from all that the cameras know of it."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from dspdh_ros.cells.tracker import CellTracker
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.estimation.uncertainty import Bounds
+from dspdh_ros.geometry import apply
+from dspdh_ros.pose import Pose, Status
+from dspdh_ros.reasons import Reason
+from dspdh_ros.settings import MAX_FORECAST
+from dspdh_ros.tracking.assessment import Assessment
+from dspdh_ros.tracking.knowledge import Knowledge, joint_error_bounds
+from dspdh_ros.tracking.report import tracked_pose
+from dspdh_ros.tracking.track import Track
+
+
+def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, frame: int = 0) -> Pose:
+    """The pose at a `time` of the cell's clock, in the optical frame of the camera `frame`.
+
+    Up to the newest image, what has become too uncertain is not known. A forecast beyond it keeps all that was known
+    then, with wider bounds.
+    """
+    tracker, now = cell.trackers[robot], min(time, cell.clock.now)
+    description, reason, track = tracker.finder.fitter.robot, cell.why_not_reported(robot), tracker.track
+    blank = Pose.unknown(description, Status.NO_ROBOT, stamp, reason)
+    if reason or not track:
+        return blank
+    witnesses = tracker.witnesses(cell.clock.now)
+    knowledge = reduce(Knowledge.joined, (_carried(cell, track, c, a, now, frame) for c, a in witnesses.items()))
+    main = max(witnesses.values(), key=lambda witness: (witness.keypoints.sum(), witness.memory.stamp))
+    if len(witnesses) > 1:
+        knowledge = knowledge.only_on(description, np.all([witness.sound for witness in witnesses.values()], axis=0))
+    if time > now:
+        knowledge = knowledge.widened(joint_error_bounds(main.fit, track.belief.drift(time - now)))
+    frame_from_cell = None if cell.rig.is_in_doubt(frame) else cell.rig.camera_from_cell(frame)
+    pose = tracked_pose(blank, track, knowledge, main, np.eye(4) if frame_from_cell is None else frame_from_cell, time)
+    if pose.status is not Status.TRACKING:
+        return pose
+    if frame_from_cell is None:
+        return _joints_only(pose)
+    result, other = cell.results[robot], cell.lookouts[robot].other
+    moved = any(witness.memory.rejected_camera_pose for witness in witnesses.values())
+    knocked = result and result.knocked and result.assessment.memory.offered.camera_from_base is None
+    return replace(
+        pose,
+        camera_moved=bool(moved or knocked),
+        depth_scale=track.cameras[frame].depth_scale if frame in track.cameras else 1.0,
+        other_robot=None if other is None else apply(frame_from_cell, other),
+    )
+
+
+def forecast(cell: CellTracker, robot: int, stamp: float) -> Pose:
+    """The pose at a stamp near that of the newest image. Raises `DspdhError` for any other."""
+    if cell.clock.newest is None:
+        return Pose.unknown(cell.finders[robot].fitter.robot, Status.NO_ROBOT, stamp, Reason.NO_IMAGES)
+    if not abs(stamp - cell.clock.newest) <= MAX_FORECAST + 1e-6:
+        raise DspdhError(
+            f"a forecast reaches {MAX_FORECAST:g} s from the newest image's stamp, {cell.clock.newest:.3f}, "
+            f"and not to {stamp:.3f}"
+        )
+    return fused_pose(cell, robot, cell.clock.time(stamp), stamp)
+
+
+def _carried(cell: CellTracker, track: Track, camera: int, seen: Assessment, time: float, frame: int) -> Knowledge:
+    """What one camera's latest image showed, as it stands at another time and in another camera's frame."""
+    knowledge, fit, age = Knowledge.of(seen), seen.fit, abs(time - seen.memory.stamp)
+    if not age and camera == frame:
+        return knowledge
+    if age:
+        knowledge = knowledge.widened(joint_error_bounds(fit, track.belief.drift(age)))
+    if camera != frame:
+        count = len(knowledge.bounds.keypoints)
+        reach = np.linalg.norm(
+            np.vstack([fit.keypoints[:count], fit.at.poses[:, :3, 3]]) - fit.state.base[:3, 3], axis=1
+        )
+        places, turn = cell.rig.bounds(camera, frame, track.belief.state.base[:3, 3], reach)
+        knowledge = knowledge.widened(Bounds(places[:count], places[count:], np.array(turn), np.array(0.0)))
+    return knowledge.where_precise(fit.fitter.robot)
+
+
+def _joints_only(pose: Pose) -> Pose:
+    """What is left of a pose when the place of the camera whose frame it should be in is not known."""
+    nowhere = pose.seen_from(np.full((4, 4), np.nan))
+    missing = pose.missing | dict.fromkeys(pose.names, Reason.CAMERA_NOT_PLACED)
+    return replace(nowhere, uncertainty=nowhere.keypoints[:, 0], reason=Reason.CAMERA_NOT_PLACED, missing=missing)

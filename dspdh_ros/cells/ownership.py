@@ -1,0 +1,107 @@
+"""Sharing one image among several robots, so that none is fitted to another's pixels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numba import njit
+
+from dspdh_ros.estimation.surface import Samples
+from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.image import DepthImage, project
+from dspdh_ros.tracking.track import Observation, Phase
+from dspdh_ros.tracking.tracker import Result, Tracker
+
+_ACROSS, _DEEP = 0.012, 0.04
+"""Metres beside a sample of a robot's surface, and before or behind it, within which a reading is the robot's."""
+_OCCLUDER = 1
+"""What stands in place of another robot's reading: one right at the lens, which hides all and supports nothing."""
+
+
+class Owners:
+    """Gives each reading to the robot whose surface it is nearest to."""
+
+    def __init__(self, image: DepthImage) -> None:
+        self._image, self._owner = image, np.full(image.pixels.shape, -1, np.int8)
+        self._gap = np.empty(image.pixels.shape, np.float32)
+        self.claimed: set[int] = set()
+
+    def claim(self, index: int, tracker: Tracker, observation: Observation) -> None:
+        """The readings on a confirmed robot, where it should be now, if this camera last saw it."""
+        track, seen = tracker.track, tracker.assessments.get(observation.camera)
+        if track and seen and track.phase is Phase.CONFIRMED:
+            state = track.belief.state_after(observation.stamp - track.stamp)
+            poses = track.belief.space.poses(state._replace(base=observation.camera_from_cell @ state.base))
+            unit = self._image.unit * seen.memory.depth_scale
+            _claim(seen.fit.depth.samples, seen.fit.supported, poses, self._image, unit, index, self._owner, self._gap)
+            self.claimed.add(index)
+
+    def image_for(self, index: int) -> DepthImage:
+        """The image with the readings of all robots but one covered. With -1, those of all."""
+        if not self.claimed - {index}:
+            return self._image
+        pixels = _covered(self._image.pixels, self._owner, index)
+        pixels.flags.writeable = False  # like every image, so that no kernel is compiled twice
+        return self._image._replace(pixels=pixels)
+
+
+def track_together(trackers: Sequence[Tracker], observations: Sequence[Observation]) -> list[Result | None]:
+    """Update each robot's tracker with its own observation of one image."""
+    if len(trackers) == 1:
+        return [trackers[0].update(observations[0])]
+    owners, results = Owners(observations[0].image), list[Result | None]([None] * len(trackers))
+    for index, tracker in enumerate(trackers):
+        owners.claim(index, tracker, observations[index])
+    # A robot's own network is the surer one, so it has the first pick of what nobody owns.
+    for index in sorted(range(len(trackers)), key=lambda i: (i not in owners.claimed, trackers[i].finder.is_general)):
+        tracker, observation = trackers[index], observations[index]
+        results[index] = tracker.update(replace(observation, image=owners.image_for(index)))
+        if index not in owners.claimed:
+            if any(_took_the_place(tracker, other) for other in trackers if other is not tracker):
+                tracker.drop()
+                results[index] = None
+            owners.claim(index, tracker, observation)
+    return results
+
+
+def _took_the_place(tracker: Tracker, other: Tracker) -> bool:
+    """Whether a track stands where an older one does."""
+    ours, theirs = tracker.track, other.track
+    if not (ours and theirs and theirs.phase is not Phase.TENTATIVE and theirs.at_rest_since <= ours.at_rest_since):
+        return False
+    return bool(np.linalg.norm((ours.belief.state.base - theirs.belief.state.base)[:3, 3]) < tracker.finder.apart)
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _claim(
+    samples: Samples, links: Array, poses: Array, image: DepthImage, unit: float, index: int, owner: Array, gap: Array
+) -> None:
+    """Paint a square round each sample of the masked links."""
+    points, _, carriers, extents, first_outline = samples
+    pixels, count = image.pixels, len(carriers)
+    u, v, z = np.empty(count), np.empty(count), np.empty(count)
+    for n in range(count):
+        pose, a, b, c = poses[carriers[n]], points[n, 0], points[n, 1], points[n, 2]
+        z[n] = max(pose[2, 0] * a + pose[2, 1] * b + pose[2, 2] * c + pose[2, 3], 1e-3)
+        u[n] = (pose[0, 0] * a + pose[0, 1] * b + pose[0, 2] * c + pose[0, 3]) / z[n]
+        v[n] = (pose[1, 0] * a + pose[1, 1] * b + pose[1, 2] * c + pose[1, 3]) / z[n]
+    project(image.lens, u, v)
+    for n in range(count):
+        if not links[carriers[n]] or z[n] < 0.1:
+            continue
+        half = (_ACROSS + (np.sqrt(extents[n]) / 2 if n < first_outline else 0.0)) * image.lens.pinhole[0] / z[n]
+        for row in range(int(max(v[n] - half + 1, 0)), int(min(v[n] + half + 1, pixels.shape[0]))):
+            for column in range(int(max(u[n] - half + 1, 0)), int(min(u[n] + half + 1, pixels.shape[1]))):
+                off = abs(pixels[row, column] * unit - z[n])
+                if off < (_DEEP if owner[row, column] < 0 else gap[row, column]):
+                    owner[row, column], gap[row, column] = index, off
+
+
+@njit(cache=True, nogil=True)
+def _covered(pixels: Array, owner: Array, index: int) -> Array:
+    covered = np.empty(pixels.shape, np.uint16)
+    for row in range(pixels.shape[0]):
+        for column in range(pixels.shape[1]):
+            other = (owner[row, column] >= 0) & (owner[row, column] != index)
+            covered[row, column] = _OCCLUDER if other else pixels[row, column]
+    return covered

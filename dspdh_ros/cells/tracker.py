@@ -1,0 +1,171 @@
+"""The one step that takes an image of any camera to the tracks of all robots."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from dspdh_ros.cells.clock import Clock
+from dspdh_ros.cells.lookout import Lookout
+from dspdh_ros.cells.naming import Naming
+from dspdh_ros.cells.ownership import Owners, track_together
+from dspdh_ros.cells.placement import Placer
+from dspdh_ros.cells.rig import Rig
+from dspdh_ros.cells.workspace import workspace_of
+from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.geometry import Array
+from dspdh_ros.reasons import Reason
+from dspdh_ros.sensing.image import DepthImage
+from dspdh_ros.settings import FARTHEST, NEAREST
+from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking.track import Observation
+from dspdh_ros.tracking.tracker import PATIENCE, Result, Tracker
+
+_FEW = 0.02
+"""The share of an image below which its readings cannot hold a robot."""
+
+
+class CellTracker:
+    """Each robot has one track, which all cameras feed. Robots whose finders share a fitter are alike."""
+
+    def __init__(self, finders: Sequence[Finder], cameras: int = 1) -> None:
+        self.finders, self.live = finders, False
+        """Set `live`, before the first image, for cameras that cannot wait."""
+        self.clock, self.rig = Clock(), Rig(cameras)
+        groups = defaultdict(list)
+        for index, finder in enumerate(finders):
+            groups[id(finder.fitter)].append(index)
+        self._groups = [group for group in groups.values() if len(group) > 1]
+        self._forget_robots()
+
+    def _forget_robots(self) -> None:
+        shares_time = len(self.finders) * len(self.rig) > 1
+        self.trackers = [Tracker(finder, self.live, shares_time) for finder in self.finders]
+        self.lookouts = [Lookout() for _ in self.finders]
+        self.results: list[Result | None] = [None] * len(self.finders)
+        """Of the latest image."""
+        self._namings = [Naming(len(group)) for group in self._groups]
+        self._placers: dict[int, Placer] = {}
+        self._image: DepthImage | None = None
+        self._tracked = 0.0
+        self.rig.restart_clock()
+
+    def suggest_camera_pose(self, camera: int, first_from_camera: Array) -> None:
+        """From TF or a calibration. The robots refine it, or replace it if they contradict it."""
+        if camera and self.rig.suggest(camera, first_from_camera):
+            self._forget_camera(camera)
+
+    def update(
+        self,
+        image: DepthImage,
+        camera: int,
+        stamp: float | None,
+        offered: Sequence[Supplied],
+        readings: Sequence[Array],
+    ) -> float:
+        """Take in an image, and return its time on `clock`.
+
+        `offered` are each robot's measurements. `readings` are its joint states, which here only tell robots apart.
+        """
+        time, continues = self.clock.tick(camera, stamp)
+        if not continues:
+            self._forget_robots()
+        self._image, self.results = image, [None] * len(self.trackers)
+        if (camera_from_cell := self.rig.camera_from_cell(camera)) is None:
+            self._place(camera, [Observation(image, time, supplied.nothing()) for supplied in offered])
+            return time
+        observations = [Observation(image, time, supplied, camera, camera_from_cell) for supplied in offered]
+        self._aim_workspaces(camera_from_cell)
+        self.results = track_together(self.trackers, observations)
+        self._identify(observations, readings)
+        self._judge_camera(observations[0])
+        return time
+
+    def why_not_reported(self, robot: int) -> Reason | None:
+        """None if the robot has a confirmed track under its own name."""
+        reason = self.trackers[robot].why_not_confirmed(self.clock.now)
+        if reason:
+            return (self._image and why_empty(self._image)) or reason
+        for group, naming in zip(self._groups, self._namings, strict=True):
+            if robot in group and not naming.named[group.index(robot)]:
+                return Reason.UNIDENTIFIED
+        return None
+
+    def _aim_workspaces(self, camera_from_cell: Array) -> None:
+        first = self.rig.camera_from_cell(0)
+        for finder in self.finders:
+            if (box := workspace_of(finder)) and first is not None:
+                box.first_from_camera = first @ np.linalg.inv(camera_from_cell)
+
+    def _identify(self, observations: list[Observation], readings: Sequence[Array]) -> None:
+        """Give like robots their names, and look for those that the cell does not list."""
+        first = self.rig.camera_from_cell(0)
+        for group, naming in zip(self._groups, self._namings, strict=True):
+            trackers, own = [self.trackers[i] for i in group], [observations[i] for i in group]
+            order = naming.update(
+                trackers, own, [readings[i] for i in group], -(np.eye(4) if first is None else first)[0, :3]
+            )
+            held = [(trackers[i].track, trackers[i].assessments, self.results[group[i]]) for i in order]
+            for index, tracker, (track, assessments, result) in zip(group, trackers, held, strict=True):
+                tracker.track, tracker.assessments, self.results[index] = track, assessments, result
+        if not all(self.results):  # what is left of the image may then be one of the cell's own
+            return
+        rest = cache(partial(self._without_robots, observations[0]))
+        for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
+            if result and not workspace_of(tracker.finder):
+                self.results[index] = self.lookouts[index].update(
+                    tracker, result, observations[index], readings[index], rest
+                )
+
+    def _without_robots(self, observation: Observation) -> DepthImage:
+        owners = Owners(observation.image)
+        for index, tracker in enumerate(self.trackers):
+            owners.claim(index, tracker, observation)
+        return owners.image_for(-1)
+
+    def _judge_camera(self, observation: Observation) -> None:
+        """A camera that sees any robot in its place has not moved, and refines the rig."""
+        camera, time, seen = observation.camera, observation.stamp, any(self.results)
+        for tracker, result in zip(self.trackers, self.results, strict=True):
+            if result and tracker.track:
+                self.rig.refine(tracker.track.belief)
+                self._tracked = time
+        displaced = not seen and any(camera in tracker.displaced for tracker in self.trackers)
+        expected = (self._is_in_view(tracker, observation) for tracker in self.trackers)
+        blind = not seen and (any(expected) or why_empty(observation.image) is not None)
+        if self.rig.note(camera, time, displaced, blind):
+            self._forget_camera(camera)
+
+    def _is_in_view(self, tracker: Tracker, observation: Observation) -> bool:
+        if not (tracker.track and tracker.witnesses(observation.stamp)):
+            return False
+        belief, robot = tracker.track.belief, tracker.finder.fitter.robot
+        poses = robot.kinematics.forward(belief.state.positions, observation.camera_from_cell @ belief.state.base)
+        return bool(observation.image.sees(robot.locate(poses)).mean() > 0.5)
+
+    def _place(self, camera: int, observations: list[Observation]) -> None:
+        time = observations[0].stamp
+        self.rig.note(camera, time, False, False)
+        if camera == 0 and time - self._tracked > PATIENCE:  # there is nothing left to place it by
+            self.rig.restart_from_first()
+            self._forget_robots()
+            return
+        if camera not in self._placers:
+            self._placers[camera] = Placer(self.finders, self.live)
+        if (camera_from_cell := self._placers[camera].update(observations, self.trackers)) is not None:
+            self.rig.place(camera, camera_from_cell)
+            self._forget_camera(camera)
+
+    def _forget_camera(self, camera: int) -> None:
+        self._placers.pop(camera, None)
+        for tracker in self.trackers:
+            tracker.forget_camera(camera)
+
+
+def why_empty(image: DepthImage) -> Reason | None:
+    """Why an image can hold no robot at all, if that is so."""
+    metres = image.pixels[::8, ::8] * image.unit
+    if ((metres > 0.5 * NEAREST) & (metres < 1.2 * FARTHEST)).mean() >= _FEW:
+        return None
+    return Reason.OUT_OF_RANGE if (metres > 0).mean() >= _FEW else Reason.NO_READINGS

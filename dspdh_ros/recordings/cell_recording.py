@@ -1,0 +1,117 @@
+"""A recording as the images of all of a cell's cameras, with what it says of each robot."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from dspdh_ros.cell_file import CellFile
+from dspdh_ros.cells.clock import MAX_GAP
+from dspdh_ros.errors import RecordingError
+from dspdh_ros.geometry import Array
+from dspdh_ros.recordings.bag_recording import BagRecording
+from dspdh_ros.recordings.recording import ReadOptions, Truth
+from dspdh_ros.recordings.sources import open_recording
+from dspdh_ros.recordings.truth import TruthReader
+from dspdh_ros.robot.description import Robot
+from dspdh_ros.sensing.camera_pairs import delayed, first_from_camera
+from dspdh_ros.sensing.frames import BadFrame, Frame
+from dspdh_ros.sensing.robot_state import RobotState
+
+
+class CellItem(NamedTuple):
+    """One depth image."""
+
+    camera: int
+    frame: Frame | BadFrame
+    truths: list[Truth | None]
+    """By robot, in this camera's optical frame."""
+    first_from_camera: Array | None = None
+    """From TF."""
+
+
+class CellRecording:
+    """Use it in a `with` block. Several cameras need a bag."""
+
+    def __init__(self, path: Path, file: CellFile, options: ReadOptions) -> None:
+        self.path, self.file, self.options = path, file, options
+        self._robot_options = [
+            replace(options, joint_states=robot.joint_states_topic, prefix=robot.prefix) for robot in file.robots
+        ]
+        with ExitStack() as stack:
+            self.cameras = [
+                stack.enter_context(
+                    open_recording(
+                        path,
+                        replace(
+                            self._robot_options[0],
+                            stream=camera.stream,
+                            depth_topic=camera.depth_topic or None,
+                            info_topic=camera.info_topic or None,
+                        ),
+                    )
+                )
+                for camera in file.cameras
+            ]
+            self._bags = [recording for recording in self.cameras if isinstance(recording, BagRecording)]
+            if len({bag.depth_topic for bag in self._bags}) < len(self.cameras) > 1:
+                raise RecordingError(f"{path} must be a bag in which each camera of the cell has its own depth_topic")
+            self._stack = stack.pop_all()
+        self.count, self.continuous = sum(recording.count for recording in self.cameras), self.cameras[0].continuous
+        self.states: list[RobotState | None] = [None] * len(file.robots)
+        """Each robot's joint states and TF, once `items` has begun to read a bag."""
+
+    def __enter__(self) -> "CellRecording":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def damage(self) -> str | None:
+        """Why not all of it could be read."""
+        return next(filter(None, (recording.damage for recording in self.cameras)), None)
+
+    def items(self, robots: Sequence[Robot], joints_only: bool = False) -> Iterator[CellItem]:
+        """Every image, in the order of the stamps and then of the cameras. `joints_only` saves reading TF."""
+        if not self._bags:
+            for frame, truth in self.cameras[0].items(robots[0] if len(robots) == 1 and not joints_only else None):
+                yield CellItem(0, frame, [truth] * len(robots))
+            return
+        readers = [
+            TruthReader(
+                self._bags[0].bag,
+                robot,
+                self._robot_options[index],
+                self.file.robots[index].name,
+                [*robots[:index], *robots[index + 1 :]],
+            )
+            for index, robot in enumerate(robots)
+        ]
+        self.states, first = [reader.state for reader in readers], None
+        for _, camera, frame, recorded in self._merged():
+            truths: list[Truth | None] = [reader.at(frame.origin, recorded) for reader in readers]
+            first = frame.origin if camera == 0 and isinstance(frame, Frame) else first
+            yield CellItem(camera, frame, truths, first_from_camera(readers[0].state.timeline, first, frame.origin))
+
+    def _merged(self) -> Iterator[tuple[int, int, Frame | BadFrame, float]]:
+        """The stamp, the camera, the image and the time of its recording."""
+
+        def of_camera(camera: int) -> Iterator[tuple[int, int, Frame | BadFrame, float]]:
+            for frame, recorded in self._bags[camera].timed_frames():
+                frame = delayed(frame, self.file.cameras[camera].time_offset)
+                yield frame.origin.nanoseconds, camera, frame, recorded
+
+        streams = [of_camera(camera) for camera in range(len(self._bags))]
+        firsts = list(filter(None, (next(stream, None) for stream in streams)))
+        for stamp, camera, _, recorded in firsts:
+            if abs(offset := (firsts[0][0] - stamp) / 1e9 - (firsts[0][3] - recorded)) > MAX_GAP:
+                entry = self.file.cameras[camera]
+                raise RecordingError(
+                    f"the stamps of camera {entry.name} in {self.path} are on another clock: give it a time_offset of "
+                    f"about {entry.time_offset + offset:.3f} in the cell file"
+                )
+        return heapq.merge(*(chain([first], streams[first[1]]) for first in firsts), key=lambda item: item[:2])

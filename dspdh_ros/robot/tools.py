@@ -1,0 +1,38 @@
+"""The axes about which a robot's tools roll."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.robot.description import Robot
+
+
+class Tools(NamedTuple):
+    """A row for each arm that ends in a roll."""
+
+    links: Array
+    """The link that rolls."""
+    parents: Array
+    parent_from_tool: Array
+    """(T, 4, 4): a frame at that link's origin, fixed to its parent, with z along the axis and away from the arm."""
+
+
+@lru_cache(maxsize=32)
+def find_tools(robot: Robot) -> Tools:
+    """A tool's roll is a revolute joint that moves no published keypoint, right after an arm's last joint that does."""
+    kinematics, tree = robot.kinematics, robot.kinematics.tree
+    links = kinematics.variable_link[kinematics.revolute & ~robot.shaping]
+    before = tree.variable[kinematics.carrier[tree.parent[links]]]
+    links = links[(before >= 0) & robot.shaping[before] & np.isin(links, kinematics.carrier[robot.keypoint_links])]
+    poses, frames = kinematics.forward(np.mean(kinematics.span, axis=0)), tree.origin[links].copy()
+    for link, frame in zip(links, frames, strict=True):
+        arm = poses[kinematics.variable_link[kinematics.moves[link]][-3:], :3, 3].mean(0)
+        axis = tree.axis[link] * (-1 if apply(np.linalg.inv(poses[link]), arm) @ tree.axis[link] > 0 else 1)
+        across = np.eye(3)[abs(axis).argmin()]
+        frame[:3, :3] = (
+            frame[:3, :3] @ Rotation.align_vectors([axis, across], np.eye(3)[[2, 0]], [1e6, 1])[0].as_matrix()
+        )
+    return Tools(links, tree.parent[links], frames)

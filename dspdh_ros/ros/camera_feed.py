@@ -1,0 +1,64 @@
+"""The node's subscriptions to one camera."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dspdh_ros.cell_file import CameraEntry
+from dspdh_ros.ros.inbox import ImageInbox, Inbox
+from dspdh_ros.sensing.camera_pairs import delayed
+from dspdh_ros.sensing.frames import BadFrame, Frame, Origin, Stream, info_beside, nanoseconds
+
+_QUEUE = 8
+"""Images that may wait. Only the newest is used; the others are counted as dropped."""
+
+
+class CameraFeed:
+    """Calls `on_image` when an image has arrived. That passes it to `newest`."""
+
+    def __init__(self, node: Any, entry: CameraEntry, on_image: Callable[[Any], None]) -> None:
+        self._node, self._entry = node, entry
+        self._images = ImageInbox(node, entry.depth_topic, "sensor_msgs/Image", _QUEUE, on_image)
+        self._infos = Inbox(node, entry.info_topic or info_beside(self._images.topic), "sensor_msgs/CameraInfo", 10)
+        self._stream, self.heard = Stream(self._images.topic, entry.stream), time.monotonic()
+        self.latest: Origin | None = None
+        """Of the last image that could be decoded."""
+
+    def newest(self, image: Any) -> tuple[Frame | BadFrame, int]:
+        """The newest of this image and those behind it, and how many were passed over."""
+        self.heard, waiting = time.monotonic(), [image, *self._images.take()]
+        for info in self._infos.take():
+            self._stream.add_info(info)
+        image = self._stream.newest(waiting)
+        if nanoseconds(image.header.stamp) <= 0:  # tf2 would keep only the first of a driver's unstamped frames
+            image.header.stamp = self._node.get_clock().now().to_msg()
+        frame = delayed(self._stream.frame(image), self._entry.time_offset)
+        self.latest = frame.origin if isinstance(frame, Frame) else self.latest
+        return frame, len(waiting) - 1
+
+    def fault(self, frame: BadFrame) -> str:
+        """What is wrong with an image, in words."""
+        text = f"nothing has arrived on {self._infos.topic}" if frame.error.kind == "no_info" else str(frame.error)
+        return f"{self._entry.name}: {text}" if self._entry.name else text
+
+    @property
+    def silence(self) -> str:
+        """Why no images arrive."""
+        cause = "its publisher is silent" if self._images.publishers else "nothing publishes it"
+        return f"no images on {self._images.topic}: {cause}"
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """Of other cameras on its topics."""
+        shared = f"{self._images.publishers} nodes publish on {self._images.topic}: give each camera its own topic"
+        return self._stream.warnings | ({"publishers": shared} if self._images.publishers > 1 else {})
+
+    def match(self) -> None:
+        """Follow changes of the publishers."""
+        self._images.match()
+        self._infos.match()
+
+    def close(self) -> None:
+        """Unsubscribe."""
+        self._images.close()
+        self._infos.close()
