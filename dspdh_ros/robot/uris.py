@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote
@@ -62,7 +63,11 @@ def resolve(uri: str, near: Path, find: Callable[[str, Path], Path] = find_packa
     if scheme.lower() in ("package", "model"):
         package, slash, rest = rest.partition("/")
         if not package or (not slash and (near / package).is_file()):  # onshape-to-robot's, with no package name
-            return _spelled_either_way(near, (rest or package).lstrip("/"))
+            beside = _spelled_either_way(near, (rest or package).lstrip("/"))
+            if not beside.exists() and "/" in rest:  # or the package's name comes after one slash too many
+                with suppress(RobotError):
+                    return resolve(f"package://{rest.lstrip('/')}", near, find)
+            return beside
         try:
             return _spelled_either_way(find(unquote(package), near), rest.lstrip("/"))
         except RobotError as error:

@@ -70,6 +70,7 @@ def assert_is_the_arm(path, warning=""):
         "package://my arm/parts/l{}.stl",
         "package://my%20arm//parts/l{}.stl",
         "package:///parts/l{}.stl",
+        "package:///my arm/parts/l{}.stl",
         "package://parts/l{}.stl",
         "model://my arm/parts/l{}.stl",
         "file://FOLDER/my%20arm/parts/l{}.stl",
