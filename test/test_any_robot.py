@@ -1,6 +1,7 @@
 """Robots that have no model of their own, through the API and the command line."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from dspdh_ros.cell import Cell
 from dspdh_ros.pipeline import POOR_FIT, Pipeline
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.robot.kinematics import Kinematics
+from dspdh_ros.robot.robot_file import read_robot_file
 from dspdh_ros.sensing.frames import Frame, Origin
 from dspdh_ros.simulation.takes import Studio
 
@@ -95,3 +97,18 @@ def test_the_commands_take_a_description(no_arm, tmp_path, capsys):
     assert dspdh("calibrate", bag, *model, "--frames", 10, "--json", tmp_path / "camera.json") == 0
     found = np.array(json.loads((tmp_path / "camera.json").read_text())["base_from_camera"])
     np.testing.assert_allclose(np.linalg.inv(found), moments[0].scene.camera_from_base, atol=0.01)
+
+
+@pytest.mark.parametrize("roll", [np.pi / 2, -np.pi / 2], ids=["standing", "hanging"])
+def test_an_arm_whose_base_frame_has_y_up_is_simulated_as_mounted_and_found(roll):
+    urdf = read_robot_file("ur5").urdf.text.replace('"world"', '"cad"')
+    urdf = re.sub(r'(?s)(<joint name="world_joint".*?)<origin[^>]*>', rf'\1<origin rpy="{-np.pi / 2} 0 0"/>', urdf)
+    mount = f'<joint name="m" type="fixed"><parent link="world"/><child link="cad"/><origin rpy="{roll} 0 0"/></joint>'
+    estimator = Estimator(urdf.replace("</robot>", f'<link name="world"/>{mount}</robot>'), device="cpu")
+    studio = Studio(estimator.robot, seed=3)
+    moments = list(studio.film("moving", 15))
+    assert estimator.robot.kinematics.links[0] == "cad"
+    assert moments[0].scene.camera_from_base[1, 1] * np.sign(roll) < -0.7  # the world's up is up in the image
+    np.testing.assert_allclose(estimator.robot.network_up, (0, 1, 0), atol=1e-6)
+    errors = all_errors(track(estimator, studio, moments), studio, moments)
+    assert np.isfinite(errors).mean() > 0.6 and np.nanmax(errors) < 0.03

@@ -90,7 +90,8 @@ class Model(ModelFolder):
             return replace(model, no_network_reason=reason)
         keypoints = (*robot.keypoints, *arm.keypoints)
         channels = tuple(range(len(robot.keypoints), len(keypoints)))
-        return replace(model, robot=replace(robot, keypoints=keypoints), channels=channels, scale=arm.scale)
+        robot = replace(robot, keypoints=keypoints, arm_axis=arm.axis)
+        return replace(model, robot=robot, channels=channels, scale=arm.scale)
 
     @classmethod
     def _trained(cls, folder: Path) -> "Model":

@@ -1,7 +1,7 @@
 """Random scenes around a robot, and their clean depth images."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ ELEVATIONS = (-11.0, 63.0)
 
 @dataclass(frozen=True)
 class Scene:
-    """One instant. The world's frame is the robot's base."""
+    """One instant. The room's frame is that of the robot's base, turned so that its z axis is up."""
 
     positions: Array
     camera_from_base: Array
@@ -33,18 +33,21 @@ class Scene:
     carriers: Array
     """(N,): the link that each prop rides on; 0 for the room."""
     floor: float
+    room_from_base: Array = field(default_factory=lambda: np.eye(4))
+
+    @property
+    def eye(self) -> Array:
+        """The camera's position in the room."""
+        return np.asarray((self.room_from_base @ np.linalg.inv(self.camera_from_base))[:3, 3])
 
     def with_props(self, props: Props) -> "Scene":
         """The same with more things in the room."""
         shapes, placements = props.placed()
-        return Scene(
-            self.positions,
-            self.camera_from_base,
-            self.links,
-            np.append(self.shapes, shapes),
-            np.concatenate([self.placements, placements]),
-            np.append(self.carriers, np.zeros(len(shapes), int)),
-            self.floor,
+        return replace(
+            self,
+            shapes=np.append(self.shapes, shapes),
+            placements=np.concatenate([self.placements, self.room_from_base.T @ placements]),
+            carriers=np.append(self.carriers, np.zeros(len(shapes), int)),
         )
 
 
@@ -73,11 +76,11 @@ class World:
 
     def middle(self, positions: Array) -> Array:
         """The middle of the keypoints' bounding box."""
-        points = self.robot.locate(self.robot.kinematics.forward(positions))
+        points = self.robot.locate(self.motion.link_poses(positions))
         return np.asarray((points.min(0) + points.max(0)) / 2)
 
     def view(self, rng: np.random.Generator, positions: Array, hard: bool) -> Array:
-        """A random `camera_from_base`: anywhere in the working range if `hard`, else as a user would aim."""
+        """A random `camera_from_room`: anywhere in the working range if `hard`, else as a user would aim."""
         near, far = self.robot.camera_distance
         if hard:
             distance = between(rng, near, far)
@@ -108,26 +111,27 @@ class World:
 
     def with_backdrop(self, rng: np.random.Generator, scene: Scene) -> Scene:
         """The same with a wall or a curtain just behind the robot."""
-        eye, props = np.linalg.inv(scene.camera_from_base)[:3, 3], Props()
+        eye, props = scene.eye, Props()
         yaw = math.atan2(-eye[1], -eye[0]) + between(rng, -0.6, 0.6)
         away = np.array([math.cos(yaw), math.sin(yaw), 0])
-        skin = apply(self.robot.kinematics.forward(scene.positions)[self.motion.links], self.motion.points)
+        skin = apply(self.motion.link_poses(scene.positions)[self.motion.links], self.motion.points)
         foot = away * ((skin @ away).max() + between(rng, 0.04, 0.2)) + (0, 0, scene.floor)
         props.upright(BOX, foot, 3, 0.01, 2, yaw)
         return scene.with_props(props)
 
     def furnish(
-        self, rng: np.random.Generator, positions: Array, camera_from_base: Array, hard: bool, present: bool = True
+        self, rng: np.random.Generator, positions: Array, camera_from_room: Array, hard: bool, present: bool = True
     ) -> Scene:
         """A room around a given pose and view. Unless `hard`, nothing large stands before the robot."""
         kinematics, motion = self.robot.kinematics, self.motion
-        poses, eye = kinematics.forward(positions), np.linalg.inv(camera_from_base)[:3, 3]
+        poses, eye = motion.link_poses(positions), np.linalg.inv(camera_from_room)[:3, 3]
         floor = min(motion.foot - (0 if motion.on_floor else between(rng, 0.3, 1.0)), eye[2] - 0.1)
         props, skin = Props(), apply(poses[motion.links], motion.points)
         self._add_room(props, rng, floor, eye)
         self._add_workplace(props, rng, floor, skin)
         self._add_surroundings(props, rng, floor, eye, skin, hard)
-        shapes, placements = props.placed()
+        (shapes, placements), room_from_base = props.placed(), self.robot.room_from_base
+        placements, camera_from_base = room_from_base.T @ placements, camera_from_room @ room_from_base
         drawn, carriers = np.full(len(poses), present), np.zeros(len(shapes), int)
         for name in self.robot.optional_links if hard else ():
             if rng.random() < 0.2:
@@ -136,7 +140,8 @@ class World:
             more, placed = worn.placed()
             shapes, placements = np.append(shapes, more), np.concatenate([placements, placed])
             carriers = np.append(carriers, np.full(len(more), link))
-        return Scene(positions, camera_from_base, np.flatnonzero(drawn), shapes, placements, carriers, floor)
+        links = np.flatnonzero(drawn)
+        return Scene(positions, camera_from_base, links, shapes, placements, carriers, floor, room_from_base)
 
     def _add_room(self, props: Props, rng: np.random.Generator, floor: float, eye: Array) -> None:
         props.upright(BOX, (0, 0, floor - 0.1), 0.1, 9)

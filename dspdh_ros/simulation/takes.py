@@ -120,7 +120,7 @@ class Studio:
     def _person(self) -> Iterator[tuple[float, Scene, Sensor]]:
         """Someone walks to and fro between the camera and the robot."""
         for seconds, scene, sensor in self._moving():
-            eye, walker = np.linalg.inv(scene.camera_from_base)[:3, 3], Props()
+            eye, walker = scene.eye, Props()
             across = np.array([-eye[1], eye[0], 0]) / np.hypot(*eye[:2])
             along = abs((seconds + 4) % 8 - 4) - 2  # 1 m/s, from 2 m to one side
             foot = np.append(0.45 * eye[:2], scene.floor) + across * along
