@@ -13,6 +13,7 @@ from support import write_arm
 
 from dspdh_ros import Camera, DspdhError
 from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.files import flag, numbers, read_mapping
 from dspdh_ros.robot.importer import import_robot
 from dspdh_ros.robot.robot_file import read_robot_file
@@ -177,6 +178,25 @@ def test_xacro_arguments_arrive_as_typed(tmp_path, save):
 def test_a_robot_file_that_would_be_misread_is_refused(tmp_path, save, line, cause):
     with pytest.raises(DspdhError, match=cause):
         import_robot(save(f"urdf: {write_arm(tmp_path)}\n{line}"))
+
+
+CELL = 'cameras:\n  on:\n    time_offset: -2e-2 # 30°\nrobots:\n  left: {prefix: 01, attachments: "tools\\\\a.yaml"}\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_cell_file_from_a_word_processor(tmp_path, save, encoding):
+    text = CELL.replace("  ", "\t").replace("-2", "\u20132").replace('"', "\u201d").replace("\n", "\r\n")
+    cell = CellFile.load(save(text.encode(encoding)), CameraEntry(), RobotEntry())
+    assert cell.cameras == (CameraEntry("on", time_offset=-0.02),)
+    assert cell.robots == (RobotEntry("left", prefix="01", attachments=str(tmp_path / "tools/a.yaml")),)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"), [("-2e-2", "-0,02", "decimals"), ("robots", "---\nrobots", "2 documents")]
+)
+def test_a_cell_file_that_would_be_misread_is_refused(save, old, new, cause):
+    with pytest.raises(DspdhError, match=cause):
+        CellFile.load(save(CELL.replace(old, new)), CameraEntry(), RobotEntry())
 
 
 @given(st.integers(0, 150), st.integers(0, 9), st.text(":-[]{},'\"&*!#|>?<%\n\t .e019x\0\u2212", max_size=6))
