@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dspdh_ros.evaluation.live import Feeder
+from dspdh_ros.evaluation.live import Feeder, Source
 from dspdh_ros.inference.model import Model
 from dspdh_ros.ros.probe import Probe
 from dspdh_ros.simulation.takes import Studio
@@ -43,7 +43,7 @@ def main() -> int:
     studio = Studio(Model.load("baxter").robot, fps=arguments.rate)
     images = [moment.depth for moment in studio.film("moving", 600)]
     with Probe() as probe:
-        feeder, sent = Feeder(probe, studio.camera, images), 0
+        feeder, sent = Feeder(probe, [Source(studio.camera, images)]), 0
         feeder.feed(arguments.rate, 10, spoil)
         before, feeder.latencies, spoilt[:] = feeder.node.resident_mb, [], []
         for minute in range(arguments.minutes):

@@ -2,12 +2,16 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dspdh_ros.cli.options import check_outputs, positive, seed
+from dspdh_ros.cli.options import add_settings, check_outputs, positive, read_cell, seed
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.settings import PROTOCOLS, SIMULATED_CAMERAS
+from dspdh_ros.settings import PROTOCOLS, SIMULATED_CAMERAS, CellSettings
 
-_START = 1_700_000_000 * 10**9
+if TYPE_CHECKING:
+    from dspdh_ros.outputs.films import Film
+    from dspdh_ros.robot.description import Robot
+
 _TILES = 16
 
 
@@ -18,11 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="FOLDER", help="the bag to write")
     add("--sheet", type=Path, metavar="FILE", help=f"a PNG of {_TILES} of the frames")
     add("--protocol", choices=PROTOCOLS, default="moving", help="what happens (default: moving)")
-    add("--sensor", choices=SIMULATED_CAMERAS, default="kinect2", help="the camera and its noise (default: kinect2)")
+    add(
+        "--sensor",
+        choices=SIMULATED_CAMERAS,
+        action="append",
+        help="the camera and its noise; give it again for a cell's next camera (default: kinect2)",
+    )
     add("--frames", type=positive(int), default=300, metavar="N", help="(default: 300)")
-    add("--fps", type=positive(float), default=30.0, help="(default: 30)")
+    add("--fps", type=positive(float), action="append", help="likewise (default: 30)")
     add("--seed", type=seed, default=0, help="the same seed gives the same bag (default: 0)")
     add("--raw", action="store_true", help="store plain images, not compressedDepth")
+    add_settings(parser, CellSettings)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -31,14 +41,10 @@ def main(arguments: argparse.Namespace) -> None:
     import cv2
     from tqdm import tqdm
 
-    from dspdh_ros import resources
     from dspdh_ros.files import whole
     from dspdh_ros.geometry import Array
-    from dspdh_ros.inference.folder import MANIFEST
-    from dspdh_ros.inference.model import Model
-    from dspdh_ros.outputs import overlay, simulated
+    from dspdh_ros.outputs import overlay
     from dspdh_ros.outputs.bag_writer import BagWriter
-    from dspdh_ros.simulation.takes import Studio
 
     a = arguments
     if not (a.out or a.sheet):
@@ -46,28 +52,41 @@ def main(arguments: argparse.Namespace) -> None:
     if a.sheet and a.sheet.suffix.lower() not in (".png", ".jpg"):
         raise DspdhError(f"the sheet's name must end in .png or .jpg, not {a.sheet.name}")
     check_outputs(a, a.out, a.sheet)
-    if not a.robot or a.robot in resources.shipped("models", "*") or Path(a.robot, MANIFEST).exists():
-        robot = Model.load(a.robot or a.model).robot
-    else:
-        from dspdh_ros.robot.cache import load_robot
-
-        robot = load_robot(a.robot)
-    studio, tiles = Studio(robot, a.sensor, a.seed, a.fps), list[Array]()
+    film, tiles = _film(a), list[Array]()
     with ExitStack() as stack:
         bag = stack.enter_context(BagWriter(stack.enter_context(whole(a.out)))) if a.out else None
-        if bag:
-            bag.write("/tf_static", _START, simulated.fixed_joints(bag.builder, studio, _START))
-        for number, moment in enumerate(
-            tqdm(studio.film(a.protocol, a.frames), total=a.frames, unit="frame", disable=None)
-        ):
-            if bag:
-                stamp = _START + round(moment.seconds * 1e9)
-                for topic, message in simulated.moment_messages(bag.builder, studio, moment, stamp, not a.raw):
-                    bag.write(topic, stamp, message)
-            if a.sheet and number * _TILES >= len(tiles) * a.frames:
-                truth = studio.world.keypoints(moment.scene)[: len(robot.names)]
-                tiles.append(overlay.draw(robot, moment.depth, studio.camera, None, truth))
+        shots = film.write(bag, not a.raw) if bag else film.shots
+        for number, shot in enumerate(tqdm(shots, total=film.images, unit="frame", disable=None)):
+            if a.sheet and number * _TILES >= len(tiles) * film.images:
+                tiles.append(shot.picture())
     if a.sheet:
         with whole(a.sheet) as draft:
             draft.write_bytes(cv2.imencode(a.sheet.suffix, overlay.contact_sheet(tiles)[..., ::-1])[1].tobytes())
     print(f"Wrote {' and '.join(str(path) for path in (a.out, a.sheet) if path)}")
+
+
+def _film(a: argparse.Namespace) -> "Film":
+    from dspdh_ros.outputs.films import cell_film, cell_studio, robot_film
+    from dspdh_ros.simulation.takes import Studio
+
+    sensors, rates = a.sensor or ["kinect2"], a.fps or [30.0]
+    if not a.cell:
+        return robot_film(Studio(_robot(a.robot, a.model), sensors[-1], a.seed, rates[-1]), a.protocol, a.frames)
+    if a.protocol not in ("moving", "person"):
+        raise DspdhError(f"a cell is simulated with the protocol moving or person, not {a.protocol}")
+    a.model = a.robot or a.model
+    file = read_cell(a)
+    studio = cell_studio(file, [_robot(entry.model, "") for entry in file.robots], sensors, rates, a.seed)
+    return cell_film(studio, file, studio.film(a.frames, a.protocol == "person"), sum(studio.counts(a.frames)))
+
+
+def _robot(description: str | None, model: str) -> "Robot":
+    """A description needs no network, so it may be one that none can find."""
+    from dspdh_ros import resources
+    from dspdh_ros.inference.folder import MANIFEST
+    from dspdh_ros.inference.model import Model
+    from dspdh_ros.robot.cache import load_robot
+
+    if not description or description in resources.shipped("models", "*") or Path(description, MANIFEST).exists():
+        return Model.load(description or model).robot
+    return load_robot(description)

@@ -27,7 +27,8 @@ Row = dict[str, Any]
 _FILMED = 90
 
 
-def _spread(seconds: Iterable[float]) -> Row:
+def spread(seconds: Iterable[float]) -> Row:
+    """The mean, the median, the 99th percentile and the most, in milliseconds."""
     times = 1000 * np.array(list(seconds))
     median, p99, most = np.percentile(times, (50, 99, 100)).tolist()
     return {"mean_ms": float(times.mean()), "median_ms": median, "p99_ms": p99, "max_ms": most}
@@ -39,7 +40,7 @@ def _timed(work: Callable[[Any], object], inputs: Iterable[Any]) -> Row:
         began = time.perf_counter()
         work(value)
         seconds.append(time.perf_counter() - began)
-    return _spread(seconds[3:])
+    return spread(seconds[3:])
 
 
 @dataclass
@@ -117,12 +118,12 @@ class Bench:
                     estimator.estimate(depth, studio.camera, number / 30 if stamped else None).status is Status.TRACKING
                 )
                 laps.append(estimator.stopwatch.laps)
-            row = {"case": case, **_spread(sum(lap.values()) for lap in laps[3:]), "found": found / count}
+            row = {"case": case, **spread(sum(lap.values()) for lap in laps[3:]), "found": found / count}
             if self._baseline and case in ("keypoints only", "steady tracking"):
                 row["times_baseline"] = self._baseline / row["mean_ms"]
             stages = dict.fromkeys(stage for lap in laps for stage in lap)
             row["with_network"] = sum("network" in lap for lap in laps[3:]) / len(laps[3:])
-            yield row | {"stages": {stage: _spread(lap.get(stage, 0) for lap in laps[3:]) for stage in stages}}
+            yield row | {"stages": {stage: spread(lap.get(stage, 0) for lap in laps[3:]) for stage in stages}}
         build = BagWriter.builder
         packed = [build.compressed_depth(build.header(0, ""), image) for image in images[:20]]
         yield {"case": "decoding compressedDepth", **_timed(decode_message, packed)}
@@ -166,18 +167,20 @@ class Bench:
         if not importlib.util.find_spec("rclpy"):
             yield {"case": "not run: it needs ROS 2"}
             return
-        from dspdh_ros.evaluation.live import Feeder
+        from dspdh_ros.evaluation.live import Feeder, Source
         from dspdh_ros.ros.probe import Probe
 
         parameters, seconds = {name: getattr(self.settings, name) for name in SETTINGS}, self.frames / 60
         for compress, rates in ((False, (30, 60, 110) if studio.camera.width < 1000 else (30,)), (True, (30,))):
             with Probe() as probe:
-                feeder = Feeder(probe, studio.camera, [moment.depth for moment in moments], compress, **parameters)
+                feeder = Feeder(
+                    probe, [Source(studio.camera, [moment.depth for moment in moments])], compress, **parameters
+                )
                 for rate in rates:
                     sent, elapsed, latencies = feeder.measure(rate, seconds)
                     case = f"{'compressed' if compress else 'raw'} at {rate} Hz, publish to pose"
                     figures = {"per_second": len(latencies) / elapsed, "lost": sent - len(latencies)}
-                    yield {"case": case, **(_spread(latencies) if latencies else {}), **figures}
+                    yield {"case": case, **(spread(latencies) if latencies else {}), **figures}
                 if not compress:
                     probe.spin(0.7)
                     before = feeder.node.cpu_seconds

@@ -3,9 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from dspdh_ros.cell_file import CameraEntry
 from dspdh_ros.geometry import Array
+from dspdh_ros.outputs.messages import named
+from dspdh_ros.outputs.simulated import camera_messages
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.ros.probe import Probe
 from dspdh_ros.sensing.camera import Camera
@@ -13,25 +16,29 @@ from dspdh_ros.sensing.frames import nanoseconds
 from dspdh_ros.simulation.takes import to_and_fro
 
 
+class Source(NamedTuple):
+    """One camera's images, which are played to and fro."""
+
+    camera: Camera
+    images: Sequence[Array]
+    entry: CameraEntry = CameraEntry(depth_topic="depth")
+
+
 class Feeder:
-    """A reliable driver with default DDS settings, and a subscriber to the node's keypoints."""
+    """Reliable drivers with default DDS settings, and a subscriber to the keypoints of the node's `robot`."""
 
     def __init__(
-        self, probe: Probe, camera: Camera, images: Sequence[Array], compress: bool = False, **parameters: Any
+        self, probe: Probe, sources: Sequence[Source], compress: bool = False, robot: str = "", **parameters: Any
     ) -> None:
         self._probe, self.latencies = probe, list[float]()
         """Seconds from publishing each image to hearing its pose. Frames without a pose are left out."""
-        header = BUILD.header(0, "camera")
-        self._messages = to_and_fro(
-            [(BUILD.compressed_depth if compress else BUILD.image)(header, image) for image in images]
-        )
-        kind = "sensor_msgs/CompressedImage" if compress else "sensor_msgs/Image"
-        self._images = probe.advertise("/depth" + "/compressedDepth" * compress, kind)
-        self._infos, self._info = (
-            probe.advertise("/camera_info", "sensor_msgs/CameraInfo"),
-            BUILD.camera_info(header, camera),
-        )
-        probe.listen("/dspdh/keypoints", callback=self._hear)
+        self._streams = []
+        for camera, images, entry in sources:
+            frames = [list(camera_messages(BUILD, entry, camera, image, 0, compress)) for image in images]
+            for topic, message in frames[0]:
+                probe.advertise(topic, f"sensor_msgs/{type(message).__name__}")
+            self._streams.append(to_and_fro(frames))
+        probe.listen(named("~/keypoints", robot).replace("~", "/dspdh"), callback=self._hear)
         began, self.node = time.monotonic(), probe.start("node", **parameters)
         while not self.latencies and time.monotonic() - began < 180 and self.node.process.poll() is None:
             self.feed(30, 1 / 30)
@@ -44,13 +51,14 @@ class Feeder:
 
     def feed(self, rate: float, seconds: float, spoil: Callable[[Any], Any] | None = None) -> int:
         """Publish for a while, each image through `spoil` if that is given; return how many were sent."""
-        began, count = time.monotonic(), round(rate * seconds)
+        began, cameras = time.monotonic(), len(self._streams)
+        count = round(rate * seconds) * cameras
         for number in range(count):
-            message = next(self._messages)
-            message.header.stamp = BUILD.time(time.time_ns())
-            self._infos.publish(self._info)
-            self._images.publish(spoil(message) if spoil else message)
-            self._probe.spin(max(began + (number + 1) / rate - time.monotonic(), 1e-4))
+            (info_topic, info), (topic, image) = next(self._streams[number % cameras])
+            image.header.stamp = BUILD.time(time.time_ns())
+            self._probe.publishers[info_topic].publish(info)
+            self._probe.publishers[topic].publish(spoil(image) if spoil else image)
+            self._probe.spin(max(began + (number + 1) / rate / cameras - time.monotonic(), 1e-4))
         return count
 
     def measure(self, rate: float, seconds: float) -> tuple[int, float, list[float]]:

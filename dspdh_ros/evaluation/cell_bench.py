@@ -1,0 +1,108 @@
+"""The speed of a cell through every interface."""
+
+import importlib.util
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dspdh_ros import resources
+from dspdh_ros.cell import Cell
+from dspdh_ros.cell_file import CellFile
+from dspdh_ros.evaluation.bench import SETTINGS, Row, spread
+from dspdh_ros.outputs.bag_writer import BagWriter
+from dspdh_ros.outputs.films import cell_film, cell_studio
+from dspdh_ros.pose import Status
+from dspdh_ros.settings import Settings
+from dspdh_ros.simulation.cell import CellMoment, CellStudio
+
+_RATE = 30.0
+_SETTLED = 0.5
+"""Seconds after which the robots and the cameras' poses have been found."""
+
+
+@dataclass
+class CellBench:
+    """Yields rows like `Bench`. The API is also timed on the first camera and robot, the first two, and so on."""
+
+    path: str
+    file: CellFile
+    settings: Settings
+    sensors: list[str]
+    interfaces: list[str]
+    frames: int
+    seed: int
+
+    def rows(self) -> Iterator[Row]:
+        """Run it."""
+        largest = max(len(self.file.cameras), len(self.file.robots))
+        for count in range(1 if "api" in self.interfaces else largest, largest + 1):
+            file = CellFile(self.file.cameras[:count], self.file.robots[:count])
+            cell = Cell(file, **asdict(self.settings))
+            studio = cell_studio(file, cell.robots, self.sensors, [_RATE], self.seed)
+            moments = list(studio.film(self.frames))
+            size = f"{len(file.cameras)} x {len(file.robots)}"
+            if count == 1:
+                case = f"{resources.cores()} cores, {cell.estimators[0].device}; sizes are cameras x robots"
+                yield {"interface": "machine", "size": "", "case": case}
+            for interface in self.interfaces if count == largest else ["api"]:
+                for row in getattr(self, f"_{interface}")(cell, studio, moments):
+                    yield {"interface": interface, "size": size, **row}
+
+    def _api(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
+        seconds, found = [], []
+        for moment in moments:
+            began, name = time.perf_counter(), cell.camera_names[moment.camera]
+            poses = cell.estimate(name, moment.depth, studio.cameras[moment.camera], moment.seconds)
+            if moment.seconds >= min(_SETTLED, moments[-1].seconds / 2):
+                seconds.append(time.perf_counter() - began)
+                found += [pose.status is Status.TRACKING for pose in poses.values()]
+        row = spread(seconds)
+        yield {
+            "case": "steady tracking, per image",
+            **row,
+            "per_robot_ms": row["mean_ms"] / len(cell.robots),
+            "found": sum(found) / len(found),
+        }
+
+    def _cli(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
+        """The whole command on a bag, less the same on a bag of one image of each camera."""
+        options, seconds = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS], []
+        for chosen in (moments[: len(studio.cameras)], moments):
+            with TemporaryDirectory() as scratch:
+                with BagWriter(Path(scratch, "bag")) as bag:
+                    list(cell_film(studio, self.file, iter(chosen), len(chosen)).write(bag, compress=False))
+                command = ["run", f"{scratch}/bag", f"--cell={self.path}", f"--csv={scratch}/out.csv", *options]
+                began = time.perf_counter()
+                subprocess.run([sys.executable, "-m", "dspdh_ros", *command], check=True, capture_output=True)
+                seconds.append(time.perf_counter() - began)
+        speed = (len(moments) - len(studio.cameras)) / max(seconds[1] - seconds[0], 1e-3)
+        yield {"case": "run --csv, raw, images", "per_second": speed, "start_s": seconds[0]}
+
+    def _node(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
+        if not importlib.util.find_spec("rclpy"):
+            yield {"case": "not run: it needs ROS 2"}
+            return
+        from dspdh_ros.evaluation.live import Feeder, Source
+        from dspdh_ros.ros.probe import Probe
+
+        sources = [
+            Source(camera, [moment.depth for moment in moments if moment.camera == index], entry)
+            for index, (camera, entry) in enumerate(zip(studio.cameras, self.file.cameras, strict=True))
+        ]
+        parameters = {name: getattr(self.settings, name) for name in SETTINGS}
+        with Probe() as probe:
+            feeder = Feeder(probe, sources, robot=cell.robot_names[-1], cell=self.path, **parameters)
+            before, began = feeder.node.cpu_seconds, time.monotonic()
+            sent, elapsed, latencies = feeder.measure(_RATE, self.frames / _RATE)
+            yield {
+                "case": f"raw at {_RATE:g} Hz each, publish to pose",
+                **(spread(latencies) if latencies else {}),
+                "per_second": len(latencies) / elapsed,
+                "lost": sent - len(latencies),
+                "resident_mb": feeder.node.resident_mb,
+                "cpu_percent": 100 * (feeder.node.cpu_seconds - before) / (time.monotonic() - began),
+            }
