@@ -10,10 +10,11 @@ from support import all_errors, csv_points, dspdh, read_csv, readings, track, wr
 
 from dspdh_ros import Calibrator, DspdhError, Estimator
 from dspdh_ros.cell import Cell
-from dspdh_ros.pipeline import POOR_FIT, Pipeline
+from dspdh_ros.pipeline import Pipeline
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.robot.kinematics import Kinematics
 from dspdh_ros.robot.robot_file import read_robot_file
+from dspdh_ros.robot_check import POOR_FIT
 from dspdh_ros.sensing.frames import Frame, Origin
 from dspdh_ros.simulation.takes import Studio
 

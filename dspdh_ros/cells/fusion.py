@@ -7,8 +7,9 @@ import numpy as np
 
 from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.errors import DspdhError
+from dspdh_ros.estimation.error_model import POINT_BOUND
 from dspdh_ros.estimation.uncertainty import Bounds
-from dspdh_ros.geometry import apply
+from dspdh_ros.geometry import Array, apply
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.settings import MAX_FORECAST
@@ -16,6 +17,11 @@ from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.knowledge import Knowledge, joint_error_bounds
 from dspdh_ros.tracking.report import tracked_pose
 from dspdh_ros.tracking.track import Track
+
+_CAUTION = 1.5
+"""The factor on the filter's bounds on a camera's pose, since a camera repeats its errors from image to image."""
+_BORROWED = np.radians(0.5), 0.012
+"""The 95% bounds, in radians and metres, on a camera's pose that TF, a calibration or other robots gave."""
 
 
 def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, frame: int = 0) -> Pose:
@@ -36,7 +42,7 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
         knowledge = knowledge.only_on(description, np.all([witness.sound for witness in witnesses.values()], axis=0))
     if time > now:
         knowledge = knowledge.widened(joint_error_bounds(main.fit, track.belief.drift(time - now)))
-    frame_from_cell = None if cell.rig.is_in_doubt(frame) else cell.rig.camera_from_cell(frame)
+    frame_from_cell = _frame_from_cell(cell, track, main.fit.problem.camera, frame)
     pose = tracked_pose(blank, track, knowledge, main, np.eye(4) if frame_from_cell is None else frame_from_cell, time)
     if pose.status is not Status.TRACKING:
         return pose
@@ -73,13 +79,34 @@ def _carried(cell: CellTracker, track: Track, camera: int, seen: Assessment, tim
     if age:
         knowledge = knowledge.widened(joint_error_bounds(fit, track.belief.drift(age)))
     if camera != frame:
-        count = len(knowledge.bounds.keypoints)
-        reach = np.linalg.norm(
-            np.vstack([fit.keypoints[:count], fit.at.poses[:, :3, 3]]) - fit.state.base[:3, 3], axis=1
-        )
-        places, turn = cell.rig.bounds(camera, frame, track.belief.state.base[:3, 3], reach)
-        knowledge = knowledge.widened(Bounds(places[:count], places[count:], np.array(turn), np.array(0.0)))
+        knowledge = knowledge.widened(_between_cameras(cell, track, seen, frame))
     return knowledge.where_precise(fit.fitter.robot)
+
+
+def _frame_from_cell(cell: CellTracker, track: Track, camera: int, frame: int) -> Array | None:
+    """The track's own view from the camera `frame`; or else the rig's, through a `camera` that sees the robot."""
+    if cell.rig.is_in_doubt(frame):
+        return None
+    if frame in track.views:
+        return track.views[frame]
+    ours, theirs = cell.rig.camera_from_cell(camera), cell.rig.camera_from_cell(frame)
+    return None if ours is None or theirs is None else theirs @ np.linalg.solve(ours, track.views[camera])
+
+
+def _between_cameras(cell: CellTracker, track: Track, seen: Assessment, frame: int) -> Bounds:
+    """The error of carrying what one camera sees into the frame of another, that one's bias included."""
+    fit, count, base = seen.fit, len(seen.keypoints), track.belief.state.base[:3, 3]
+    reach = np.linalg.norm(np.vstack([fit.keypoints[:count], fit.at.poses[:, :3, 3]]) - fit.state.base[:3, 3], axis=1)
+    if memory := track.cameras.get(frame):
+        variances = np.diag(track.belief.covariance_between(fit.problem.camera, frame)).reshape(2, 3).sum(1)
+        turn, place = _CAUTION * POINT_BOUND * np.sqrt(variances.clip(0))
+        scale_error = memory.scale.error(not memory.fit.problem.supplied.nominal_scale)
+        place = np.hypot(place, fit.fitter.errors.bias_bound(memory.fit.distance, memory.fit.noise.patch, scale_error))
+    else:
+        (turn, place), pivot = _BORROWED, cell.rig.pivot
+        reach += fit.distance if pivot is None else np.linalg.norm(base - pivot)
+    places = np.hypot(place, turn * reach)
+    return Bounds(places[:count], places[count:], np.array(turn), np.array(0.0))
 
 
 def _joints_only(pose: Pose) -> Pose:

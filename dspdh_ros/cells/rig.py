@@ -1,19 +1,20 @@
 """Where a cell's cameras are, and which of them can be used."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
-from dspdh_ros.estimation.error_model import POINT_BOUND
-from dspdh_ros.estimation.motion import Belief
-from dspdh_ros.estimation.priors import CAMERA_POSE_SPREAD
-from dspdh_ros.geometry import Array, rigid
+from dspdh_ros.geometry import Array, align, apply
+from dspdh_ros.tracking.track import Track
 
 _KNOCKED, _COVERED, _SILENT = 0.3, 0.4, 0.6
 """Seconds for which a camera must contradict the others, miss what they see, or send nothing, before it is named."""
-_CAUTION = 2.0
-"""The factor on the filter's bound on a camera's pose, since a camera repeats its errors from image to image."""
+_CORNERS = 0.3 * np.vstack([np.eye(3), -np.eye(3)])
+"""Points round a robot's base, which stand for it when a camera's pose is fitted to several robots."""
+_REFITTED = 0.1
+"""Seconds between those fits."""
 
 
 class CameraState(str, Enum):
@@ -38,17 +39,20 @@ class _Mount:
     heard: float = 0.0
     displaced_since: float = np.inf
     blind_since: float = np.inf
-    turn_bound: float = 0.0
-    place_bound: float = 0.0
-    pivot: Array | None = None
-    """The 95% bounds on its pose relative to the first camera, and the point of the cell at which they hold."""
 
 
 class Rig:
-    """The cell's frame is where the first camera was at the start. Every tracked robot refines the poses."""
+    """The cell's frame is where the first camera was at the start.
+
+    Each track refines the cameras' poses for its own use, since depth is never true enough for one rigid pose to suit
+    robots that stand metres apart. The rig holds the poses that suit all tracks best.
+    """
 
     def __init__(self, cameras: int) -> None:
         self._mounts = [_Mount(np.eye(4)), *(_Mount() for _ in range(cameras - 1))]
+        self._refitted = -np.inf
+        self.pivot: Array | None = None
+        """The middle of the robots that tie the cameras together."""
 
     def __len__(self) -> int:
         return len(self._mounts)
@@ -59,6 +63,7 @@ class Rig:
 
     def restart_clock(self) -> None:
         """Keep the poses through a jump of the stamps."""
+        self._refitted = -np.inf
         for mount in self._mounts:
             mount.heard, mount.displaced_since, mount.blind_since = 0.0, np.inf, np.inf
 
@@ -71,14 +76,18 @@ class Rig:
         self.place(camera, np.linalg.solve(first_from_camera, first))
         return True
 
+    def suggestion_error(self, camera: int) -> float:
+        """Metres by which a suggested pose misplaces the robots. It is 0 where there is nothing to compare."""
+        mount, first = self._mounts[camera], self._mounts[0].camera_from_cell
+        if mount.suggested is None or mount.camera_from_cell is None or first is None or self.pivot is None:
+            return 0.0
+        return float(np.linalg.norm(apply(mount.suggested @ mount.camera_from_cell - first, self.pivot)))
+
     def place(self, camera: int, camera_from_cell: Array) -> None:
-        """Take a camera in, at a pose that is good to about a centimetre."""
+        """Take a camera in, at a pose that is good to a few centimetres."""
         mount = self._mounts[camera]
         mount.camera_from_cell, mount.knocked = camera_from_cell, False
         mount.displaced_since = mount.blind_since = np.inf
-        for other in self._mounts[1:] if camera == 0 else [mount]:
-            other.turn_bound, other.place_bound = _bounds(np.diag(CAMERA_POSE_SPREAD**2))
-            other.pivot = None
 
     def restart_from_first(self) -> None:
         """Make the first camera's frame the cell's again, and have the others placed anew."""
@@ -86,30 +95,17 @@ class Rig:
             mount.camera_from_cell = None
         self.place(0, np.eye(4))
 
-    def refine(self, belief: Belief) -> None:
-        """Take the errors that a robot's latest correction found out of the cameras' poses."""
-        if belief.camera_errors is None or len(self) == 1:
+    def refit(self, tracks: Sequence[Track], time: float) -> None:
+        """Fit each camera's pose to those of the tracks that it shares with another camera."""
+        shared = [track for track in tracks if len(track.views) > 1]
+        if not shared or time - self._refitted < _REFITTED:
             return
-        base, count = belief.state.base, len(self)
-        blocks, base_from_cell = belief.camera_covariance.reshape(count, 6, count, 6), np.linalg.inv(base)
-        for camera, (mount, error) in enumerate(zip(self._mounts, belief.camera_errors, strict=True)):
-            if mount.camera_from_cell is None:
-                continue
-            mount.camera_from_cell = mount.camera_from_cell @ base @ rigid(error[:3], error[3:]) @ base_from_cell
-            if camera and belief.camera in (0, camera):
-                turn, place = _bounds(blocks[camera, :, camera] + blocks[0, :, 0] - 2 * blocks[0, :, camera])
-                if _CAUTION * place < mount.place_bound:
-                    mount.turn_bound, mount.place_bound, mount.pivot = _CAUTION * turn, _CAUTION * place, base[:3, 3]
-
-    def bounds(self, camera: int, other: int, base: Array, reach: Array) -> tuple[Array, float]:
-        """What the two cameras' poses add to the bounds of points that are `reach` metres from a robot's `base`, and
-        to those of orientations."""
-        places, turn = np.zeros(len(reach)), 0.0
-        for mount in (self._mounts[camera], self._mounts[other]):
-            lever = reach + (0 if mount.pivot is None else np.linalg.norm(base - mount.pivot))
-            places = np.hypot(places, np.hypot(mount.place_bound, mount.turn_bound * lever))
-            turn = float(np.hypot(turn, mount.turn_bound))
-        return places, turn
+        self._refitted, self.pivot = time, np.mean([track.belief.state.base[:3, 3] for track in shared], axis=0)
+        for camera, mount in enumerate(self._mounts):
+            if own := [track for track in shared if camera in track.views]:
+                points = [track.belief.state.base[:3, 3] + _CORNERS for track in own]
+                seen = np.vstack([apply(track.views[camera], p) for track, p in zip(own, points, strict=True)])
+                mount.camera_from_cell = align(np.vstack(points), seen, np.ones(len(seen)))
 
     def note(self, camera: int, time: float, displaced: bool, blind: bool) -> bool:
         """Book what an image showed. Returns whether the camera has thereby lost its place."""
@@ -135,9 +131,3 @@ class Rig:
         if mount.camera_from_cell is None:
             return CameraState.KNOCKED if mount.knocked else CameraState.NOT_PLACED
         return CameraState.COVERED if now - mount.blind_since >= _COVERED else CameraState.OK
-
-
-def _bounds(covariance: Array) -> tuple[float, float]:
-    """Of the turn and of the move in a 6x6 covariance."""
-    turn, move = POINT_BOUND * np.sqrt(np.diag(covariance).reshape(2, 3).sum(1).clip(0))
-    return float(turn), float(move)

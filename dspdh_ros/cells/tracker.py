@@ -75,7 +75,13 @@ class CellTracker:
         if (camera_from_cell := self.rig.camera_from_cell(camera)) is None:
             self._place(camera, [Observation(image, time, supplied.nothing()) for supplied in offered])
             return time
-        observations = [Observation(image, time, supplied, camera, camera_from_cell) for supplied in offered]
+        views = [
+            (track.views if (track := tracker.current(time)) else {}).get(camera, camera_from_cell)
+            for tracker in self.trackers
+        ]
+        observations = [
+            Observation(image, time, supplied, camera, view) for supplied, view in zip(offered, views, strict=True)
+        ]
         self._aim_workspaces(camera_from_cell)
         self.results = track_together(self.trackers, observations)
         self._identify(observations, readings)
@@ -127,10 +133,9 @@ class CellTracker:
     def _judge_camera(self, observation: Observation) -> None:
         """A camera that sees any robot in its place has not moved, and refines the rig."""
         camera, time, seen = observation.camera, observation.stamp, any(self.results)
-        for tracker, result in zip(self.trackers, self.results, strict=True):
-            if result and tracker.track:
-                self.rig.refine(tracker.track.belief)
-                self._tracked = time
+        if seen:
+            self._tracked = time
+            self.rig.refit([track for tracker in self.trackers if (track := tracker.current(time))], time)
         displaced = not seen and any(camera in tracker.displaced for tracker in self.trackers)
         expected = (self._is_in_view(tracker, observation) for tracker in self.trackers)
         blind = not seen and (any(expected) or why_empty(observation.image) is not None)

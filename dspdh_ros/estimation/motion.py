@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
-from dspdh_ros.estimation.priors import CAMERA_POSE_SPREAD, SCALE_SPREAD, Prior
+from dspdh_ros.estimation.priors import SCALE_SPREAD, Prior
 from dspdh_ros.estimation.state import BIASES, State, StateSpace, difference
 from dspdh_ros.geometry import Array
 
@@ -19,9 +19,10 @@ _AGITATION_SECONDS, _VELOCITY_SECONDS, _MEMORY_SECONDS = 0.4, 1.5, 0.5
 """The time constants of that average, of the velocity of a joint that is not seen, and of what is known of the base
 and the biases."""
 _DISTURBED = np.repeat([np.radians(2), 0.04], 3)
-"""The standard deviations of the base's motion between two images, while it or the camera is on the move."""
-_CREEP = np.repeat([np.radians(0.02), 0.0003], 3)
-"""How far a camera's pose may creep in a second, as seen at the base. It lets old errors be forgotten."""
+"""The standard deviations of the base's motion between two images, while it or the camera is on the move. A
+camera's pose is as uncertain until the camera has seen the robot."""
+_CREEP, _MOST_CREEP = np.repeat([np.radians(0.02), 0.0003], 3), np.repeat([np.radians(0.07), 0.001], 3)
+"""How far a camera's pose may creep in a second and at most, as seen at the base. It lets old errors be forgotten."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +65,14 @@ class Belief:
         """Each joint's standard deviation."""
         return np.sqrt(np.diag(self.covariance)[self._speeds])
 
-    def among_cameras(self, camera: int, camera_covariance: Array) -> "Belief":
-        """A first belief, which came from an image of `camera`, with the errors of all the cameras' poses added."""
-        belief = replace(self, covariance=block_diag(self.covariance, camera_covariance), camera=camera)
+    def among_cameras(self, camera: int, earlier: "Belief | None") -> "Belief":
+        """A first belief, which came from an image of `camera`, with the errors of the cameras' poses added.
+
+        They are those of the `earlier` belief. Without one, this camera defines the cell's frame.
+        """
+        others = np.arange(len(self.state.biases) // BIASES) != camera
+        errors = earlier.camera_covariance if earlier else np.diag(np.kron(others, _DISTURBED**2))
+        belief = replace(self, covariance=block_diag(self.covariance, errors), camera=camera)
         to_cell = np.eye(len(belief.covariance))
         to_cell[:6, self._error(camera)] = -np.eye(6)
         return replace(belief, covariance=to_cell @ belief.covariance @ to_cell.T)
@@ -74,8 +80,14 @@ class Belief:
     def with_camera_replaced(self, camera: int) -> "Belief":
         """The same after a camera's pose has been found anew."""
         covariance = self.covariance.copy()
-        covariance[self._error(camera), self._error(camera)] += np.diag(CAMERA_POSE_SPREAD**2)
+        covariance[self._error(camera), self._error(camera)] += np.diag(_DISTURBED**2)
         return replace(self, covariance=covariance)
+
+    def covariance_between(self, camera: int, other: int) -> Array:
+        """(6, 6): of the difference between where two cameras have the base."""
+        ours, theirs = self._error(camera), self._error(other)
+        mixed = self.covariance[ours, theirs]
+        return self.covariance[ours, ours] + self.covariance[theirs, theirs] - mixed - mixed.T
 
     def state_after(self, seconds: float) -> State:
         """The mean that much later, or earlier."""
@@ -101,7 +113,8 @@ class Belief:
         covariance[speeds, joints] += self.agitation * seconds**2 / 2
         covariance[speeds, speeds] += self.agitation * seconds
         if len(errors := np.arange(self._speeds.stop, len(covariance))):
-            covariance[errors, errors] += np.resize(_CREEP**2 * seconds, len(errors))
+            room = np.resize(_MOST_CREEP**2, len(errors)) - covariance[errors, errors]
+            covariance[errors, errors] += room.clip(0, np.resize(_CREEP**2 * seconds, len(errors)))
         state, velocity, averaged = self.state_after(seconds), self.velocity * decay, self.averaged / fading
         return Belief(space, state, velocity, covariance, self.agitation, averaged, self.camera, self.lag)
 

@@ -104,6 +104,20 @@ class Track:
     """The stamp since which the base has not moved."""
     mirror_turn: int = 0
     """Counts the routine comparisons with a mirror image."""
+    views: dict[int, Array] = field(default_factory=dict)
+    """`camera_from_cell` of each camera that has seen this robot, as this robot shows it."""
+
+
+def with_views_refined(track: Track, observation: Observation) -> Track:
+    """The track with the errors that its latest correction found taken out of the cameras' poses."""
+    views, belief = track.views | {observation.camera: observation.camera_from_cell}, track.belief
+    if belief.camera_errors is not None and len(belief.camera_errors):
+        state, step = belief.state, np.zeros(belief.space.size)
+        base_from_cell = np.linalg.inv(state.base)
+        for camera, view in views.items():
+            step[:6] = belief.camera_errors[camera]
+            views[camera] = view @ belief.space.advance(state, step).base @ base_from_cell
+    return replace(track, views=views)
 
 
 def first_belief(fit: Fit, observation: Observation) -> Belief:

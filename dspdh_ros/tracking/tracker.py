@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.fit import Fit
-from dspdh_ros.estimation.priors import CAMERA_POSE_SPREAD
 from dspdh_ros.estimation.state import BIASES, State
 from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
 from dspdh_ros.reasons import Reason
@@ -18,7 +17,7 @@ from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.follower import Step
 from dspdh_ros.tracking.hypotheses import lead
-from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track, start_track
+from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track, start_track, with_views_refined
 from dspdh_ros.tracking.verification import CERTAIN, TO_FIND, misplaced_links
 
 CHECK_PERIOD = 0.39
@@ -105,6 +104,7 @@ class Tracker:
         place = observation.camera_from_cell[:3] @ (last or track).belief.state.base[:, 3]
         shift = np.linalg.norm(assessment.fit.state.base[:3, 3] - place)
         moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
+        moved &= camera in (last or track).views  # before that, the camera's own pose is only roughly known
         if moved and witnesses:
             self.displaced.add(camera)
             return None
@@ -114,7 +114,8 @@ class Tracker:
         proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
         phase = Phase.CONFIRMED if proven or first or track.evidence > CERTAIN else Phase.TENTATIVE
         knocked = moved and stamp - track.at_rest_since >= _SETTLED
-        self.track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
+        track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
+        self.track = with_views_refined(track, observation)
         return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
 
     def why_not_confirmed(self, stamp: float) -> Reason | None:
@@ -132,7 +133,7 @@ class Tracker:
     def switch_to(self, found: Explanation, observation: Observation) -> Result:
         """Follow another robot from this image on."""
         track = self._restarted(start_track(found, observation), None, observation)
-        self.track = replace(track, phase=Phase.CONFIRMED)
+        self.track = with_views_refined(replace(track, phase=Phase.CONFIRMED), observation)
         self.assessments = {observation.camera: assess(track, observation.camera)}
         return Result(self.assessments[observation.camera], False)
 
@@ -140,18 +141,16 @@ class Tracker:
         """Drop what a camera showed, because its pose no longer holds."""
         self.assessments.pop(camera, None)
         self.displaced.discard(camera)
-        if self.track:
-            cameras = {index: memory for index, memory in self.track.cameras.items() if index != camera}
-            self.track = replace(self.track, belief=self.track.belief.with_camera_replaced(camera), cameras=cameras)
+        if track := self.track:
+            cameras = {index: memory for index, memory in track.cameras.items() if index != camera}
+            views = {index: view for index, view in track.views.items() if index != camera}
+            self.track = replace(track, belief=track.belief.with_camera_replaced(camera), cameras=cameras, views=views)
 
     def _restarted(self, track: Track, last: Track | None, observation: Observation) -> Track:
         """A belief that was made from this image alone gets back what is known of the cameras' poses."""
-        count = len(track.belief.state.biases) // BIASES
-        if count == 1:
+        if len(track.belief.state.biases) == BIASES:
             return track
-        spreads = np.tile(CAMERA_POSE_SPREAD, count) * (np.arange(6 * count) >= 6)
-        covariance = last.belief.camera_covariance if last else np.diag(spreads**2)
-        belief = track.belief.among_cameras(observation.camera, covariance)
+        belief = track.belief.among_cameras(observation.camera, last and last.belief)
         return replace(track, belief=belief, stamp=observation.stamp)
 
     def _continued(
