@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,8 +62,10 @@ class _Learning:
             _log.info("%s", getattr(self._monitor, "summary", ""))
 
 
-def export_run(recording: CellRecording, pipeline: Pipeline, asked: RunOutputs) -> Summary:
-    """Write the outputs, each whole or not at all."""
+def export_run(
+    recording: CellRecording, pipeline: Pipeline, asked: RunOutputs, watch: Callable[[Outcome], None] | None = None
+) -> Summary:
+    """Write the outputs, each whole or not at all. `watch` is also given every outcome."""
     cell, monitor = pipeline.cell, pipeline.monitor
     measuring, learning = bool(asked.learn_scene or monitor.scene), _Learning(monitor, asked.learn_scene or 0.0)
     unwanted = (
@@ -80,7 +83,7 @@ def export_run(recording: CellRecording, pipeline: Pipeline, asked: RunOutputs) 
             table = Table(file, cell, measuring)
         if asked.video:
             video = stack.enter_context(closing(Video(stack.enter_context(whole(asked.video)))))
-            mosaic = overlay.Mosaic(cell.robots, len(cell.camera_names))
+            mosaic = overlay.Mosaic(cell)
         if asked.bag:
             bag = stack.enter_context(BagWriter(stack.enter_context(whole(asked.bag))))
             outputs = Outputs(bag.builder, pipeline, "dspdh/", [kind for kind in TOPICS if kind not in unwanted])
@@ -90,9 +93,11 @@ def export_run(recording: CellRecording, pipeline: Pipeline, asked: RunOutputs) 
             if measuring:
                 clearances = look.clearances if look else [Clearance(math.nan)] * len(cell.robots)
             summary.add(outcome, clearances)
+            if watch:
+                watch(outcome)
             if table:
                 table.write(outcome, clearances)
-            if video and look and (picture := mosaic.add(outcome.camera, look, clearances)) is not None:
+            if video and (picture := mosaic.add(outcome, clearances)) is not None:
                 video.write(picture, origin.seconds)
             if bag:
                 for topic, message in outputs.messages(outcome):
