@@ -1,0 +1,122 @@
+"""The link between the pipeline, which must never wait, and the thread that keeps the page up to date."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import Any
+
+from dspdh_ros.cell import Cell
+from dspdh_ros.errors import DspdhError
+from dspdh_ros.pipeline import Outcome, Pipeline
+from dspdh_ros.safety.monitor import Monitor
+from dspdh_ros.settings import ViewSettings
+from dspdh_ros.view import panel
+from dspdh_ros.view.playback import Playback
+from dspdh_ros.view.scene import LAYERS, Scene
+from dspdh_ros.view.snapshots import Snapshot, take_snapshot
+
+_log = logging.getLogger(__name__)
+_PERIOD = 1 / 15
+"""The least time between two updates of the page, in seconds."""
+
+
+class Viewer:
+    """Serves the page at `url`. A `live` one shows the latest image; another keeps the recording to play and scrub."""
+
+    def __init__(self, settings: ViewSettings, cell: Cell, monitor: Monitor, live: bool) -> None:
+        if not find_spec("viser"):
+            raise DspdhError("the 3D view needs viser: install dspdh_ros[view]")
+        from dspdh_ros.view.server import Server
+
+        self._cell, self._monitor = cell, monitor
+        self._latest: Snapshot | None = None
+        self._wake, self._closed = threading.Event(), threading.Event()
+        self.server = Server(settings.view_host, settings.view_port)
+        self.url, gui = self.server.url, self.server.gui
+        self._scene, self.playback = Scene(self.server, cell), None if live else Playback(gui, self._wake.set)
+        self._status, self._joints = gui.add_html(panel.status(cell, None)), list[Any]()
+        for name, robot in zip(cell.robot_names, cell.robots, strict=True):
+            with gui.add_folder(f"Joints of {name or robot.name}", expand_by_default=len(cell.robots) == 1):
+                self._joints.append(gui.add_html(""))
+        with gui.add_folder("Show", expand_by_default=False):
+            for name, layer in self._scene.layers.items():
+                box = gui.add_checkbox(LAYERS[name], layer.visible)
+                box.on_update(lambda event, layer=layer: setattr(layer, "visible", event.target.value))
+        self._scene.show(None)
+        self.server.on_client_connect(lambda _: self._wake.set())
+        self.server.on_client_disconnect(lambda _: self._wake.set())
+        self._thread = threading.Thread(target=self._keep_up, name="view", daemon=True)
+        self._thread.start()
+
+    @property
+    def watched(self) -> bool:
+        """Whether a browser has the page open."""
+        return bool(self.server.get_clients())
+
+    def add(self, outcome: Outcome) -> None:
+        """Take in an image, on the pipeline's thread. If the page is slower than the images, it skips some."""
+        self._latest = snapshot = take_snapshot(self._cell, self._monitor, outcome, self._latest)
+        if self.playback:
+            self.playback.history.add(snapshot)
+        if self.watched:
+            self._wake.set()
+
+    def serve_until_interrupted(self) -> None:
+        """At the end of a recording: keep it on the page until Ctrl-C."""
+        assert self.playback
+        self.playback.complete, stride = True, self.playback.history.stride
+        thinned = f" It keeps one image in {stride}, to bound its memory." * (stride > 1)
+        with suppress(KeyboardInterrupt):
+            _log.info("The view stays at %s until you press Ctrl-C.%s", self.url, thinned)
+            self._closed.wait()
+
+    def _keep_up(self) -> None:
+        shown: Snapshot | None = None
+        while self._wake.wait() and not self._closed.is_set():
+            self._wake.clear()
+            began, watched = time.monotonic(), self.watched
+            if self.playback:
+                snapshot = self.playback.advance(_PERIOD)
+            else:
+                if not watched:  # the next visitor must not be shown an old image as the present
+                    self._latest = None
+                snapshot = self._latest
+            if snapshot is not shown:
+                self.show(snapshot)
+                shown = snapshot
+            if watched and self.playback and self.playback.playing:
+                self._wake.set()
+            self._closed.wait(began + _PERIOD - time.monotonic())
+
+    def show(self, snapshot: Snapshot | None) -> None:
+        """Put a snapshot on the page."""
+        with self.server.atomic():
+            self._scene.show(snapshot)
+            self._status.content = panel.status(self._cell, snapshot)
+            for index, (table, robot) in enumerate(zip(self._joints, self._cell.robots, strict=True)):
+                table.content = panel.joints(robot, snapshot.poses[index] if snapshot else None)
+
+    def close(self) -> None:
+        """Stop serving."""
+        self._closed.set()
+        self._wake.set()
+        self._thread.join()
+        self.server.stop()
+
+
+@contextmanager
+def open_view(settings: ViewSettings, pipeline: Pipeline) -> Iterator[Viewer | None]:
+    """The viewer of a recording, if the settings ask for one. If the block ends well, it then serves until Ctrl-C."""
+    if not settings.view:
+        yield None
+        return
+    viewer = Viewer(settings, pipeline.cell, pipeline.monitor, live=False)
+    try:
+        _log.info("The 3D view is at %s", viewer.url)
+        yield viewer
+        viewer.serve_until_interrupted()
+    finally:
+        viewer.close()
