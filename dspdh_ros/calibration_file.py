@@ -1,6 +1,8 @@
-"""The versioned file that holds a camera's pose."""
+"""The versioned file that holds the pose of one camera, or of each camera of a cell."""
 
 import json
+import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,11 @@ from dspdh_ros.errors import DspdhError
 from dspdh_ros.files import mapping, matrix, number, read_mapping, whole_number, write_text
 from dspdh_ros.geometry import Array, from_quaternion, quaternions
 
-FORMAT = 1
+ONE_CAMERA, BY_NAME = 1, 2
+"""The formats. The second holds, under `cameras`, what the first does for each camera's name."""
 _FARTHEST = 50.0
 """Metres along any axis from the robot's base to a camera."""
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,23 +45,66 @@ class Calibration:
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
         """Read a file that `save` wrote, or a YAML or JSON file with just `base_from_camera`."""
-        content = read_mapping(Path(path).expanduser())
-        version = content.get("format", FORMAT)
-        if number(version, f"{path}: format") != FORMAT:
-            raise DspdhError(f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade dspdh_ros")
-        mapping(content, str(path), ("format", *(field.name for field in fields(cls))))
-        what = f"{path}: base_from_camera"
-        transform = as_transform(matrix(content.get("base_from_camera"), f"{what}, in 4 rows of 4 numbers,", 16), what)
-        given = {key: value for key, value in content.items() if key not in ("format", "base_from_camera")}
-        return cls(transform, **{key: _entry(key, value, path) for key, value in given.items() if value is not None})
+        calibration = load_calibration(path, "", shared=False)
+        assert calibration
+        return calibration
 
     def save(self, path: str | Path) -> None:
         """Write JSON."""
-        content = {"format": FORMAT, **asdict(self), "base_from_camera": self.base_from_camera.tolist()}
-        lines = ",\n".join(
-            f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items() if value is not None
-        )
-        write_text(Path(path).expanduser(), f"{{\n{lines}\n}}\n")
+        write_text(Path(path).expanduser(), f'{{\n  "format": {ONE_CAMERA},\n{_lines(self, "  ")}\n}}\n')
+
+
+def save_calibrations(path: str | Path, calibrations: Mapping[str, Calibration], cameras: int) -> None:
+    """Write the calibrations, by name, of some or all of a cell's cameras. One camera gets the plain format."""
+    if cameras == 1:
+        next(iter(calibrations.values())).save(path)
+        return
+    blocks = ",\n".join(f"    {json.dumps(name)}: {{\n{_lines(c, ' ' * 6)}\n    }}" for name, c in calibrations.items())
+    write_text(Path(path).expanduser(), f'{{\n  "format": {BY_NAME},\n  "cameras": {{\n{blocks}\n  }}\n}}\n')
+
+
+def load_calibration(path: str | Path, camera_name: str, shared: bool) -> Calibration | None:
+    """One camera's calibration. `shared` says that several cameras of the cell are given this same file.
+
+    A shared file must list cameras by name, and the result is None for a camera that it lacks.
+    """
+    content = dict(read_mapping(Path(path).expanduser()))
+    version = content.pop("format", ONE_CAMERA)
+    if number(version, f"{path}: format") not in (ONE_CAMERA, BY_NAME):
+        raise DspdhError(f"{path} has format {version}, and this release reads up to {BY_NAME}: upgrade dspdh_ros")
+    if "cameras" not in content:
+        if shared:
+            raise DspdhError(
+                f"{path} holds the pose of one camera, and several would share it: calibrate with --cell, or give "
+                "each camera its own calibration in the cell file"
+            )
+        return _parsed(content, str(path))
+    cameras = mapping(content, str(path), ("format", "cameras"))["cameras"]
+    if not (isinstance(cameras, dict) and cameras):
+        raise DspdhError(f"{path}: cameras must hold a calibration under each camera's name")
+    name = next(iter(cameras)) if not camera_name and len(cameras) == 1 else camera_name
+    if name in cameras:
+        return _parsed(cameras[name], f"{path}: {name}")
+    fault = f"{path} holds the cameras {', '.join(cameras)}"
+    if not shared:
+        raise DspdhError(fault + (f", and not {name}" if name else ": give the cell file that names them"))
+    _log.warning("%s, so the pose of %s will be found from the robots", fault, name)
+    return None
+
+
+def _lines(calibration: Calibration, indent: str) -> str:
+    content = {**asdict(calibration), "base_from_camera": calibration.base_from_camera.tolist()}
+    return ",\n".join(f'{indent}"{key}": {json.dumps(value)}' for key, value in content.items() if value is not None)
+
+
+def _parsed(content: Any, path: str) -> Calibration:
+    mapping(content, path, ("format", *(field.name for field in fields(Calibration))))
+    what = f"{path}: base_from_camera"
+    transform = as_transform(matrix(content.get("base_from_camera"), f"{what}, in 4 rows of 4 numbers,", 16), what)
+    given = {key: value for key, value in content.items() if key not in ("format", "base_from_camera")}
+    return Calibration(
+        transform, **{key: _entry(key, value, path) for key, value in given.items() if value is not None}
+    )
 
 
 def _entry(key: str, value: Any, path: str | Path) -> Any:

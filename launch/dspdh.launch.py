@@ -19,10 +19,12 @@ from launch_ros.substitutions import ExecutableInPackage
 CONFIG = Path(get_package_share_directory("dspdh_ros"), "config")
 PRESETS = {path.stem: path for path in sorted(CONFIG.glob("cameras/*.yaml"))}
 ARGUMENTS = {
-    "camera": ("kinect2", f"A preset ({', '.join(PRESETS)}), or a parameter file like them."),
+    "camera": ("", f"A preset ({', '.join(PRESETS)}), or a parameter file like them. Default: kinect2."),
+    "cell": ("", "A YAML file that lists several cameras or robots. There is then no default camera."),
     "bag": ("", "Replay this bag with simulated time; its topics are found by themselves."),
     "loop": ("false", "Replay the bag for ever."),
     "rviz": ("false", "Start RViz."),
+    "view": ("false", "Serve the live 3D view."),
     "namespace": ("", "Of the node; it also goes before the node's TF frames."),
     "params": ("", "A parameter file for the node's other settings."),
     "model": ("", "A shipped model's name, a model folder, a URDF or xacro, or robot_description. Default: baxter."),
@@ -58,24 +60,27 @@ def _nodes(context: LaunchContext) -> list[Node]:
     namespace, clock = given["namespace"].strip("/"), {"use_sim_time": bool(given["bag"])}
     topics, nodes = {name: given[name] for name in ("depth_topic", "info_topic") if given[name]}, []
     files = [_existing(given["params"], "a parameter file")] if given["params"] else []
+    cell = {"cell": _existing(given["cell"], "a cell file")} if given["cell"] else {}
+    camera = given["camera"] or ("" if cell else "kinect2")
     if given["bag"]:
         bag = _existing(given["bag"], "a bag")
-        topics = _bag_topics(context, bag, topics)
+        topics = _bag_topics(context, bag, topics | cell)
         parameters = [
-            _text({"bag": bag, "depth_topic": topics["depth_topic"], "info_topic": topics["info_topic"]}),
+            _text({"bag": bag, "depth_topic": topics["depth_topic"], "info_topic": topics["info_topic"]} | cell),
             {"loop": given["loop"].lower() == "true"},
         ]
         nodes.append(Node(package="dspdh_ros", executable="dspdh_play", parameters=parameters, on_exit=Shutdown()))
-    elif given["camera"] not in PRESETS:
-        files.insert(0, _existing(given["camera"], f"a file or one of the presets {', '.join(PRESETS)}"))
+    elif camera and camera not in PRESETS:
+        files.insert(0, _existing(camera, f"a file or one of the presets {', '.join(PRESETS)}"))
     elif given["depth_topic"]:  # a preset's rectification and axes hold only for its own topic
         topics["info_topic"] = given["info_topic"]  # if it is empty, the node takes the one beside the image
-    elif not any(re.search(rb"(?m)^[^#\n]*depth_topic", Path(file).read_bytes()) for file in files):
-        files.insert(0, str(PRESETS[given["camera"]]))
+    elif camera and not any(re.search(rb"(?m)^[^#\n]*depth_topic", Path(file).read_bytes()) for file in files):
+        files.insert(0, str(PRESETS[camera]))
     settings = {name: given[name] for name in ("model", "device") if given[name]}
-    overrides: dict[str, object] = {**_text(settings | topics)}
+    overrides: dict[str, object] = {**_text(settings | topics | cell)}
     rviz = given["rviz"].lower() == "true"
-    overrides |= {name: True for name, wanted in (("use_sim_time", given["bag"]), ("upright_frame", rviz)) if wanted}
+    switches = {"use_sim_time": given["bag"], "upright_frame": rviz, "view": given["view"].lower() == "true"}
+    overrides |= {name: True for name, wanted in switches.items() if wanted}
     nodes.append(
         Node(
             package="dspdh_ros",

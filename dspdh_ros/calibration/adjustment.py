@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dspdh_ros.calibration.agreement import NEAR, LeftOut, disagreeing
 from dspdh_ros.calibration.bundle import Bundle, Equations, Shared, View
 from dspdh_ros.calibration.encoder_history import EncoderHistory
 from dspdh_ros.estimation.error_model import ANGLE_BOUND
@@ -12,18 +13,17 @@ from dspdh_ros.estimation.priors import SCALE_SPREAD, SWELL_SPREAD
 from dspdh_ros.estimation.scale import ScaleEstimate
 from dspdh_ros.estimation.uncertainty import given_scale
 from dspdh_ros.geometry import Array, align, apply
+from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.gating import SCALE_IS_WRONG
 from dspdh_ros.tracking.hypotheses import keypoints_as_read
 
 _LAGS = np.arange(-50, 51) / 100
 """The lags that are tried, in seconds."""
-_NEAR = 0.02
-"""Metres within which a keypoint agrees with a first guess."""
 _INDEPENDENT, _DISTINCT = 4, 0.15
 """The most poses that count as independent, and the metres by which a keypoint must differ between two of them.
 Frames of one pose share their errors, and a sensor's own bias never averages out."""
 _LEAST_OFFSET, _LEAST_LAG = (np.radians(1.0), 0.003), 0.005
-"""What is smaller is no fault: of a revolute joint and a slide, and in seconds."""
+"""The smallest offset (of a revolute and of a prismatic joint) and lag (in seconds) that count as faults."""
 _CLEAR = 1.5
 """How many times its 95% bound an offset or a lag must be to count as real."""
 _SMALL_OFFSET = np.radians(1.0)
@@ -35,8 +35,9 @@ class Adjusted(NamedTuple):
 
     shared: Shared
     fits: list[Fit]
-    tried: int
-    """The fits of the frames that agree, and how many frames had their joint states at the lag."""
+    encoders: list[Array]
+    """The fits of the frames that agree, and their corrected joint readings."""
+    left_out: list[LeftOut]
     covariance: Array
     """(6, 6) of the base's turn and move."""
     rough_covariance: Array
@@ -62,21 +63,30 @@ class Adjustment:
 
     def __call__(self, views: list[View]) -> Adjusted:
         bundle, shared = self._bundle, self._start(views)
-        views = [v for v in views if np.isfinite(bundle.encoders(v, shared)).sum() == np.isfinite(v.encoders).sum()]
+        uncovered = [v for v in views if np.isfinite(bundle.encoders(v, shared)).sum() < np.isfinite(v.encoders).sum()]
+        left_out = [
+            LeftOut(v.number, v.stamp, Reason.NO_JOINT_STATES, "once their lag is allowed for") for v in uncovered
+        ]
+        views = [view for view in views if view not in uncovered]
         free = np.isin(np.arange(bundle.size), range(bundle.scale + 1))
         free[bundle.lag] = shared.lag != 0
         for slack in (0.1, 0.05, 0.02, 0.0, 0.0):
             rough = [bundle.from_keypoints(view, shared, slack) for view in views]
             shared, free, _, _ = self._step(rough, views, shared, free)
-        agreeing = [view for view, equations in zip(views, rough, strict=True) if self._agrees(view, equations)]
+        outliers = disagreeing(views, [equations.state for equations in rough])
+        agreeing, left_out = [view for view in views if view not in outliers], [*left_out, *outliers.values()]
         if not agreeing:
-            return Adjusted(shared, [], len(views), np.eye(6), np.eye(6), self._step(rough, views, shared, free)[3])
-        rough_covariance = self._step(rough, views, shared, free)[2]
+            return Adjusted(shared, [], [], left_out, np.eye(6), np.eye(6), self._step(rough, views, shared, free)[3])
+        for _ in range(2 if outliers else 0):
+            rough = [bundle.from_keypoints(view, shared, 0.0) for view in agreeing]
+            shared, free, _, _ = self._step(rough, agreeing, shared, free)
+        rough_covariance = self._step(rough, agreeing, shared, free)[2]
         free[bundle.scale + 1 : bundle.offsets.start] = True
         for _ in range(5):
             equations, fits = zip(*(bundle.from_depth(view, shared) for view in agreeing), strict=True)
             shared, free, covariance, scale = self._step(list(equations), agreeing, shared, free)
-        return Adjusted(shared, list(fits), len(views), covariance, rough_covariance, scale)
+        encoders = [bundle.encoders(view, shared) for view in agreeing]
+        return Adjusted(shared, list(fits), encoders, left_out, covariance, rough_covariance, scale)
 
     def _start(self, views: list[View]) -> Shared:
         """The lag and the base with which the most keypoints agree. Each of some frames proposes a base."""
@@ -98,20 +108,11 @@ class Adjustment:
                 squares = np.square(apply(base, points) - found).sum(2)[known & covered[:, None]]
                 results.append(
                     (
-                        np.log1p(squares / _NEAR**2).mean() * (1 + abs(lag)) + 0.05 * (lag != 0),
+                        np.log1p(squares / NEAR**2).mean() * (1 + abs(lag)) + 0.05 * (lag != 0),
                         shared._replace(base=base),
                     )
                 )
         return min(results, key=lambda result: result[0])[1]
-
-    def _agrees(self, view: View, equations: Equations) -> bool:
-        """Whether the shared pose puts most keypoints within the bounds that the frame gave them by itself."""
-        alone, robot = view.alone, self._fitter.robot
-        points = robot.locate(self._fitter.space.poses(equations.state)) * np.exp(-equations.state.biases[0])
-        errors = np.linalg.norm(points - keypoints_as_read(alone.fit), axis=1) / np.maximum(
-            alone.bounds.keypoints, _NEAR
-        )
-        return bool(np.median(errors[: len(robot.names)][alone.keypoints]) < 1)
 
     def _step(
         self, equations: list[Equations], views: list[View], shared: Shared, free: Array

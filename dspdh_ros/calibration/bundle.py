@@ -27,9 +27,10 @@ class View:
     """One frame in which the robot was verified."""
 
     alone: Assessment
-    """What that frame gave by itself."""
+    """The result of fitting this frame alone."""
     encoders: Array
     stamp: float | None
+    number: int
 
 
 class Shared(NamedTuple):

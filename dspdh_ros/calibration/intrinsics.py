@@ -30,7 +30,7 @@ _SPREAD = 0.1
 _ENCODER_SPREAD, _OFFSET_SPREAD = np.radians(0.2), np.radians(2.0)
 _LEAST, _SIGNIFICANT = 0.02, 4.0
 """A correction is reported only if it is larger than this, and than so many of its standard deviations."""
-_NOISE = 3.0
+_NOISE = 2.5
 """The standard deviations up to which a correction is put down to noise."""
 
 
@@ -59,7 +59,7 @@ class LensEstimate(NamedTuple):
     @property
     def credence(self) -> float:
         """From 0 to 1: how much of the corrections is more than their noise."""
-        return 1 - 1 / max(abs(self.corrections / self.spreads).max() / _NOISE, 1) ** 2
+        return float(np.interp(abs(self.corrections / self.spreads).max(), (_NOISE, _SIGNIFICANT), (0, 1)))
 
     @property
     def complaint(self) -> str:

@@ -26,6 +26,14 @@ _DECISIVE, _MOST_SAY = 2.0, 10.0
 """The mean log-odds by which the best pose must lead the next, and the most log-odds that one frame contributes."""
 
 
+class Unsearched(NamedTuple):
+    """A frame that waits to be searched with its encoders."""
+
+    observation: Observation
+    stamp: float | None
+    number: int
+
+
 class _Verdict(NamedTuple):
     """What the judging frames say of one pose."""
 
@@ -38,9 +46,9 @@ class _Verdict(NamedTuple):
         return bool(abs(apply(base, self.points) - apply(self.base, self.points)).max() < _SAME)
 
 
-def locate(finder: Finder, frames: list[tuple[Observation, float | None]]) -> list[View]:
-    """The frames, with their stamps, that show the robot at the pose on which they agree. None do if there is none."""
-    observations = [observation for observation, _ in frames]
+def locate(finder: Finder, frames: list[Unsearched]) -> list[View]:
+    """The frames that show the robot at the pose on which they agree. The list is empty if there is no such pose."""
+    observations = [frame.observation for frame in frames]
     proposals = [
         fit.state.base
         for observation in _spread(observations, _PROPOSERS)
@@ -55,7 +63,7 @@ def locate(finder: Finder, frames: list[tuple[Observation, float | None]]) -> li
         return []
     if any(other.log_odds > best.log_odds - _DECISIVE and not best.is_at(other.base) for other in verdicts):
         raise DspdhError("two camera poses fit the frames about equally well: move the arm through more poses")
-    return [view for frame in frames if (view := _view(finder, *frame, best.base))]
+    return [view for frame in frames if (view := _view(finder, frame, best.base))]
 
 
 def _judged(finder: Finder, judges: list[Observation], base: Array) -> _Verdict:
@@ -81,12 +89,13 @@ def _held_at(finder: Finder, observation: Observation, base: Array) -> Fit:
     return finder.posed_fits(held, [base])[0]
 
 
-def _view(finder: Finder, observation: Observation, stamp: float | None, base: Array) -> View | None:
+def _view(finder: Finder, frame: Unsearched, base: Array) -> View | None:
     """What one frame shows near that pose once the encoders are let go, so that they can be checked against it."""
+    observation = frame.observation
     fit = _held_at(finder, observation, base)
     if finder.fitter.errors.log_odds(fit.features(0.0), posed=True) < -TO_FIND:
         return None
     free = replace(observation, offered=observation.offered.nothing())
     (fit,) = finder.posed_fits(free, [fit.state.base], fit.state.positions)
     alone = assess(start_track(finder.explainer.judged(Finding(fit, []), free.offered, free.stamp), free), 0)
-    return View(alone, observation.offered.encoders, stamp)
+    return View(alone, observation.offered.encoders, frame.stamp, frame.number)

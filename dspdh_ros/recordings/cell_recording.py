@@ -39,7 +39,8 @@ class CellRecording:
     def __init__(self, path: Path, file: CellFile, options: ReadOptions) -> None:
         self.path, self.file, self.options = path, file, options
         self._robot_options = [
-            replace(options, joint_states=robot.joint_states_topic, prefix=robot.prefix) for robot in file.robots
+            replace(options, joint_states=robot.joint_states_topic, prefix=robot.prefix, base_frame=robot.base_frame)
+            for robot in file.robots
         ]
         with ExitStack() as stack:
             self.cameras = [
@@ -88,6 +89,7 @@ class CellRecording:
                 self._robot_options[index],
                 self.file.robots[index].name,
                 [*robots[:index], *robots[index + 1 :]],
+                joints_only and len(self._bags) == 1,
             )
             for index, robot in enumerate(robots)
         ]

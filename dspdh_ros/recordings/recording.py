@@ -25,6 +25,8 @@ class ReadOptions:
     joint_states: str | None = None
     prefix: str = ""
     """What the recording puts before the robot's link names, its joint names, or both."""
+    base_frame: str = ""
+    """The name of the robot's root link in TF."""
     time_offset: float = 0.0
     """Seconds added to an image's stamp to look up the robot's state."""
     base_from_camera: Array | None = None

@@ -6,6 +6,7 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
+from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.errors import FrameError, RecordingError
 from dspdh_ros.recordings.bag import Bag, existing, is_bag
 from dspdh_ros.sensing.cloud import cloud_points, is_cloud
@@ -89,13 +90,23 @@ def joint_topics(bag: Bag, wanted: str | None) -> list[str]:
     return [_named(bag, wanted, topics, "joint states")] if wanted else []
 
 
-def node_topics(path: Path, depth: str | None, info: str | None) -> dict[str, str]:
-    """The node's topic parameters for a bag. Among several joint states topics the node chooses by itself."""
+def camera_topics(bag: Bag, camera: CameraEntry) -> tuple[str, str]:
+    """The bag's depth topic and camera_info topic for one camera."""
+    depth = depth_topic(bag, camera.depth_topic)
+    return depth, info_topic(bag, depth, camera.info_topic)
+
+
+def node_topics(path: Path, depth: str | None, info: str | None, cell: str = "") -> dict[str, str]:
+    """The node's topic parameters for a bag. It chooses among several joint states topics by itself.
+
+    With a cell file, they are the first camera's, and it is checked that the bag has every camera.
+    """
     if not is_bag(path := existing(path)):
         raise RecordingError(f"{path} is no bag (.db3, .mcap, .bag, or a folder of them)")
     with closing(Bag(path)) as bag:
-        found = depth_topic(bag, depth)
-        topics = {"depth_topic": found, "info_topic": info_topic(bag, found, info)}
-        if len(joints := joint_topics(bag, None)) == 1:
+        file = CellFile.load(cell, CameraEntry("", depth or "", info or ""), RobotEntry())
+        found = [camera_topics(bag, camera) for camera in file.cameras]
+        topics = {"depth_topic": found[0][0], "info_topic": found[0][1]}
+        if len(file.robots) == 1 and len(joints := joint_topics(bag, None)) == 1:
             topics["joint_states_topic"] = joints[0]
         return topics

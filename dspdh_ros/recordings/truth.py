@@ -1,8 +1,10 @@
 """What a bag's TF and joint states say of one robot."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,8 @@ _AHEAD, _BEHIND = 1.5, 3.0
 """Seconds of recording time around an image in which its truth is looked for."""
 _SURVEYED = 200
 """Messages at the start of each topic from which the names of the joints and frames are learnt in advance."""
+_THINNED = 40_000_000
+"""With `joints_only`, the nanoseconds in which one message of each publisher is decoded."""
 _OPTIONS = OptionNames("--joint-states", "--prefix", "--time-offset")
 
 
@@ -29,30 +33,58 @@ class TruthReader:
 
     `name` is the robot's name in a cell, and `others` are the cell's other robots. Raises `RecordingError` if
     `options.prefix` matches nothing, or if `options.tf_pose` is set and TF does not join a camera to the robot.
+
+    With `joints_only` it is quick, silent and never raises. It then gives only the joint positions, from a thinned
+    stream, which is enough to tell robots apart.
     """
 
     def __init__(
-        self, bag: Bag, robot: Robot, options: ReadOptions, name: str = "", others: Sequence[Robot] = ()
+        self,
+        bag: Bag,
+        robot: Robot,
+        options: ReadOptions,
+        name: str = "",
+        others: Sequence[Robot] = (),
+        joints_only: bool = False,
     ) -> None:
         self._bag, self._robot, self._options, self._name = bag, robot, options, name
+        self._joints_only = joints_only
         self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # a larger offset is between clocks, and no delay
         timeline = Timeline(2 * self._ahead + _BEHIND, hold=0.002)
-        identity = Identity(options.prefix, "", name, [o.kinematics for o in others], bool(options.joint_states))
+        identity = Identity(
+            options.prefix, options.base_frame, name, [o.kinematics for o in others], bool(options.joint_states)
+        )
         self.state = RobotState(robot.kinematics, timeline, identity, options.time_offset, _OPTIONS)
         transforms = bag.of_type("TFMessage", "tfMessage")
         static = [topic for topic in transforms if topic.endswith("tf_static")]
         for _, _, message in bag.messages(static):
             timeline.add_transforms(message, 0, static=True)
-        self._joint_topics = joint_topics(bag, options.joint_states)
-        self._topics = [*sorted(set(transforms) - set(static)), *self._joint_topics]
-        self._survey(_SURVEYED)
-        if self.state.wrong_name:
-            self._survey(None)
-            self._refuse(self.state.wrong_name)
-        self._messages = bag.messages(self._topics)
+        self._joint_topics: list[str] = []
+        with suppress(*[RecordingError] * joints_only):
+            self._joint_topics = joint_topics(bag, options.joint_states)
+        if joints_only:
+            self._messages = self._thinned()
+        else:
+            self._topics = [*sorted(set(transforms) - set(static)), *self._joint_topics]
+            self._survey(_SURVEYED)
+            if self.state.wrong_name:
+                self._survey(None)
+                self._refuse(self.state.wrong_name)
+            self._messages = bag.messages(self._topics)
         self._next = next(self._messages, None)
         self._links = [0, *robot.keypoint_links[: len(robot.names)].tolist()]
         self._remarked, self._joined = set[str](), set[str]()
+
+    def _thinned(self) -> Iterator[tuple[str, int, Any]]:
+        period, seen = 0, set[tuple[str, bytes]]()
+        for topic, time, data in self._bag.raw(self._joint_topics):
+            if time // _THINNED != period:
+                period, seen = time // _THINNED, set()
+            # The bytes after the stamp hold the first joint's name, which tells the publishers of a topic apart.
+            if (publisher := (topic, bytes(data[12:56]))) not in seen:
+                seen.add(publisher)
+                if (message := self._bag.decode(topic, data)) is not None:
+                    yield topic, time, message
 
     def _survey(self, limit: int | None) -> None:
         for topic in self._topics:
@@ -75,6 +107,9 @@ class TruthReader:
                 state.add_joints(topic, message, time / 1e9)
             else:
                 state.timeline.add_transforms(message, time / 1e9, static=False)
+        if self._joints_only:
+            points, base = np.full((len(robot.names), 3), np.nan), np.full((4, 4), np.nan)
+            return Truth(points, state.positions(origin, recorded), base)
         if self._options.tf_pose and origin.frame_id not in self._joined and (origin.frame_id or not self._joined):
             if state.why_not_joined(origin):
                 self._survey(None)

@@ -9,8 +9,9 @@ from rclpy.node import Node
 from rosbags.typesys import Stores, get_typestore
 from rosgraph_msgs.msg import Clock
 
-from dspdh_ros.errors import RecordingError
-from dspdh_ros.recordings.bag import Bag
+from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
+from dspdh_ros.recordings.bag import Bag, existing
+from dspdh_ros.recordings.topics import camera_topics
 from dspdh_ros.ros import parameters
 from dspdh_ros.ros.camera import LATCHED
 from dspdh_ros.ros.conversion import BUILD, message_type
@@ -26,6 +27,7 @@ class PlayerSettings(Group):
     bag: str = setting("", "The bag's file or folder.")
     depth_topic: str = setting("", "The depth topic. Playing starts when somebody subscribes to it.")
     info_topic: str = setting("", "Its camera_info topic; a point cloud needs none.")
+    cell: str = setting("", "A cell file, all of whose cameras are played.")
     speed: float = setting(1.0, "Times real time. Pauses are cut to a second.", limits=(0.01, 100))
     loop: bool = setting(False, "Start again at the end.")
 
@@ -37,11 +39,11 @@ class Player(Node):
         super().__init__("dspdh_play")
         parameters.declare(self, [PlayerSettings], changeable=lambda: False)
         self._settings = settings = parameters.read(self, PlayerSettings)
-        self._bag = bag = Bag(Path(settings.bag).expanduser())
+        self._bag = bag = Bag(existing(Path(settings.bag).expanduser()))
         kinds = dict.fromkeys(bag.of_type("TFMessage", "tfMessage"), "tf2_msgs/msg/TFMessage")
-        for topic in (settings.depth_topic, *filter(None, [settings.info_topic]), *bag.of_type("JointState")):
-            if topic not in bag.types:
-                raise RecordingError(f"{bag.path} has no topic {topic!r}; it has {', '.join(bag.types)}")
+        file = CellFile.load(settings.cell, CameraEntry("", settings.depth_topic, settings.info_topic), RobotEntry())
+        self._depths, self._infos = zip(*(camera_topics(bag, camera) for camera in file.cameras), strict=True)
+        for topic in filter(None, (*self._depths, *self._infos, *bag.of_type("JointState"))):
             kinds[topic] = bag.types[topic]
         self._kinds, self._store = kinds, get_typestore(Stores.ROS2_HUMBLE)
         self._outlets = {
@@ -63,16 +65,17 @@ class Player(Node):
 
     def _play(self) -> None:
         if self._due is None:
-            if self._outlets[self._settings.depth_topic].get_subscription_count():
-                for topic, _, data in islice(self._bag.raw([self._settings.info_topic]), 1):
-                    self._send(topic, data)
+            if all(self._outlets[topic].get_subscription_count() for topic in self._depths):
+                for info in self._infos:
+                    for topic, _, data in islice(self._bag.raw([info]), 1):
+                        self._send(topic, data)
                 self._due, self._next = time.monotonic() + 1, next(self._records, None)  # discovery of the rest
             return
         for _ in range(1000):
             if self._next is None or time.monotonic() < self._due:
                 break
             topic, recorded, data = self._next
-            if topic == self._settings.depth_topic:
+            if topic in self._depths:
                 self._time.publish(Clock(clock=BUILD.time(recorded)))
             self._send(topic, data)
             self._next = next(self._records, None)

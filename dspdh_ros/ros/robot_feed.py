@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -124,21 +123,3 @@ class RobotStateFeed:
         """Unsubscribe."""
         for inbox in self._inboxes:
             inbox.close()
-
-
-class RobotFeed:
-    """Both feeds for a single robot."""
-
-    def __init__(self, node: Any, joints_topic: str) -> None:
-        self._node, self._topic, self._transforms = node, joints_topic, TransformFeed(node)
-        self.timeline, self.inboxes = self._transforms.timeline, dict[str, Any](transforms=self._transforms)
-        self.read = lambda moving_tf: self._transforms.read(moving_tf)
-
-    def encoders(self, names: list[str], origin: Origin) -> tuple[Array, dict[str, str]]:
-        """The positions at an image's stamp, and warnings."""
-        if "joints" not in self.inboxes:
-            free = np.full(len(names), np.inf)
-            mechanism: Any = SimpleNamespace(links=[""], variables=names, lower=-free, upper=free, revolute=free > 0)
-            self.inboxes["joints"] = RobotStateFeed(self._node, self._transforms, mechanism, self._topic, Identity())
-        positions, _, warnings = self.inboxes["joints"].at(origin)
-        return positions, warnings

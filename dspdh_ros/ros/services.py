@@ -11,11 +11,12 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
-from dspdh_ros.calibration.calibrator import Calibrator
-from dspdh_ros.calibration.description import describe, remarks
+from dspdh_ros.calibration.cell_calibrator import CellCalibrator
+from dspdh_ros.calibration_file import Calibration, save_calibrations
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.pipeline import Outcome, Pipeline, Reported
-from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.ros.calibration_publisher import CalibrationPublisher
+from dspdh_ros.sensing.frames import Frame
 from dspdh_ros.sensing.robot_state import RobotState
 from dspdh_ros.settings import NodeSettings
 
@@ -52,25 +53,23 @@ class _Calibration(_Job):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._calibrator, self._origin = Calibrator(context.pipeline.cell.estimators[0]), Origin(0)
+        self._calibrator = CellCalibrator(context.pipeline.cell)
+        self.calibrations: dict[str, Calibration] = {}
 
     def add(self, outcome: Outcome, reports: Sequence[Reported]) -> None:
-        if outcome.camera or not (look := outcome.look):
-            return
-        self._origin = origin = outcome.frame.origin
-        readings = dict(zip(look.pose.joint_names, reports[0].positions, strict=True))
-        self._calibrator.add_encoders(origin.seconds, readings)
-        if self._calibrator.frames < _CALIBRATION_FRAMES * self.progress:
-            self._calibrator.add(look.depth, look.camera, readings, origin.seconds)
+        if isinstance(frame := outcome.frame, Frame):
+            wanted = self._calibrator.frames(outcome.camera) < _CALIBRATION_FRAMES * self.progress
+            self._calibrator.add(outcome.camera, frame, reports[0].positions, wanted)
 
     def finish(self) -> str:
-        state, robot = self.context.states[0], self.context.pipeline.cell.robots[0]
-        if state.wrong_name:
-            raise DspdhError(state.wrong_name)
-        calibration, path = self._calibrator.result(self._origin.frame_id), self.new_file("calibration", ".json")
-        calibration.save(path)
-        words = describe(calibration, state.timeline, self._origin, state.base_frame)
-        return "\n".join([words, *remarks(calibration, robot, self.context.settings.time_offset), f"Saved {path}"])
+        result, path = self._calibrator.result(self.context.states[0]), self.new_file("calibration", ".json")
+        self.calibrations, lines = result.calibrations, [result.refusal] if result.refusals else []
+        if result.calibrations:
+            save_calibrations(path, result.calibrations, len(self.context.pipeline.cell.camera_names))
+            lines += [result.report, f"Saved {path}"]
+        if result.refusals:
+            raise DspdhError("\n".join(lines))
+        return "\n".join(lines)
 
 
 class _Learning(_Job):
@@ -95,6 +94,7 @@ class Services:
         self.context: Context | None = None
         """Set while the node is active."""
         self.job: _Calibration | _Learning | None = None
+        self._publisher = CalibrationPublisher(node)
         group = ReentrantCallbackGroup()  # frames must go on being handled while a request waits
         for name, kind in (("calibrate", _Calibration), ("learn_scene", _Learning)):
             node.create_service(Trigger, f"~/{name}", partial(self._serve, kind), callback_group=group)
@@ -109,7 +109,11 @@ class Services:
             await job.ended
             if job.context is not self.context:
                 raise DspdhError("the node was deactivated")
-            response.success, response.message = True, job.finish()
+            try:
+                response.success, response.message = True, job.finish()
+            finally:
+                if isinstance(job, _Calibration):
+                    self._publisher.replace(job.context.pipeline.cell, job.calibrations)
         except Exception as error:
             response.success, response.message = False, str(error)
         return response
@@ -118,6 +122,13 @@ class Services:
         """Take in every good image."""
         if self.job:
             self.job.add(outcome, reports)
+        if (context := self.context) and context.settings.publish_calibration:
+            self._publisher.update(context.pipeline.cell, outcome.camera, outcome.frame.origin, context.states[0])
+
+    @property
+    def needs_tf(self) -> bool:
+        """Whether `/tf` must be read."""
+        return bool(self.job and self.job.needs_tf) or self._publisher.is_listening
 
     def tick(self) -> None:
         """End the request whose time is up, whether or not frames came, or whose node has been deactivated."""

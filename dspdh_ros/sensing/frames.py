@@ -111,16 +111,6 @@ class Stream:
         self._infos.add(info, time.monotonic() if arrival is None else arrival)
 
     @property
-    def info(self) -> Any:
-        """The latest CameraInfo, or None."""
-        return self._infos.latest
-
-    @info.setter
-    def info(self, info: Any) -> None:
-        if info is not self.info:
-            self.add_info(info)
-
-    @property
     def warnings(self) -> dict[str, str]:
         """What is doubtful about the latest frame's source, by a fixed key."""
         intruder = self._intruder and self._heard - self._intruder_heard < SILENCE
@@ -153,7 +143,7 @@ class Stream:
 
     def origin(self, image: Any) -> Origin:
         """An image's stamp and frame; the info's frame stands in for an empty one."""
-        frame_id = frame_of(image) or (frame_of(self.info) if self.info is not None else "")
+        frame_id = frame_of(image) or (frame_of(self._infos.latest) if self._infos.latest is not None else "")
         scoped = is_scoped(frame_id) and not re.search("optical|(depth|rgb)_camera_link$", frame_id)
         axes = self._settings.frame_axes
         return Origin(nanoseconds(image.header.stamp), frame_id, axes == "x_forward" or (axes == "auto" and scoped))

@@ -79,7 +79,7 @@ class Timeline:
 
     def note_frames(self, message: Any) -> list[tuple[str, int, tuple[float, ...]]]:
         """Learn the tree's shape from a TFMessage. Gives each child, stamp and value that tf2 would accept."""
-        accepted = []
+        accepted: list[tuple[str, int, tuple[float, ...]]] = []
         for edge in message.transforms:
             parent, child = edge.header.frame_id.lstrip("/"), edge.child_frame_id.lstrip("/")
             t, q = edge.transform.translation, edge.transform.rotation

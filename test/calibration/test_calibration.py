@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from dataclasses import replace
 
@@ -7,9 +8,10 @@ import pytest
 from support import BUILD, dspdh, read_csv, readings
 
 from dspdh_ros import Calibrator, DspdhError
-from dspdh_ros.calibration.description import describe, remarks
+from dspdh_ros.calibration.description import conclude, describe, remarks
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.geometry import from_quaternion, rigid, turn_between
+from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.sensing.frames import Origin
 from dspdh_ros.sensing.timeline import Timeline
 from dspdh_ros.simulation.takes import Studio
@@ -135,10 +137,71 @@ def test_stray_frames_are_left_out_and_a_moving_camera_is_refused(estimator, fil
         calibrator.add(depth, studio.camera)
     result = calibrator.result()
     assert (result.frames, result.rejected_frames) == (6, 2) and off(result.base_from_camera, scene)[0] < 4
+    assert [(frame.number, frame.reason) for frame in calibrator.left_out] == [
+        (1, "frames_disagree"),
+        (2, "no_readings"),
+    ]
     for _ in range(4):
         calibrator.add(moved.depth, studio.camera)
     with pytest.raises(DspdhError, match="keep the camera and the base still"):
         calibrator.result()
+
+
+@pytest.mark.slow
+def test_each_frame_that_is_left_out_is_named_with_its_reason(xarm_estimator, swinging):
+    studio, moments = swinging
+    calibrator = Calibrator(xarm_estimator)
+    for number, moment in enumerate(moments[::6], 1):
+        encoders = None if number == 7 else readings(studio, moment, joint1=4 * (number == 3))
+        calibrator.add(moment.depth, studio.camera, encoders, moment.seconds)
+    result, report = conclude(calibrator, studio.robot, None, Origin(0))
+    assert (result.frames, result.rejected_frames) == (8, 2) and off(result.base_from_camera, moments[0].scene)[1] < 0.3
+    assert re.search(r"frame 3 at 0.800 s .*as if joint1 were -[34]\.\d deg from its reading.*frames_disagree", report)
+    assert re.search("frame 7 at 2.400 s.*no_joint_states", report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"fx": 440}, "fx"),
+        ({"fy": 345}, "fy"),
+        ({"fx": 390, "fy": 390}, "fx.*fy"),
+        ({"cy": 185}, "cy"),
+        ({"fx": 370}, ""),
+    ],
+)
+def test_wrong_intrinsics_are_refused_by_name_or_the_bounds_hold(xarm_estimator, swinging, changes, named):
+    studio, moments = swinging
+    calibrator = Calibrator(xarm_estimator)
+    for moment in moments[::12]:
+        calibrator.add(moment.depth, replace(studio.camera, **changes), readings(studio, moment))
+    if named:
+        with pytest.raises(DspdhError, match=rf"contradicts the camera's intrinsics \({named}"):
+            calibrator.result()
+    else:
+        result = calibrator.result()
+        mm, degrees = off(result.base_from_camera, moments[0].scene)
+        assert mm < result.position_uncertainty_mm and degrees < result.rotation_uncertainty_deg
+
+
+@pytest.mark.slow
+def test_the_command_names_the_frame_of_tf_unusable_joint_states_and_a_forgotten_model(swinging, tmp_path, capsys):
+    studio, moments = swinging
+    for name, joints in (("good", studio.robot.kinematics.variables), ("renamed", [f"axis_{n}" for n in range(7)])):
+        with BagWriter(tmp_path / name) as bag:
+            bag.write("/tf_static", 1, BUILD.transforms(0, ["world"], ["cell/link_base"], np.eye(4)[None]))
+            for second, moment in enumerate(moments[::20], 1):
+                header = BUILD.header(second * 10**9, "optical")
+                bag.write("/cell/arm", second * 10**9, BUILD.joint_state(0, joints, np.degrees(moment.scene.positions)))
+                bag.write("/camera_info", second * 10**9, BUILD.camera_info(header, studio.camera))
+                bag.write("/depth", second * 10**9, BUILD.image(header, moment.depth))
+    assert dspdh("calibrate", tmp_path / "good", "--model", "xarm7") == 0
+    assert "--frame-id cell/link_base " in capsys.readouterr().out
+    assert dspdh("calibrate", tmp_path / "renamed", "--model", "xarm7") == 2
+    assert "/cell/arm has axis_0, axis_1" in capsys.readouterr().err
+    assert dspdh("calibrate", tmp_path / "good") == 2
+    assert "give --model xarm7" in capsys.readouterr().err
 
 
 def test_the_printed_line_hangs_the_root_of_the_cameras_tree_from_the_base():
@@ -166,7 +229,7 @@ def test_format_1_opens_whole_and_what_is_newer_or_not_rigid_does_not(tmp_path):
     calibration = Calibration.load(file)
     assert calibration.base_from_camera[0, 3] == 2 and calibration.rotation_uncertainty_deg == 0.31
     for old, new, cause in (
-        ('"format": 1', '"format": 2', "upgrade"),
+        ('"format": 1', '"format": 3', "upgrade"),
         ("-1.0, 2.0", "-2.0, 2.0", "rotation"),
         ("frames", "farmes", "unknown key"),
     ):

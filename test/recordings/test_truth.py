@@ -48,9 +48,9 @@ def record(path, robot, arms, stamp=lambda time: time, unit=1.0, image_stamp=lam
     return path
 
 
-def read(path, robot, name="", others=(), **options):
+def read(path, robot, name="", others=(), joints_only=False, **options):
     with open_recording(path) as recording:
-        reader = TruthReader(recording.bag, robot, ReadOptions(**options), name, others)
+        reader = TruthReader(recording.bag, robot, ReadOptions(**options), name, others, joints_only)
         return [reader.at(frame.origin, recorded) for frame, recorded in recording.timed_frames()], reader.state
 
 
@@ -124,6 +124,17 @@ def test_twins_are_told_apart_by_name_or_prefix_and_never_guessed(xarm7, tmp_pat
     for truths, state in (read(path, xarm7), read(path, xarm7, "first", [xarm7])):
         assert_is_none(truths)
         assert all(word in state.why_no_joints for word in ("left", "right", "--prefix"))
+
+
+def test_joints_only_gives_each_twins_positions_and_never_complains(xarm7, tmp_path, caplog):
+    arms = [("/joint_states", "arm1_", "arm1_"), ("/joint_states", "arm2_", "arm2_")]
+    path = record(tmp_path / "bag", xarm7, arms, unit=180 / np.pi)
+    for side in (0, 1):
+        truths, _ = read(path, xarm7, f"arm{side + 1}", [xarm7], joints_only=True)
+        np.testing.assert_allclose([truth.positions for truth in truths], [angles(ms, side) for ms in IMAGES])
+    assert_is_none(read(path, xarm7, joints_only=True, prefix="x", joint_states="/x", tf_pose=True)[0])
+    assert not caplog.text
+    assert_is(read(path, xarm7, base_frame="/arm2_link_base")[0], xarm7, 1)
 
 
 def test_a_twin_does_not_take_the_only_joint_states(xarm7, tmp_path):

@@ -110,7 +110,7 @@ def test_an_image_of_another_size_is_refused():
 )
 def test_distortion_is_applied_only_to_raw_images(topic, frame_id, rectified):
     stream = Stream(topic, StreamSettings())
-    stream.info = info(d=np.array(D))
+    stream.add_info(info(d=np.array(D)))
     frame = stream.frame(BUILD.image(BUILD.header(1, frame_id), np.zeros((424, 512), np.uint16)))
     assert frame.camera.distortion == (() if rectified else D)
 
@@ -127,7 +127,7 @@ def test_distortion_is_applied_only_to_raw_images(topic, frame_id, rectified):
 )
 def test_frame_ids(frame_id, name, x_forward):
     stream = Stream("/depth", StreamSettings())
-    stream.info = info("from_info")
+    stream.add_info(info("from_info"))
     origin = stream.origin(BUILD.image(BUILD.header(1, frame_id), np.zeros((2, 2), np.uint16)))
     assert (origin.frame_id, origin.x_forward) == (name, x_forward)
 

@@ -1,0 +1,82 @@
+"""Publishing the cameras' calibrations on `/tf_static`."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from dspdh_ros.calibration.description import mount
+from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.cell import Cell
+from dspdh_ros.geometry import Array
+from dspdh_ros.ros.conversion import BUILD, message_type
+from dspdh_ros.sensing.frames import Origin
+from dspdh_ros.sensing.robot_state import RobotState
+
+_LISTENING = 2.0
+"""Seconds for which TF is listened to first, to learn the camera's tree and whether it has a parent already."""
+
+
+class CalibrationPublisher:
+    """Attaches the root of each camera's TF tree to the robot's base, unless TF would then be no tree."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+        self._publisher: Any = None
+        self._cell: Cell | None = None
+        self._waiting: dict[int, Array] = {}
+        """`base_from_camera` of the cameras that are yet to be published."""
+        self._first_image: dict[int, float] = {}
+        self._edges: dict[int, tuple[str, str, Array]] = {}
+        """The parent, the child and the transform that have been published for each camera."""
+
+    @property
+    def is_listening(self) -> bool:
+        """Whether a camera is waiting for TF to be read."""
+        return bool(self._first_image)
+
+    def replace(self, cell: Cell, calibrations: Mapping[str, Calibration]) -> None:
+        """Take new calibrations, by the camera's name, in place of the file's."""
+        self._use(cell)
+        self._waiting |= {cell.camera_names.index(name): c.base_from_camera for name, c in calibrations.items()}
+
+    def _use(self, cell: Cell) -> None:
+        if cell is not self._cell:
+            self._cell, self._first_image = cell, {}
+            self._waiting = {camera: pose for camera, pose in enumerate(cell.calibrations) if pose is not None}
+
+    def update(self, cell: Cell, camera: int, origin: Origin, state: RobotState) -> None:
+        """Call it for each image. `state` is that of the cell's first robot."""
+        self._use(cell)
+        now = time.monotonic()
+        if camera not in self._waiting or now - self._first_image.setdefault(camera, now) < _LISTENING:
+            return
+        del self._first_image[camera]
+        base = state.base_frame
+        root, transform = mount(self._waiting.pop(camera), state.timeline, origin, base)
+        if obstacle := self._obstacle(camera, root, state):
+            self._node.get_logger().warning(f"The calibration is not published: {obstacle}")
+            return
+        self._edges[camera] = base, root, transform
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._publisher = self._publisher or self._node.create_publisher(
+            message_type("tf2_msgs/TFMessage"), "/tf_static", latched
+        )
+        parents, children, poses = zip(*self._edges.values(), strict=True)
+        self._publisher.publish(BUILD.transforms(max(origin.nanoseconds, 0), parents, children, np.array(poses)))
+        self._node.get_logger().info(f"The calibration is on /tf_static, from {base} to {root}")
+
+    def _obstacle(self, camera: int, root: str, state: RobotState) -> str:
+        timeline, base = state.timeline, state.base_frame
+        if not root:
+            return "the images have no frame id"
+        if any(child == root for other, (_, child, _) in self._edges.items() if other != camera):
+            return f"another camera's calibration already places {root}"
+        if root in timeline.ancestry(base):
+            return f"{base} hangs from {root} in TF, so it would close a loop"
+        is_ours = camera in self._edges and self._edges[camera][:2] == (timeline.parents.get(root), root)
+        if root in timeline.parents and not is_ours:
+            return f"{root} has the parent {timeline.parents[root]} already; stop whatever publishes that transform"
+        return state.wrong_name

@@ -1,0 +1,152 @@
+"""The node with the depth formats, joint states and frame names that drivers really send."""
+
+import struct
+from array import array
+
+import numpy as np
+import pytest
+import zstandard
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CompressedImage
+from std_srvs.srv import Trigger
+from tf2_msgs.msg import TFMessage
+
+from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.geometry import rigid
+from dspdh_ros.outputs.bag_writer import BagWriter
+from dspdh_ros.ros.conversion import BUILD
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.simulation.takes import Studio
+
+pytestmark = pytest.mark.slow
+START = 1_700_000_000 * 10**9
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class Driver:
+    """Sends one still scene of an xArm7 to a node, again and again."""
+
+    def __init__(self, probe, robot, topic="/depth", kind="sensor_msgs/Image", info=True, **parameters):
+        self.probe, self.studio, self.stamp = probe, Studio(robot, seed=2), START
+        self.moment = next(self.studio.film("moving", 1))
+        self.clouds = probe.listen("/dspdh/keypoints")
+        self.reports = probe.listen("/diagnostics", "diagnostic_msgs/DiagnosticArray")
+        self.images = probe.advertise(topic, kind, 5)
+        if info:
+            message = BUILD.camera_info(BUILD.header(0, "camera"), self.studio.camera)
+            probe.advertise("/camera_info", "sensor_msgs/CameraInfo", LATCHED).publish(message)
+        self.message, self.before = (lambda header: BUILD.image(header, self.moment.depth)), lambda: None
+        self.node = probe.start(
+            "node", model="xarm7", depth_topic="/depth", info_topic="/camera_info", stale_after=30, **parameters
+        )
+        probe.wait(lambda: self.images.get_subscription_count() and self.reports, "the node")
+
+    def until(self, condition, what):
+        def step():
+            self.stamp += 10**8
+            self.before()
+            self.probe.spin(0.02)
+            self.images.publish(self.message(BUILD.header(self.stamp, "camera")))
+            self.probe.spin(0.08)
+            return condition()
+
+        self.probe.wait(step, what, 60)
+
+    def finds_the_robot(self):
+        if not self.clouds:
+            return False
+        found = np.frombuffer(self.clouds[-1].data, np.float32).reshape(-1, 4)[:, :3]
+        return (abs(found - self.studio.world.keypoints(self.moment.scene)[: len(found)]) < 0.02).mean() > 0.8
+
+    @property
+    def report(self):
+        status = self.reports[-1].status[0]
+        return {"message": status.message, "level": status.level, **{v.key: v.value for v in status.values}}
+
+
+def test_the_zstd_transport_in_tenths_of_a_millimetre(probe, xarm7):
+    driver = Driver(probe, xarm7, "/depth/zstd", "sensor_msgs/CompressedImage", depth_unit=0.0001)
+    counts = (driver.moment.depth * 10.0).clip(0, 65535).astype("<u2")
+    data = struct.pack("<II?II", *counts.shape, False, counts.strides[0], 5) + b"16UC1"
+    data = array("B", data + zstandard.compress(counts.tobytes()))
+    driver.message = lambda header: CompressedImage(header=header, format="zstd", data=data)
+    filtered = probe.listen("/dspdh/depth_filtered")
+    driver.until(lambda: driver.finds_the_robot() and filtered, "a pose and the filtered depth")
+    assert filtered[-1].encoding == "16UC1"
+    sent = np.frombuffer(filtered[-1].data, np.uint16).reshape(counts.shape)
+    assert ((sent == counts) | (sent == 0)).all() and (sent == counts).mean() > 0.8
+
+
+def test_a_point_cloud_without_camera_info(probe, xarm7):
+    driver = Driver(probe, xarm7, kind="sensor_msgs/PointCloud2", info=False)
+    depth = driver.moment.depth
+    rays = driver.studio.camera.rays(np.argwhere(np.ones(depth.shape))[:, ::-1])
+    cloud = BUILD.cloud(BUILD.header(0, ""), "xyz", np.c_[rays, np.ones(len(rays))] * depth.reshape(-1, 1) / 1000)
+    cloud.height, cloud.width = depth.shape
+
+    def stamped(header):
+        cloud.header = header
+        return cloud
+
+    driver.message = stamped
+    driver.until(driver.finds_the_robot, "a pose")
+
+
+@pytest.mark.parametrize(
+    ("offset", "parameters", "words"),
+    [(-90, {}, "on another clock"), (None, {}, "stamps of zero"), (-3, {"time_offset": -3.0}, "in degrees")],
+)
+def test_prefixed_joint_states_in_degrees_on_another_topic_and_clock(probe, xarm7, offset, parameters, words):
+    joints = probe.advertise("/arm/joint_states", "sensor_msgs/JointState", 10)
+    driver = Driver(probe, xarm7, encoders=True, **parameters)
+    names, degrees = [f"arm_{name}" for name in xarm7.kinematics.variables], np.degrees(driver.moment.scene.positions)
+    driver.before = lambda: joints.publish(
+        BUILD.joint_state(0 if offset is None else driver.stamp + offset * 10**9, names, degrees)
+    )
+    driver.until(lambda: driver.report.get("encoders_used") == "7" and words in driver.report["message"], words)
+
+
+def test_a_misspelt_base_frame_is_an_error_that_lists_the_frames(probe, xarm7):
+    tree = BUILD.transforms(0, ["link_base"], ["camera"], np.eye(4)[None])
+    probe.advertise("/tf_static", "tf2_msgs/TFMessage", LATCHED).publish(tree)
+    driver = Driver(probe, xarm7, base_frame="base_link", gather_seconds=0.5)
+    words = "base_frame base_link is not in TF; its frames are camera, link_base"
+    driver.until(lambda: words in driver.report["message"], "the error")
+    assert driver.report["level"] == b"\x02"
+    client = probe.node.create_client(Trigger, "/dspdh/calibrate")
+    probe.wait(client.service_is_ready, "the service")
+    answer = client.call_async(Trigger.Request())
+    driver.until(answer.done, "the answer")
+    assert not answer.result().success and words in answer.result().message
+
+
+@pytest.mark.parametrize("has_parent", [False, True])
+def test_the_calibration_is_published_unless_the_camera_has_a_parent(probe, xarm7, tmp_path, has_parent):
+    Calibration(rigid((0, 0, 0), (1, 2, 3))).save(tmp_path / "camera.json")
+    edges = [("camera_link", "camera"), ("world", "r1/link_base"), *[("world", "camera_link")] * has_parent]
+    tree = BUILD.transforms(0, *zip(*edges, strict=True), np.array([rigid((0, 0, 0), (0.5, 0, 0))] * len(edges)))
+    probe.advertise("/tf_static", "tf2_msgs/TFMessage", LATCHED).publish(tree)
+    driver = Driver(probe, xarm7, calibration=str(tmp_path / "camera.json"), publish_calibration=True)
+    driver.until(lambda: "The calibration is" in driver.node.log, "the log")
+    if has_parent:
+        assert "camera_link has the parent world" in driver.node.log and probe.node.count_publishers("/tf_static") == 1
+        return
+    heard = []
+    latched = QoSProfile(depth=5, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    probe.node.create_subscription(TFMessage, "/tf_static", lambda message: heard.extend(message.transforms), latched)
+    probe.wait(lambda: len(heard) == 3, "the transform")
+    (edge,) = (edge for edge in heard if edge.header.frame_id == "r1/link_base")
+    assert edge.child_frame_id == "camera_link" and edge.transform.translation.x == pytest.approx(0.5)
+
+
+def test_the_player_plays_every_camera_of_a_cell(probe, tmp_path):
+    build, header = BagWriter.builder, BagWriter.builder.header(START, "camera")
+    with BagWriter(tmp_path / "bag") as bag:
+        for name in "ab":
+            bag.write(f"/{name}/camera_info", START, build.camera_info(header, Camera(4, 4, 5, 5, 2, 2)))
+            bag.write(f"/{name}/depth", START, build.image(header, np.ones((4, 4), np.uint16)))
+    (tmp_path / "cell.yaml").write_text("cameras: {a: {depth_topic: /a/depth}, b: {depth_topic: /b/depth}}")
+    heard = [probe.listen(f"/{name}/depth", "sensor_msgs/Image") for name in "ab"]
+    heard.append(probe.listen("/b/camera_info", "sensor_msgs/CameraInfo"))
+    probe.start("play", bag=str(tmp_path / "bag"), cell=str(tmp_path / "cell.yaml"), loop=True)
+    probe.wait(lambda: all(heard), "both cameras")
