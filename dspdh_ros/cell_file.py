@@ -8,8 +8,8 @@ from typing import Any
 
 from dspdh_ros import resources
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import mapping, number, numbers, read_mapping
-from dspdh_ros.settings import Settings, StreamSettings
+from dspdh_ros.files import flag, mapping, number, numbers, read_mapping
+from dspdh_ros.settings import ROOM, Settings, StreamSettings
 
 MOST = 8
 """Of cameras, and of robots."""
@@ -126,8 +126,13 @@ def _camera(name: str, entry: dict[str, Any], what: str, folder: Path, camera: C
         if preset not in presets:
             raise DspdhError(f"{what} has an unknown preset {preset!r}; the presets are {', '.join(presets)}")
         entry = read_mapping(presets[preset])["/**"]["ros__parameters"] | entry
+    given = {key: entry[key] for key in stream_keys if key in entry}
+    if "depth_unit" in given:
+        given["depth_unit"] = number(given["depth_unit"], f"{what}: depth_unit")
+    if given.get("rectified", "auto") != "auto":
+        given["rectified"] = flag(given["rectified"], f"{what}: rectified")
     try:
-        stream = replace(camera.stream, **{key: entry[key] for key in stream_keys if key in entry})
+        stream = replace(camera.stream, **given)
     except DspdhError as error:
         raise DspdhError(f"{what}: {error}") from error
     texts: dict[str, Any] = {key: _text(entry, key, what) for key in ("depth_topic", "info_topic") if key in entry}
@@ -142,11 +147,15 @@ def _robot(name: str, entry: dict[str, Any], what: str, folder: Path, robot: Rob
     values: dict[str, Any] = {key: _text(entry, key, what) for key in entry if key != "workspace"}
     if "attachments" in values:
         values["attachments"] = _path(values["attachments"], folder)
-    if "model" in values and (
-        Path(_path(values["model"], folder)).suffix or Path(_path(values["model"], folder)).is_dir()
-    ):
-        values["model"] = _path(values["model"], folder)
+    if model := values.get("model"):
+        beside = Path(_path(model, folder))
+        values["model"] = str(beside) if "://" not in model and (beside.suffix or beside.is_dir()) else model
+    elif model == "" or robot.model == Settings.model:  # the default is no choice of the user's
+        raise DspdhError(
+            f"{what} needs a model: a shipped model's name, a model folder, or a URDF, xacro or robot file"
+        )
     if "workspace" in entry:
         values["workspace"] = tuple(numbers(entry["workspace"], f"{what}: workspace", 6).tolist())
-        Settings(workspace=values["workspace"])
+        if max(map(abs, Settings(workspace=values["workspace"]).workspace)) > ROOM:
+            raise DspdhError(f"{what}: workspace must be in metres, and reach at most {ROOM:g}")
     return replace(robot, name=name, **values)

@@ -10,6 +10,8 @@ NEAREST, FARTHEST = 0.6, 4.5
 """Metres from the camera between which a robot is looked for."""
 MAX_FORECAST = 1.0
 """Seconds."""
+ROOM = 50.0
+"""Metres. A place that is further away was typed in millimetres."""
 DEVICES = ("auto", "cpu", "cuda", "tensorrt")
 ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
 PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "anywhere", "empty")
@@ -93,6 +95,8 @@ class Settings(Group):
         box = self.workspace
         if box and not (len(box) == 6 and all(-math.inf < a < b for a, b in zip(box, box[3:], strict=False))):
             raise DspdhError(f"workspace must be x, y, z of the low corner and then of the high one, not {list(box)}")
+        if box and max(*box[:3], *(-high for high in box[3:])) > ROOM:
+            raise DspdhError(f"workspace must be in metres, and {list(box)} lies far beyond any camera's range")
 
 
 @dataclass(frozen=True)

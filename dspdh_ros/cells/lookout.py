@@ -73,7 +73,9 @@ class Lookout:
     def _robots_at(self, tracker: Tracker, points: Array, ours: Array, observation: Observation) -> list[Explanation]:
         """Those in a wide view of these points, the same way up as the followed one and not in its place."""
         finder, judged = tracker.finder, tracker.finder.fitter.judged
-        nearest, others = finder.look_at(observation.image, points, ours[:3, 2], widely=True)
+        nearest, others = finder.look_at(
+            observation.image, points, ours[:3, :3] @ finder.fitter.robot.network_up, widely=True
+        )
         sets = [found for found in (nearest, *others) if found.heights[judged].sum() > _PROMISING * len(judged)]
         verified = finder.verified(finder.explain(observation, keypoints) for keypoints in sets)
         return [e for e in verified if np.linalg.norm((e.fit.state.base - ours)[:3, 3]) > finder.apart]

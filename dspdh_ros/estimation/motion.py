@@ -46,6 +46,8 @@ class Belief:
     """Of the image at hand."""
     camera_errors: Array | None = None
     """(cameras, 6): what the latest correction found. They are taken out of the cameras' poses at once."""
+    lagged_covariance: Array | None = None
+    """Of the state at the stamp of a late image, after the correction by it."""
 
     @classmethod
     def first(cls, space: StateSpace, state: State, information: Array) -> "Belief":
@@ -150,11 +152,15 @@ class Belief:
             self.camera,
             self.lag,
             change[self._speeds.stop :].reshape(-1, 6),
+            fitted if self.lag else None,
         )
 
     def state_covariance(self) -> Array:
-        """For stating bounds. A camera repeats its errors from image to image, so averaging earns no certainty."""
-        return self._shown @ (self.covariance + max(self.averaged - 1, 0) * self._steady_part) @ self._shown.T
+        """At the image at hand, for stating bounds. A camera repeats its errors, so averaging earns no certainty."""
+        steady = max(self.averaged - 1, 0) * self._steady_part
+        if self.lagged_covariance is None:
+            return self._shown @ (self.covariance + steady) @ self._shown.T
+        return self.lagged_covariance + self._shown @ steady @ self._shown.T
 
     @property
     def _speeds(self) -> slice:

@@ -22,11 +22,12 @@ class Tools(NamedTuple):
 
 @lru_cache(maxsize=32)
 def find_tools(robot: Robot) -> Tools:
-    """A tool's roll is a revolute joint that moves no published keypoint, right after an arm's last joint that does."""
+    """A tool's roll is the last joint of an arm that carries a keypoint, if it is revolute and moves none."""
     kinematics, tree = robot.kinematics, robot.kinematics.tree
-    links = kinematics.variable_link[kinematics.revolute & ~robot.shaping]
-    before = tree.variable[kinematics.carrier[tree.parent[links]]]
-    links = links[(before >= 0) & robot.shaping[before] & np.isin(links, kinematics.carrier[robot.keypoint_links])]
+    links = np.intersect1d(kinematics.variable_link, kinematics.carrier[robot.keypoint_links])
+    links = links[kinematics.below[links][:, links].sum(0) == 1]
+    joints = tree.variable[links]
+    links = links[kinematics.revolute[joints] & ~robot.shaping[joints] & (kinematics.moves[links] @ robot.shaping)]
     poses, frames = kinematics.forward(np.mean(kinematics.span, axis=0)), tree.origin[links].copy()
     for link, frame in zip(links, frames, strict=True):
         arm = poses[kinematics.variable_link[kinematics.moves[link]][-3:], :3, 3].mean(0)

@@ -13,6 +13,7 @@ from dspdh_ros.estimation.uncertainty import Bounds
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.description import Robot
+from dspdh_ros.robot.tools import find_tools
 from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, MAX_BOUND, MAX_FIT_BOUND, Assessment
 from dspdh_ros.tracking.hypotheses import Rival
 
@@ -26,6 +27,8 @@ class Knowledge(NamedTuple):
     bounds: Bounds
     """`keypoints` are the published ones."""
     drawable: Array
+    aimed: Array
+    """The tools whose axis is known."""
 
     @classmethod
     def of(cls, assessment: Assessment) -> "Knowledge":
@@ -41,7 +44,7 @@ class Knowledge(NamedTuple):
         stated = Bounds(
             *(np.where(mask, bound[: len(mask)], np.nan) for mask, bound in zip(known, bounds, strict=True))
         )
-        return cls(stated, sound & ~loose[_skeleton_above(robot)])
+        return cls(stated, sound & ~loose[_skeleton_above(robot)], _aimed(assessment, turned))
 
     def widened(self, more: Bounds) -> "Knowledge":
         """With an independent error added."""
@@ -51,17 +54,36 @@ class Knowledge(NamedTuple):
         """Without what has been widened past the limits."""
         limits = MAX_BOUND, MAX_BOUND, MAX_ANGLE_BOUND, _joint_limits(robot)
         bounds = Bounds(*(np.where(b <= limit, b, np.nan) for b, limit in zip(self.bounds, limits, strict=True)))
-        return Knowledge(bounds, self.drawable & ~(self.bounds.origins > _ROUGHLY_PLACED)[_skeleton_above(robot)])
+        loose = (self.bounds.origins > _ROUGHLY_PLACED)[_skeleton_above(robot)]
+        return self._replace(bounds=bounds, drawable=self.drawable & ~loose)
 
     def joined(self, other: "Knowledge") -> "Knowledge":
         """All that either of two cameras knows of the one state that they share."""
-        return Knowledge(Bounds(*map(np.fmin, self.bounds, other.bounds)), self.drawable | other.drawable)
+        return Knowledge(
+            Bounds(*map(np.fmin, self.bounds, other.bounds)), self.drawable | other.drawable, self.aimed | other.aimed
+        )
 
     def only_on(self, robot: Robot, links: Array) -> "Knowledge":
         """Without what lies on any other link."""
         masks = links[robot.keypoint_links[: len(robot.names)]], links, links, links[robot.kinematics.variable_link]
         bounds = Bounds(*(np.where(mask, bound, np.nan) for mask, bound in zip(masks, self.bounds, strict=True)))
-        return Knowledge(bounds, self.drawable & links)
+        return self._replace(bounds=bounds, drawable=self.drawable & links)
+
+
+def _aimed(assessment: Assessment, turned: Array) -> Array:
+    """A straight wrist leaves two rolls open, but not the axis that they share, if the camera sees the wrist."""
+    fit, tools = assessment.fit, find_tools(assessment.fit.fitter.robot)
+    aimed = turned[tools.parents] | turned[tools.links]
+    for tool in np.flatnonzero(~aimed).tolist():
+        link, wrist = tools.links[tool], fit.fitter.before[tools.links[tool]]
+        if fit.supported[wrist] and assessment.origins[wrist]:
+            axis = fit.at.poses[tools.parents[tool], :3, :3] @ tools.parent_from_tool[tool, :3, 2]
+            tilting = (np.eye(3) - np.outer(axis, axis)) @ fit.jacobians.orientations[link]
+            caution = np.exp(fit.link_features[wrist] @ fit.fitter.errors.angle_caution)
+            aimed[tool] = (
+                POINT_BOUND * caution * uncertainty.spread(tilting[None], assessment.covariance)[0] < MAX_ANGLE_BOUND
+            )
+    return aimed
 
 
 @lru_cache(maxsize=32)

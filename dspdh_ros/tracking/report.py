@@ -55,8 +55,8 @@ def tracked_pose(
     poses = kinematics.forward(state.positions, frame_from_cell @ state.base)
     link_poses = _where(placed, poses)
     link_poses[~turned, :3, :3] = np.nan
-    aimed = placed[tools.links] & (turned[tools.parents] | turned[tools.links])
-    middle, up = space.neutral.positions, poses[0, :3, 2]
+    aimed = placed[tools.links] & knowledge.aimed
+    middle, up = space.neutral.positions, poses[0, :3, :3] @ robot.network_up
     return replace(
         blank,
         status=Status.TRACKING,

@@ -1,0 +1,116 @@
+"""One robot before two cameras."""
+
+import numpy as np
+import pytest
+
+from dspdh_ros import Cell, DspdhError
+from dspdh_ros.geometry import rigid, turn_between
+from dspdh_ros.simulation.cell import CellStudio
+
+pytestmark = pytest.mark.slow
+NAMES = ("front", "side")
+KNOCK = rigid((0.02, 0.05, 0), (0.03, 0, 0))
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    cameras = {name: {"depth_topic": name} for name in NAMES}
+    return Cell({"cameras": cameras, "robots": {"arm": {"model": "xarm7"}}}, device="cpu")
+
+
+class Rehearsal:
+    def __init__(self, cell, studio):
+        self.cell, self.studio, self.moments = cell, studio, studio.film(None)
+        cell.reset()
+
+    def run(self, images, spoil=lambda moment: moment):
+        """Each image's keypoint errors. None of those that are reported may be far outside its bound."""
+        errors = []
+        for moment in filter(None, (spoil(next(self.moments)) for _ in range(images))):
+            camera = self.studio.cameras[moment.camera]
+            self.pose = self.cell.estimate(NAMES[moment.camera], moment.depth, camera, moment.seconds)["arm"]
+            errors.append(np.linalg.norm(self.pose.keypoints - self.studio.keypoints(moment.seconds)[0], axis=1))
+            assert not (errors[-1] > 2 * self.pose.uncertainty).any()
+        return np.array(errors)
+
+    @property
+    def true_pose(self):
+        first, second = self.studio.camera_from_room
+        return first @ np.linalg.inv(second)
+
+    def assert_placed(self):
+        found = self.cell.camera_poses["side"]
+        assert np.linalg.norm((found - self.true_pose)[:3, 3]) < 0.01
+        assert np.linalg.norm(turn_between(found, self.true_pose)) < np.radians(0.5)
+        assert set(self.cell.camera_states.values()) == {"ok"}
+
+
+@pytest.fixture
+def rehearsal(loaded, xarm7):
+    return Rehearsal(loaded, CellStudio([xarm7], ["kinect2"] * 2, [30, 30], seed=1))
+
+
+def test_cameras_of_two_kinds_and_rates_are_placed_by_the_robot(loaded, xarm7):
+    rehearsal = Rehearsal(loaded, CellStudio([xarm7], ["kinect2", "realsense"], [30, 15], seed=1))
+    rehearsal.run(2)
+    assert loaded.camera_poses["side"] is None and loaded.camera_states["side"] == "not_placed"
+    errors = rehearsal.run(60)
+    assert np.isfinite(errors).mean() > 0.95 and np.nanmean(errors) < 0.003
+    rehearsal.assert_placed()
+
+
+@pytest.mark.parametrize("state", ["covered", "silent"])
+def test_the_other_camera_carries_on_without_the_first_which_is_named_and_taken_back(rehearsal, state):
+    def spoil(moment):
+        blind = moment._replace(depth=np.full_like(moment.depth, 400)) if state == "covered" else None
+        return moment if moment.camera else blind
+
+    rehearsal.run(30)
+    errors = rehearsal.run(50, spoil)
+    assert np.isfinite(errors).mean() > 0.95 and np.nanmean(errors) < 0.004
+    assert rehearsal.cell.camera_states == {"front": state, "side": "ok"}
+    rehearsal.run(20)
+    rehearsal.assert_placed()
+
+
+@pytest.mark.parametrize("knocked", [0, 1])
+def test_a_knocked_camera_is_named_and_placed_anew(rehearsal, knocked):
+    rehearsal.run(41 + (knocked == 0))
+    rehearsal.moments = (rehearsal.studio.shoot(0.7 + n / 60, (n + knocked) % 2) for n in range(200))
+    rehearsal.studio.camera_from_room[knocked] = KNOCK @ rehearsal.studio.camera_from_room[knocked]
+    states, errors = set(), []
+    for _ in range(80):
+        errors += list(rehearsal.run(1))
+        states |= set(rehearsal.cell.camera_states.items())
+        assert np.isfinite(rehearsal.pose.joint_positions).sum() >= 2
+    assert states == {("front", "ok"), ("side", "ok"), (NAMES[knocked], "knocked")}
+    assert np.isfinite(errors[-10:]).mean() > 0.95 and (knocked == 0 or np.isfinite(errors)[:, :-1].mean() > 0.95)
+    rehearsal.assert_placed()
+
+
+def test_images_that_arrive_late_are_fitted_at_their_own_stamps(rehearsal):
+    studio = rehearsal.studio
+    rehearsal.moments = (studio.shoot(0.1 + n / 60 - 0.1 * (n % 2), n % 2) for n in range(200))
+    errors = rehearsal.run(100)[30:]
+    assert np.isfinite(errors[:, :-1]).mean() > 0.95 and np.nanmean(errors) < 0.003
+    rehearsal.assert_placed()
+
+
+@pytest.mark.parametrize("error", [0.0, 0.5])
+def test_a_supplied_pose_is_used_at_once_or_replaced_if_it_is_wrong(rehearsal, error):
+    rehearsal.cell.set_camera_pose("side", rigid(translation=(error, 0, 0)) @ rehearsal.true_pose)
+    rehearsal.run(2)
+    assert (1 in rehearsal.cell.tracker.trackers[0].assessments) == (error == 0)
+    rehearsal.run(70)
+    rehearsal.assert_placed()
+    assert rehearsal.cell.tracker.rig.suggestion_error(1) == pytest.approx(error, abs=0.01)
+
+
+def test_a_camera_on_another_clock_and_an_unknown_name_are_refused(rehearsal):
+    cell, moment, camera = rehearsal.cell, next(rehearsal.moments), rehearsal.studio.cameras[0]
+    cell.estimate("front", moment.depth, camera, 100.0)
+    with pytest.raises(DspdhError, match=r"37\.0 s behind.*time_offset"):
+        cell.estimate("side", moment.depth, camera, 63.0)
+    with pytest.raises(DspdhError, match="no camera 'back'; it has 'front', 'side'"):
+        cell.estimate("back", moment.depth, camera, 100.1)
+    assert cell.predict(100.03)["arm"].status == "tracking"

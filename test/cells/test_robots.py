@@ -1,0 +1,95 @@
+"""Two like robots before one camera."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from dspdh_ros import Cell, Estimator
+from dspdh_ros.simulation.cell import CellStudio
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def pair(xarm7):
+    studio = CellStudio([xarm7] * 2, ["kinect2"], [30])
+    return studio, list(studio.film(40))
+
+
+@cache
+def plain_cell(**settings):
+    return Cell({"robots": {"a": {"model": "xarm7"}, "b": {"model": "xarm7"}}}, device="cpu", **settings)
+
+
+def which(pose, studio, moment):
+    """The index of the robot that a pose is of."""
+    if pose.status != "tracking":
+        return None
+    (index,) = np.flatnonzero([np.nanmax(abs(pose.keypoints - k)) < 0.05 for k in studio.keypoints(moment.seconds)])
+    return index
+
+
+def follow(cell, pair, joints_of=(), spoil=lambda number, depth: depth):
+    """Who `a` and `b` were in each frame."""
+    (studio, moments), found, names = pair, [], cell.robots[0].kinematics.variables
+    cell.reset()
+    for number, moment in enumerate(moments):
+        states = {name: dict(zip(names, moment.positions[index], strict=True)) for name, index in joints_of}
+        poses = cell.estimate("", spoil(number, moment.depth), studio.cameras[0], moment.seconds, states)
+        found.append(tuple(which(pose, studio, moment) for pose in poses.values()))
+    return found, poses
+
+
+def test_like_robots_are_named_from_left_to_right(pair):
+    found, poses = follow(plain_cell(), pair)
+    assert set(found) == {(0, 1)} and poses["a"].other_robot is None
+
+
+@pytest.mark.parametrize("encoders", [False, True])
+@pytest.mark.parametrize("joints_of", [[("a", 1), ("b", 0)], [("b", 0)]])
+def test_joint_states_go_before_that(pair, joints_of, encoders):
+    found, poses = follow(plain_cell(encoders=encoders), pair, joints_of)
+    assert set(found) <= {(1, 0), (None, 0), (None, None)} and set(found[20:]) == {(1, 0)}
+    assert poses["b"].encoders_used.all() == encoders
+
+
+def test_a_workspace_goes_before_that(pair):
+    base = pair[0].camera_from_base(0, 1)[:3, 3]
+    robots = {"a": {"model": "xarm7", "workspace": [*(base - 0.2), *(base + 0.2)]}, "b": {"model": "xarm7"}}
+    assert set(follow(Cell({"robots": robots}, device="cpu"), pair)[0][5:]) == {(1, 0)}
+
+
+def without_left(pair, depth):
+    studio, _ = pair
+    columns = studio.cameras[0].project(studio.keypoints(0)[0])[:, 0]
+    depth = depth.copy()
+    depth[:, : int(columns.max()) + 10] = 500
+    return depth
+
+
+def test_one_of_two_is_not_named_by_a_guess_but_keeps_a_name_that_it_has(pair):
+    found, poses = follow(plain_cell(), pair, spoil=lambda _, depth: without_left(pair, depth))
+    assert set(found) == {(None, None)} and "unidentified" in {pose.reason for pose in poses.values()}
+    found, _ = follow(plain_cell(), pair, spoil=lambda n, depth: without_left(pair, depth) if 5 < n < 20 else depth)
+    assert set(found[6:20]) == {(None, 1)} and found[-1] == (0, 1)
+
+
+@pytest.mark.parametrize("meant", [0, 1])
+def test_without_a_cell_the_second_robot_is_reported_and_joint_states_choose(pair, xarm_estimator, meant):
+    (studio, moments), cell = pair, Cell.of(xarm_estimator)
+    for moment in moments[:3]:
+        states = {"": dict(zip(cell.robots[0].kinematics.variables, moment.positions[meant], strict=True))}
+        (pose,) = cell.estimate("", moment.depth, studio.cameras[0], moment.seconds, states).values()
+        assert which(pose, studio, moment) == meant and not pose.encoders_used.any()
+    np.testing.assert_allclose(pose.other_robot, studio.camera_from_base(0, 1 - meant)[:3, 3], atol=0.03)
+
+
+def test_robots_of_two_kinds(xarm7):
+    ur5 = Estimator("ur5", device="cpu").robot
+    studio = CellStudio([ur5, xarm7], ["kinect2"], [30], seed=1)
+    cell = Cell({"robots": {"a": {"model": "xarm7"}, "b": {"model": "ur5"}}}, device="cpu")
+    for moment in studio.film(15):
+        poses = cell.estimate("", moment.depth, studio.cameras[0], moment.seconds)
+    for pose, truth in zip(poses.values(), studio.keypoints(moment.seconds)[::-1], strict=True):
+        assert pose.known.mean() > 0.8 and np.nanmax(abs(pose.keypoints - truth)) < 0.01
