@@ -68,7 +68,8 @@ setup(
             'torch==2.10.*; python_version < "3.11"',  # the last for CUDA 12
             f"torch>=2.13; {CUDA_13}",
         ],
-        "test": ["hypothesis", "pytest", "yourdfpy"],
+        "view": ["viser>=1.1.1,<2"],
+        "test": ["hypothesis", "playwright", "pytest", "viser>=1.1.1,<2", "yourdfpy"],
     },
     entry_points={
         "console_scripts": [

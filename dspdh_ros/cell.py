@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspdh_ros.calibration_file import Calibration, as_transform
+from dspdh_ros.calibration_file import as_transform, load_calibration
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.cells.fusion import forecast, fused_pose
 from dspdh_ros.cells.rig import CameraState
@@ -42,10 +42,7 @@ class Cell:
             source = CellFile.load(source, camera, RobotEntry(model=common.model, workspace=common.workspace))
         if common.keypoints_only and source.is_named:
             raise DspdhError("a cell needs the fit: turn keypoints_only off")
-        calibrations = [
-            Calibration.load(camera.calibration).base_from_camera if camera.calibration else None
-            for camera in source.cameras
-        ]
+        calibrations = load_camera_poses(source)
         workspace = () if source.is_named else source.robots[0].workspace
 
         @cache
@@ -164,6 +161,16 @@ class Cell:
     def poses(self, time: float, stamp: float | None, frame: int = 0) -> list[Pose]:
         """At a time of the tracker's clock, in the optical frame of one camera."""
         return [fused_pose(self.tracker, robot, time, stamp, frame) for robot in range(len(self.robots))]
+
+
+def load_camera_poses(file: CellFile) -> list[Array | None]:
+    """Each camera's `base_from_camera` for the first robot, if a calibration file gives it."""
+    paths = [camera.calibration for camera in file.cameras]
+    found = [
+        path and load_calibration(path, camera.name, paths.count(path) > 1)
+        for path, camera in zip(paths, file.cameras, strict=True)
+    ]
+    return [calibration.base_from_camera if calibration else None for calibration in found]
 
 
 def _index(name: str, names: tuple[str, ...], kind: str) -> int:

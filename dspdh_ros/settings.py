@@ -135,6 +135,15 @@ class SafetySettings(Group):
 
 
 @dataclass(frozen=True)
+class ViewSettings(Group):
+    """The live 3D page's."""
+
+    view: bool = setting(False, "Serve a live 3D page for a browser.")
+    view_host: str = setting("127.0.0.1", "The address it listens on. The page has no password, so choose with care.")
+    view_port: int = setting(8080, "Its port, or the next free one after it; 0 takes any.", limits=(0, 64000))
+
+
+@dataclass(frozen=True)
 class NodeSettings(Group):
     """The node's own."""
 

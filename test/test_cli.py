@@ -13,6 +13,7 @@ import pytest
 from support import ROOT, camera_yaml, csv_points, dspdh, read_csv
 
 from dspdh_ros.cell import Cell
+from dspdh_ros.cli.main import parser
 from dspdh_ros.outputs.simulated import DEPTH, INFO
 from dspdh_ros.outputs.table import Table
 from dspdh_ros.recordings.bag import Bag
@@ -171,3 +172,9 @@ def test_a_wheel_runs_outside_the_checkout_without_torch_or_ros(bag, tmp_path):
         result.stdout == "30 frames: 30 tracking\n" and "onnxruntime" in imported and not {"torch", "rclpy"} & imported
     )
     assert list(packages.rglob("*.nbi")), "the installed copy did not run"
+
+
+def test_each_commands_help_has_examples_that_it_accepts():
+    for name, command in parser()._subparsers._group_actions[0].choices.items():
+        examples = [line.split()[1:] for line in command.format_help().partition("\nexamples:\n")[2].splitlines()]
+        assert examples and all(words[0] == name and parser().parse_args(words).command for words in examples)

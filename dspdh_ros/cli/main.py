@@ -22,6 +22,24 @@ _COMMANDS = {
     "fit": fit,
     "bench": bench,
 }
+_EXAMPLES = {
+    "run": (
+        "recording/ --model my_arm.urdf.xacro --csv poses.csv --video overlay.mp4",
+        "depth.png --camera camera.yaml --model xarm7",
+        "recording/ --cell cell.yaml --learn-scene 2 --view",
+    ),
+    "eval": ("recording/ --model xarm7 --report report.html --fail-above 1.5",),
+    "calibrate": (
+        "recording/ --model my_arm.urdf --json camera.json",
+        "recording/ --cell cell.yaml --json cameras.json",
+    ),
+    "topics": ("recording/",),
+    "simulate": ("my_arm.urdf --protocol stills --frames 16 --sheet check.png", "--cell cell.yaml --out recording/"),
+    "train": ("my_arm.urdf --out my_model/ --minutes 30",),
+    "export": ("my_arm.urdf --out my_model/",),
+    "fit": ("my_model/ --frames 1000",),
+    "bench": ("--model xarm7 --sensors kinect2 --cpu-precision fp32", "--cell cell.yaml --interfaces api node"),
+}
 _TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "matplotlib"}
 
 
@@ -30,7 +48,13 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="dspdh", description="A robot's 3D pose from an outside depth camera.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog="examples:" + "".join(f"\n  dspdh {name} {example}" for example in _EXAMPLES[name]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         module.add_arguments(command)
         command.set_defaults(command=module.main)
     return top

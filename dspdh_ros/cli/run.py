@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_cell, read_options
 from dspdh_ros.errors import DspdhError, RecordingError
-from dspdh_ros.settings import CellSettings, SafetySettings, Settings
+from dspdh_ros.settings import CellSettings, SafetySettings, Settings, ViewSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, CellSettings)
     add_settings(parser, Settings)
     add_settings(parser, SafetySettings)
+    add_settings(parser, ViewSettings)
     add_reading(parser)
 
 
@@ -30,6 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.outputs.export_run import RunOutputs, export_run
     from dspdh_ros.pipeline import Pipeline, make_monitor
     from dspdh_ros.recordings.cell_recording import CellRecording
+    from dspdh_ros.view import open_view
 
     a = arguments
     check_outputs(a, a.csv, a.video, a.bag, a.save_scene)
@@ -42,6 +44,7 @@ def main(arguments: argparse.Namespace) -> None:
     with CellRecording(a.source, read_cell(a), read_options(a)) as recording:
         cell = Cell(recording.file, **chosen(a, Settings))
         pipeline = Pipeline(cell, make_monitor(cell, **chosen(a, SafetySettings)), a.check_encoders)
-        print(export_run(recording, pipeline, outputs))
+        with open_view(ViewSettings(**chosen(a, ViewSettings)), pipeline) as view:
+            print(export_run(recording, pipeline, outputs, view.add if view else None), flush=True)
         if recording.damage:
             raise RecordingError(recording.damage)

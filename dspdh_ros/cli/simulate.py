@@ -38,7 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from contextlib import ExitStack
 
-    import cv2
     from tqdm import tqdm
 
     from dspdh_ros.files import whole
@@ -49,8 +48,8 @@ def main(arguments: argparse.Namespace) -> None:
     a = arguments
     if not (a.out or a.sheet):
         raise DspdhError("give --out for a bag, --sheet for a picture, or both")
-    if a.sheet and a.sheet.suffix.lower() not in (".png", ".jpg"):
-        raise DspdhError(f"the sheet's name must end in .png or .jpg, not {a.sheet.name}")
+    if a.sheet:
+        overlay.check_picture_name(a.sheet)
     check_outputs(a, a.out, a.sheet)
     film, tiles = _film(a), list[Array]()
     with ExitStack() as stack:
@@ -60,8 +59,7 @@ def main(arguments: argparse.Namespace) -> None:
             if a.sheet and number * _TILES >= len(tiles) * film.images:
                 tiles.append(shot.picture())
     if a.sheet:
-        with whole(a.sheet) as draft:
-            draft.write_bytes(cv2.imencode(a.sheet.suffix, overlay.contact_sheet(tiles)[..., ::-1])[1].tobytes())
+        overlay.save(overlay.contact_sheet(tiles), a.sheet)
     print(f"Wrote {' and '.join(str(path) for path in (a.out, a.sheet) if path)}")
 
 

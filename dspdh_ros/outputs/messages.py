@@ -127,7 +127,7 @@ class Outputs:
             return build.cloud(build.header(frame.origin.nanoseconds, optical), ("x", "y", "z"), points)
         if kind == "~/overlay":
             clearances = look.clearances if self._pipeline.monitor.scene else None
-            return build.image(header, overlay.of_look(cell.robots, look, clearances))
+            return build.image(header, overlay.of_look(cell.robots, look, clearances, cell.robot_names))
         return build.image(header, look.mask if kind == "~/mask" else frame.as_sent(look.filtered))
 
     def _transforms(self, nanoseconds: int, poses: list[Pose]) -> Any:

@@ -18,7 +18,8 @@ from dspdh_ros.ros.services import Services
 from dspdh_ros.ros.session import Session
 from dspdh_ros.safety import monitor
 from dspdh_ros.sensing import rvl
-from dspdh_ros.settings import CellSettings, NodeSettings, SafetySettings, Settings, StreamSettings
+from dspdh_ros.settings import CellSettings, NodeSettings, SafetySettings, Settings, StreamSettings, ViewSettings
+from dspdh_ros.view import Viewer
 
 
 def _refuse_invalid(change_state: Any, request: Any, response: Any) -> Any:
@@ -37,10 +38,11 @@ class DspdhNode(LifecycleNode):
         super().__init__("dspdh")
         self._loaded: tuple[Cell, monitor.Monitor] | None = None
         self._session: Session | None = None
+        self._view: Viewer | None = None
         self._failure: Exception | None = None
         parameters.declare(
             self,
-            [CellSettings, Settings, StreamSettings, SafetySettings, NodeSettings],
+            [CellSettings, Settings, StreamSettings, SafetySettings, ViewSettings, NodeSettings],
             changeable=lambda: self._loaded is None,
         )
         self._requests = Services(self)
@@ -72,7 +74,11 @@ class DspdhNode(LifecycleNode):
             rvl.warm_up()
             if not cell.settings.keypoints_only:
                 monitor.warm_up()
+            if (view := parameters.read(self, ViewSettings)).view:
+                self._view = Viewer(view, *self._loaded, live=True)
+                self.get_logger().info(f"The 3D view is at {self._view.url}")
         except Exception as error:
+            self._loaded = None
             return self._failed(error)
         return TransitionCallbackReturn.SUCCESS
 
@@ -109,7 +115,8 @@ class DspdhNode(LifecycleNode):
     def on_activate(self, state: Any) -> Any:
         assert self._loaded
         try:
-            self._session = Session(self, parameters.read(self, NodeSettings), *self._loaded, self._requests)
+            settings = parameters.read(self, NodeSettings)
+            self._session = Session(self, settings, *self._loaded, self._requests, self._view)
         except Exception as error:
             return self._failed(error)
         self.get_logger().info(f"Looking for {', '.join(robot.name for robot in self._loaded[0].robots)}")
@@ -122,12 +129,15 @@ class DspdhNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> Any:
-        self._loaded = None
-        return self.on_deactivate(state)
+        self.on_deactivate(state)
+        if self._view:
+            self._view.close()
+        self._loaded = self._view = None
+        return TransitionCallbackReturn.SUCCESS
 
     def on_shutdown(self, state: Any) -> Any:
         return self.on_cleanup(state)
 
     def destroy_node(self) -> None:
-        self.on_deactivate(None)
+        self.on_cleanup(None)
         super().destroy_node()

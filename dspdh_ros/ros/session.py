@@ -24,6 +24,7 @@ from dspdh_ros.sensing.camera_pairs import first_from_camera
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
 from dspdh_ros.sensing.robot_state import Identity
 from dspdh_ros.settings import NodeSettings
+from dspdh_ros.view import Viewer
 
 _TICK = 0.1
 _SILENT = 3.0
@@ -35,8 +36,10 @@ _PER_FRAME = ("~/keypoints", "~/uncertainty", "~/clearance", "~/clearance_seen")
 class Session:
     """Lives from activation to deactivation."""
 
-    def __init__(self, node: Any, settings: NodeSettings, cell: Cell, monitor: Monitor, services: Services) -> None:
-        self._node, self._settings, self._cell, self._services = node, settings, cell, services
+    def __init__(
+        self, node: Any, settings: NodeSettings, cell: Cell, monitor: Monitor, services: Services, view: Viewer | None
+    ) -> None:
+        self._node, self._settings, self._cell, self._services, self._view = node, settings, cell, services, view
         self._pipeline, self._health = Pipeline(cell, monitor), Health(node, cell.estimators[0].device)
         prefix = (settings.tf_prefix or node.get_fully_qualified_name()).strip("/") + "/"
         self._outputs = Outputs(BUILD, self._pipeline, prefix, TOPICS, settings.upright_frame, settings.predict_ahead)
@@ -90,9 +93,9 @@ class Session:
             self._publish(self._pipeline.nothing(bad, camera, Status.BAD_FRAME, Reason.BAD_FRAME), _PER_FRAME)
 
     def _process(self, camera: int, frame: Frame | BadFrame) -> Outcome:
-        cell, origin, job = self._cell, frame.origin, self._services.job
+        cell, origin = self._cell, frame.origin
         unmatched = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
-        self._transforms.read(bool(unmatched or (job and job.needs_tf)))
+        self._transforms.read(unmatched or self._services.needs_tf)
         if (pose := first_from_camera(self._transforms.timeline, self._cameras[0].latest, origin)) is not None:
             cell.suggest_from_tf(camera, pose)
         answers = [feed.at(origin) for feed in self._robots]
@@ -124,6 +127,8 @@ class Session:
             heard = {topic: kind for topic, kind in heard.items() if topic not in needy}
         for topic, message in self._outputs.messages(outcome, lambda topic: heard.get(topic) in kinds):
             self._publishers[topic].publish(message)
+        if self._view and self._view.watched and self._is_prepared():
+            self._view.add(outcome)
         # Measuring also makes this image known to the other cameras.
         return bool(outcome.look and any(kind in CLEARANCE for kind in heard.values()) and outcome.look.clearances)
 
