@@ -1,1 +1,1 @@
-"""What the pose is put to: calibration, self-filter, clearance and the encoder check."""
+"""What the pose is used for in the robot's workspace: the self-filter, the clearance and the encoder check."""

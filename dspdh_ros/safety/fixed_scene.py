@@ -1,7 +1,9 @@
-"""What the camera sees when nothing but the robot moves."""
+"""What the cameras see when nothing but the robots moves, and the file that keeps it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -12,86 +14,124 @@ from safetensors.numpy import save
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.files import whole
 from dspdh_ros.geometry import Array
+from dspdh_ros.safety.grid import coarse_grid, grown
 from dspdh_ros.sensing.camera import Camera
 
-FORMAT = 1
-_FEWEST = 4
-"""Frames in which a pixel must be clear of the robot."""
-_FAR = np.float32(1000)
+FORMAT = 2
+FAR = np.float32(1000)
+"""The depth of a cell that shows nothing."""
+_IMAGES = {"near": np.float32, "far": np.float32, "reliable": np.bool_, "close": np.bool_}
+_SURELY_IN_VIEW = 0.72
+"""The size of an ellipse, as a share of the image, that every sensor's view holds."""
 
 
-@dataclass(frozen=True)
-class FixedScene:
-    """Valid for one camera in one place."""
+@dataclass(frozen=True, eq=False)
+class SceneView:
+    """One camera's part of the scene. The images are on its coarse grid, in metres as the camera reads them."""
 
     camera: Camera
-    depth: Array
-    """Metres before which each pixel shows something new; very far if it is empty.
+    near: Array
+    """A reading before this depth is new.
 
-    Negative where the robot always hid the scene: what lies before that depth is new, and the rest is not known.
+    It is negative where a robot always hid the scene: what lies before its absolute value is new, and of the rest
+    nothing is known.
     """
-    base: Array
-    """Where the robot's base was, in the optical frame."""
+    far: Array
+    """A reading beyond this depth shows that a part of the scene has gone."""
+    reliable: Array
+    """The cells that steadily had a reading."""
+    close: Array
+    """The cells that show something standing near a robot."""
+    bases: Array
+    """(R, 3): where each robot's base was, in the optical frame."""
+    scatter: tuple[dict[str, float], ...]
+    """For each robot and body, how far from its surface its own readings reached, in metres."""
+
+    @cached_property
+    def border(self) -> Array:
+        """The cells at the edge of the view, as a mask.
+
+        Stereo cameras never read a band at one side, and some others the corners. So the view is the convex hull of the
+        readings, unless that is too small to be anything but a background that is out of range.
+        """
+        view = np.zeros(self.near.shape, np.uint8)
+        read = cv2.findNonZero((self.near < FAR / 2).view(np.uint8))
+        if read is not None:
+            cv2.fillConvexPoly(view, cv2.convexHull(read), (1,))
+        down, across = (np.linspace(-1, 1, size) for size in view.shape)
+        if not view[np.hypot(down[:, None], across) < _SURELY_IN_VIEW].all():
+            view[:] = 1
+        return np.asarray((view > 0) & grown(np.pad(view == 0, 1, constant_values=True), 1)[1:-1, 1:-1])
+
+    @cached_property
+    def close_points(self) -> Array:
+        """(N, 3) in the optical frame: the front of what stands near the robots."""
+        return coarse_grid(self.camera).points(self.near, self.close)
+
+
+@dataclass(frozen=True, eq=False)
+class FixedScene:
+    """Valid for the cameras and the robots' bases where they were."""
+
+    views: tuple[SceneView | None, ...]
+    """By camera; None for one that saw too little to learn."""
+    tools: tuple[dict[str, Array], ...]
+    """For each robot and flange, the profile of what rode on it. See `solid.profile_of`."""
 
     @classmethod
     def load(cls, path: str | Path) -> "FixedScene":
-        """Read a file that `save` wrote."""
+        """Read a file that `save` wrote, in this release or an earlier one."""
         try:
             with safe_open(Path(path).expanduser(), "np") as file:
                 header = file.metadata()
                 if int(header["format"]) > FORMAT:
                     raise DspdhError(f"the scene {path} is from a newer release: upgrade dspdh_ros")
-                return cls(Camera(**json.loads(header["camera"])), file.get_tensor("depth"), file.get_tensor("base"))
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+                return (_format_1 if int(header["format"]) == 1 else _format_2)(header, file.get_tensor)
+        except (OSError, SafetensorError, LookupError, TypeError, ValueError, cv2.error) as error:
             raise DspdhError(f"cannot read the scene {path} ({error}): learn it again") from error
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file."""
-        header = {"format": str(FORMAT), "camera": json.dumps(asdict(self.camera))}
+        views = [view and {"camera": asdict(view.camera), "scatter": view.scatter} for view in self.views]
+        tools = [list(profiles) for profiles in self.tools]
+        header = {"format": str(FORMAT), "views": json.dumps(views, default=float), "tools": json.dumps(tools)}
+        tensors = {
+            f"view{index}.{name}": np.ascontiguousarray(getattr(view, name))
+            for index, view in enumerate(self.views)
+            for name in (*_IMAGES, "bases")
+            if view
+        }
+        for index, profiles in enumerate(self.tools):
+            tensors |= {f"tool{index}.{link}": profile for link, profile in profiles.items()}
         with whole(Path(path).expanduser()) as draft:
-            draft.write_bytes(save({"depth": self.depth, "base": self.base}, header))
+            draft.write_bytes(save(tensors, header))
 
 
-class SceneLearner:
-    """Gathers frames in which nobody is near."""
+def _format_2(header: dict[str, str], tensor: Callable[[str], Array]) -> FixedScene:
+    tools = tuple(
+        {link: tensor(f"tool{index}.{link}") for link in links}
+        for index, links in enumerate(json.loads(header["tools"]))
+    )
 
-    def __init__(self) -> None:
-        self._camera: Camera | None = None
-        self._bases: list[Array] = []
-
-    def add(self, depth: Array, mask: Array, camera: Camera, base: Array) -> None:
-        """One frame in metres, with the robot's pixels."""
-        if camera != self._camera:
-            self._camera, self._bases, self._last = camera, [], np.zeros_like(depth)
-            self._nearest, self._front = np.full((2, *depth.shape), _FAR)
-            self._views, self._pairs, self._change = np.zeros((3, *depth.shape), np.float32)
-        # Readings beside the robot are partly the robot, and blanks further out may be its shadow.
-        halo, shadow = (_grown(mask, angle * camera.fx) > 0 for angle in (0.012, 0.05))
-        clear = ~np.where(depth > 0, halo, shadow)
-        readings = depth * clear
-        np.minimum(self._nearest, np.where(readings > 0, readings, _FAR), out=self._nearest)
-        np.minimum(self._front, np.where(depth > 0, depth, _FAR), out=self._front)
-        paired = (readings > 0) & (self._last > 0)
-        self._views += clear
-        self._pairs += paired
-        self._change += np.minimum(abs(readings - self._last), 0.05 * readings) * paired
-        self._last = readings
-        self._bases.append(base)
-
-    def result(self) -> FixedScene:
-        """The scene, brought forward by its noise."""
-        if self._camera is None or len(self._bases) < 2 * _FEWEST:
-            raise DspdhError(
-                f"the scene was not learnt: the whole robot was seen in {len(self._bases)} frames, "
-                f"and {2 * _FEWEST} are needed"
-            )
-        noise = cv2.blur(self._change, (9, 9)) / np.maximum(cv2.blur(self._pairs, (9, 9)), 0.01)
-        depth = -_grown(3 * noise - self._nearest, max(0.004 * self._camera.fx, 1))  # edges jitter
-        front = -_grown(-self._front, 0.05 * self._camera.fx) - 0.06
-        return FixedScene(
-            self._camera, np.where(self._views >= _FEWEST, depth, -front.clip(0)), np.median(self._bases, axis=0)
+    def view(index: int, camera: Camera, scatter: list[dict[str, float]]) -> SceneView:
+        shape = coarse_grid(camera).shape
+        near, far, reliable, close = (
+            tensor(f"view{index}.{name}").astype(kind).reshape(shape) for name, kind in _IMAGES.items()
         )
+        bases = tensor(f"view{index}.bases").reshape(len(tools), 3)
+        return SceneView(camera, near, far, reliable, close, bases, tuple(scatter))
+
+    views = enumerate(json.loads(header["views"]))
+    return FixedScene(tuple(v and view(index, Camera(**v["camera"]), v["scatter"]) for index, v in views), tools)
 
 
-def _grown(image: Array, pixels: float) -> Array:
-    return cv2.dilate(image, np.ones((2 * round(pixels) + 1,) * 2, np.uint8))
+def _format_1(header: dict[str, str], tensor: Callable[[str], Array]) -> FixedScene:
+    """It held one image: `near`, from the nearest reading of each pixel. The rest is inferred from that."""
+    camera = Camera(**json.loads(header["camera"]))
+    near = coarse_grid(camera).sample(tensor("depth").astype(np.float32).reshape(camera.height, camera.width))
+    depth = np.where(near > 0, near, FAR)
+    farthest, nearest = grown(depth, 3), -grown(-depth, 3)
+    reliable = (farthest < FAR / 2) & (farthest - nearest < 0.15 * nearest)  # readings come and go at depth edges
+    far = farthest + 0.05 + 0.05 * farthest**2  # the noise was not kept, so this allows for a coarse stereo camera
+    bases = tensor("base").reshape(1, 3)
+    return FixedScene((SceneView(camera, near, far, reliable, np.zeros_like(reliable), bases, ({},)),), ({},))

@@ -1,66 +1,79 @@
-"""Self-filter and clearance for one estimator's robot."""
+"""The self-filter and the clearance of one robot or of a cell."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dspdh_ros.errors import FrameError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
-from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.description import Robot
-from dspdh_ros.safety import clearance, self_filter
-from dspdh_ros.safety.attachments import with_attachments
-from dspdh_ros.safety.clearance import Clearance
-from dspdh_ros.safety.envelope import Envelope
-from dspdh_ros.safety.fixed_scene import FixedScene, SceneLearner
+from dspdh_ros.safety.fixed_scene import FixedScene
+from dspdh_ros.safety.learning import Samples, learn_scene
+from dspdh_ros.safety.look import Look
+from dspdh_ros.safety.shapes import parse_load
+from dspdh_ros.safety.summary import summarise
+from dspdh_ros.safety.warm_up import warm_up
+from dspdh_ros.safety.workspace import Workspace
 from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.sensing.depth import as_depth, metres
+from dspdh_ros.sensing.depth import as_depth
 from dspdh_ros.settings import SafetySettings
 
-
-def warm_up() -> None:
-    """Compile now, and not on a live frame."""
-    clearance.warm_up()
-    self_filter.warm_up()
+__all__ = ["Look", "Monitor", "warm_up"]
 
 
 class Monitor:
-    """`settings` are the fields of `SafetySettings`. This is not a certified safety function."""
+    """`settings` are the fields of `SafetySettings`. This is not a certified safety function.
+
+    Give it each camera's images in their order, from one thread at a time.
+    """
 
     def __init__(self, estimator: Estimator, **settings: Any) -> None:
-        self._set_up([estimator.robot], [""], 1, SafetySettings(**settings))
+        self._set_up([estimator.robot], (), [""], 1, SafetySettings(**settings))
 
     @classmethod
-    def of_cell(cls, robots: Sequence[Robot], attachments: Sequence[str], cameras: int, **settings: Any) -> "Monitor":
-        """For several robots, each with its file of attachments or "", and several cameras."""
+    def of_cell(
+        cls,
+        robots: Sequence[Robot],
+        attachments: Sequence[str],
+        /,
+        cameras: int,
+        names: Sequence[str] = (),
+        **settings: Any,
+    ) -> "Monitor":
+        """For several robots and cameras. A robot whose file of `attachments` is "" takes the one in `settings`."""
         monitor = cls.__new__(cls)
-        monitor._set_up(robots, attachments, cameras, SafetySettings(**settings))
+        monitor._set_up(robots, names, attachments, cameras, SafetySettings(**settings))
         return monitor
 
-    def _set_up(self, robots: Sequence[Robot], files: Sequence[str], cameras: int, settings: SafetySettings) -> None:
-        self.settings, self._robot = settings, robots[0]
-        attachments, scene = files[0] or self.settings.attachments, self.settings.scene
-        self._surface = (
-            with_attachments(self._robot, Path(attachments).expanduser()) if attachments else self._robot.surface
-        )
-        self.scene = FixedScene.load(scene) if scene else None
-        self._learner = SceneLearner()
+    def _set_up(
+        self, robots: Sequence[Robot], names: Sequence[str], files: Sequence[str], count: int, settings: SafetySettings
+    ) -> None:
+        names = [name or robot.name for name, robot in zip(names or [""] * len(robots), robots, strict=True)]
+        self.settings = settings
+        self._workspace = Workspace(robots, names, [file or settings.attachments for file in files], count, settings)
+        if settings.scene:
+            self._workspace.use(FixedScene.load(settings.scene), f"the scene {settings.scene}")
 
-    @cached_property
-    def envelope(self) -> Envelope:
-        """Built on first use, which takes about a second."""
-        return Envelope(self._robot, self._surface, self.settings.margin)
+    @property
+    def scene(self) -> FixedScene | None:
+        """The fixed scene that is in use."""
+        return self._workspace.scene
+
+    @scene.setter
+    def scene(self, scene: FixedScene | None) -> None:
+        self._workspace.use(scene)
 
     def prepare(self) -> None:
-        """Build now what the first frame would have to wait for. Another thread may call it."""
-        _ = self.envelope
+        """Build now what the first frame would have to wait a second for. Another thread may call it."""
+        for envelope in self._workspace.envelopes:
+            envelope.prepare()
+        self._workspace.tools()
 
-    def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> "Look":
+    def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> Look:
         """What follows from one frame and its pose. Each result is worked out when it is first asked for."""
         return self.look_at_cell(depth, camera, [pose], 0, np.eye(4), pose.stamp)
 
@@ -72,60 +85,67 @@ class Monitor:
         index: int,
         camera_from_cell: Array | None,
         stamp: float | None,
-    ) -> "Look":
-        """The same for an image of camera `index`, with every robot's pose in that camera's optical frame."""
-        return Look(self, as_depth(depth), camera, poses)
+    ) -> Look:
+        """The same for an image of camera `index`, with every robot's pose in that camera's optical frame.
+
+        The cell's frame is the first camera's. Until `camera_from_cell` is known, this camera works by itself.
+        """
+        image = as_depth(depth)
+        if image.shape != (camera.height, camera.width):
+            raise FrameError(
+                "size_mismatch",
+                f"the image is {image.shape[1]}x{image.shape[0]} but its camera_info describes "
+                f"{camera.width}x{camera.height}: use the camera_info of this image's own topic",
+            )
+        return Look(self._workspace, image, camera, poses, index, camera_from_cell, stamp)
 
     def start_learning(self) -> None:
         """Forget the frames given to `learn` so far, and be ready for new ones."""
-        self._learner, _ = SceneLearner(), self.envelope
+        self.prepare()
+        self._workspace.samples = [None] * len(self._workspace.cameras)
 
-    def learn(self, look: "Look") -> None:
-        """Take a frame, in which nobody is near, towards a new fixed scene."""
-        if self.envelope.is_whole(look.pose):
-            self._learner.add(
-                look.metres, look.mask, look.camera, look.pose.fitted_poses[0, :3, 3] / look.pose.depth_scale
-            )
+    def learn(self, look: Look) -> None:
+        """Take a frame towards a new fixed scene. People may pass by, but nobody should stay near the robots."""
+        cameras = self._workspace.samples = self._workspace.samples or [None] * len(self._workspace.cameras)
+        if sample := look.sample:
+            samples = cameras[look.index]
+            if samples is None or samples.camera != look.camera:
+                samples = cameras[look.index] = Samples(look.camera)
+            samples.add(sample)
 
     def finish_learning(self) -> FixedScene:
-        """Make the frames given to `learn` the fixed scene."""
-        learner, self._learner = self._learner, SceneLearner()
-        self.scene = learner.result()
-        return self.scene
-
-
-class Look:
-    """One frame."""
-
-    def __init__(self, monitor: Monitor, depth: Array, camera: Camera, poses: Sequence[Pose]) -> None:
-        self._monitor, self.depth, self.camera, self.poses, self.pose = monitor, depth, camera, poses, poses[0]
+        """Make the frames given to `learn` the fixed scene. If they are too few, the earlier scene stays."""
+        workspace = self._workspace
+        samples, workspace.samples = workspace.samples or [None], None
+        scene = self.scene = learn_scene(samples, workspace.envelopes, self.settings.max_clearance)
+        return scene
 
     @property
-    def clearances(self) -> list[Clearance]:
-        """By robot."""
-        return [self.clearance, *[Clearance(np.nan, Reason.NO_SCENE)] * (len(self.poses) - 1)]
+    def summary(self) -> str:
+        """What the scene holds near each robot and on its flanges, in words; empty without a scene."""
+        return summarise(self.scene, self._workspace.names) if self.scene else ""
 
-    @cached_property
-    def metres(self) -> Array:
-        """The image as float32 metres, as the camera read it. The fixed scene is kept so too."""
-        return metres(self.depth)
+    def learnt_points(self, index: int = 0) -> Array:
+        """(N, 3) in that camera's optical frame: what was learnt as fixed near the robots."""
+        view = self.scene.views[index] if self.scene else None
+        return view.close_points if view else np.empty((0, 3), np.float32)
 
-    @cached_property
-    def mask(self) -> Array:
-        """uint8 of the image's size: 255 on the robot and within its margin."""
-        corrected = self.metres if self.pose.depth_scale == 1 else self.metres * np.float32(self.pose.depth_scale)
-        return self_filter.robot_mask(self._monitor.envelope, self.pose, corrected, self.camera)
+    def attach(
+        self, name: str, shapes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None, robot: int = 0
+    ) -> None:
+        """Count a load as part of a robot. `shapes` are as in an attachments file, without `name` and `attached`.
 
-    @cached_property
-    def filtered(self) -> Array:
-        """The image without the robot: 0 there if it is integer, NaN if float."""
-        image = self.depth.copy()
-        np.copyto(image, image.dtype.type(0 if image.dtype == np.uint16 else np.nan), where=self.mask > 0)
-        return image
+        Without them, the load is one that the file names, or one that was attached before.
+        """
+        envelope = self._workspace.envelopes[robot]
+        envelope.attach(name, None if shapes is None else parse_load(shapes, name, envelope.robot))
+        for camera in self._workspace.cameras:
+            camera.shadows.forget_patches()
 
-    @cached_property
-    def clearance(self) -> Clearance:
-        """The distance to the nearest thing that does not belong."""
-        monitor = self._monitor
-        limit = monitor.settings.max_clearance
-        return clearance.measure(monitor.envelope, monitor.scene, self.pose, self.metres, self.mask, self.camera, limit)
+    def detach(self, name: str, robot: int = 0) -> None:
+        """Count a load as part of that robot no longer."""
+        self._workspace.envelopes[robot].detach(name)
+
+    def attached(self, robot: int = 0) -> list[str]:
+        """The names of the loads that a robot carries."""
+        return [name for name in self._workspace.envelopes[robot].attached if name]

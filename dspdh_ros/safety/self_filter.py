@@ -1,94 +1,120 @@
-"""Which pixels of a depth image are the robot."""
+"""Which pixels of a depth image are the robots."""
 
-from functools import lru_cache
-from itertools import product
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from dspdh_ros.geometry import Array, apply
-from dspdh_ros.pose import Pose
-from dspdh_ros.safety.envelope import Envelope
-from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.geometry import Array
+from dspdh_ros.safety.envelope import Placed
+from dspdh_ros.safety.grid import Grid
+from dspdh_ros.safety.solid import GAP_UNIT
 
-_CORNERS = np.array(list(product((0, 1), repeat=3)))
-
-
-@lru_cache(maxsize=2)
-def pixel_rays(camera: Camera) -> Array:
-    """(H, W, 2): every pixel's x/z and y/z."""
-    pixels = np.indices((camera.height, camera.width))[::-1].reshape(2, -1).T
-    return camera.rays(pixels).astype(np.float32).reshape(camera.height, camera.width, 2)
+OFF_ROBOT = 255
+_WIDEST_BASELINE = 0.13
+"""Metres between the lenses, or the lens and the projector, of the widest common camera: the ZED."""
+_RIM = 0.012
+"""Radians round a thing in which sensors lose readings or mix it with the background."""
 
 
-def robot_mask(envelope: Envelope, pose: Pose, depth: Array, camera: Camera) -> Array:
-    """uint8, 255 for readings (in metres) on the robot or flying off its edges. Empty without a pose."""
-    mask, rays = np.zeros(depth.shape, np.uint8), pixel_rays(camera)
-    size = np.array([camera.width, camera.height])
-    for solid, camera_from_body in envelope.placed(pose):
-        box = camera.project(apply(camera_from_body, solid.corner + _CORNERS * solid.distances.shape * solid.voxel))
-        slack = 0.1 * np.ptp(box, axis=0) * bool(camera.distortion)  # a lens bends the box's edges
-        window = np.array([box.min(0) - slack, box.max(0) + slack + 2]) if np.isfinite(box).all() else [0 * size, size]
-        grid_from_camera = np.linalg.inv(camera_from_body)[:3]
-        grid_from_camera[:, 3] -= solid.corner
-        _mark(
-            mask,
-            depth,
-            rays,
-            solid.distances,
-            envelope.margin(pose),
-            grid_from_camera / solid.voxel,
-            np.clip(window, 0, size).astype(np.int64),
-        )
-    _mark_strays(mask, depth, max(round(camera.fx / 300), 1))
-    return mask
+class Nearness(NamedTuple):
+    """Images that relate each reading to the robots."""
+
+    gap: Array
+    """uint8: the distance to the nearest solid in units of `GAP_UNIT`, or `OFF_ROBOT` beyond the margin."""
+    solid: Array
+    """That solid's number, counted through all the robots."""
+    window: Array
+    """Left, top, right and bottom of a rectangle outside which all is `OFF_ROBOT`."""
+
+
+def nearness(robots: Sequence[Placed], depth: Array, grid: Grid) -> Nearness:
+    """Relate the readings (in metres) of an image of the grid's shape to the robots' solids."""
+    found = Nearness(np.full(depth.shape, OFF_ROBOT, np.uint8), np.zeros(depth.shape, np.int16), np.zeros(4, np.int64))
+    size, windows, number = np.array(depth.shape[::-1]), [], 0
+    for robot in robots:
+        if not robot.solids:
+            continue
+        discs = grid.discs(robot.spheres + np.array([0, 0, 0, robot.margin + 0.01]))
+        starts = np.searchsorted(robot.clusters.solids, np.arange(len(robot.solids)))
+        low = np.fmax(np.minimum.reduceat(discs[:, :2] - discs[:, 2:3], starts), 0)  # NaN gives the whole image
+        high = np.fmin(np.maximum.reduceat(discs[:, :2] + discs[:, 2:3], starts) + 2, size)
+        windows.append(np.hstack([np.minimum(low, size), np.maximum(high, 0)]).astype(np.int64))
+        limit = round(robot.margin / GAP_UNIT)
+        for solid, link_from_camera, window in zip(robot.solids, np.linalg.inv(robot.poses), windows[-1], strict=True):
+            to_voxels = (solid.grid_from_link @ link_from_camera).astype(np.float32)
+            _mark(found.gap, found.solid, number, depth, grid.rays, solid.distances, to_voxels, limit, window)
+            number += 1
+    if windows:
+        found.window[:2], found.window[2:] = np.vstack(windows)[:, :2].min(0), np.vstack(windows)[:, 2:].max(0)
+    return found
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _mark(mask: Array, depth: Array, rays: Array, distances: Array, margin: float, m: Array, window: Array) -> None:
-    for v in range(window[0, 1], window[1, 1]):
-        for u in range(window[0, 0], window[1, 0]):
+def _mark(
+    gaps: Array, solids: Array, number: int, depth: Array, rays: Array, table: Array, m: Array, limit: int, box: Array
+) -> None:
+    for v in range(box[1], box[3]):
+        for u in range(box[0], box[2]):
             z = depth[v, u]
             x, y = rays[v, u, 0] * z, rays[v, u, 1] * z
             i = m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3]
             j = m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3]
             k = m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3]
-            within = (
-                (z > 0)
-                & (min(i, j, k) >= 0)
-                & (i < distances.shape[0])
-                & (j < distances.shape[1])
-                & (k < distances.shape[2])
-            )
-            if within and distances[int(i), int(j), int(k)] <= margin:
-                mask[v, u] = 255
+            if (z > 0) & (min(i, j, k) >= 0) & (i < table.shape[0]) & (j < table.shape[1]) & (k < table.shape[2]):
+                gap = table[int(i), int(j), int(k)]
+                if gap <= limit and gap < gaps[v, u]:
+                    gaps[v, u], solids[v, u] = gap, number
+
+
+def robot_mask(near: Nearness, depth: Array, grid: Grid) -> Array:
+    """uint8: 255 for the readings within the margin, and for those that fly off the robots' edges."""
+    mask = np.zeros(depth.shape, np.uint8)
+    _fill_mask(mask, near.gap, depth, max(round(grid.camera.fx / 300), 1), near.window)
+    return mask
 
 
 @njit(cache=True, nogil=True)
-def _mark_strays(mask: Array, depth: Array, reach: int) -> None:
-    """Add the readings beside the robot that belong to no surface: those that mix it with what lies behind."""
-    height, width = mask.shape
-    edge = 2 * reach
-    for v in range(edge, height - edge):
-        for u in range(edge, width - edge):
-            near = 0
-            for step in (reach, edge):
-                near |= mask[v - step, u] | mask[v + step, u] | mask[v, u - step] | mask[v, u + step]
-            if near < 255 or mask[v, u] or depth[v, u] <= 0:
-                continue
-            support = 0
-            for row in range(v - 2, v + 3):
-                for column in range(u - 2, u + 3):
-                    support += mask[row, column] < 255 and abs(depth[row, column] - depth[v, u]) < 0.015 * depth[v, u]
-            if support < 5:
-                mask[v, u] = 1
-    for v in range(height):
-        for u in range(width):
-            mask[v, u] = 255 if mask[v, u] else 0
+def _fill_mask(mask: Array, gaps: Array, depth: Array, reach: int, box: Array) -> None:
+    """A flying pixel lies beside the robot and belongs to no surface: it mixes the robot with what is behind."""
+    (height, width), edge = mask.shape, 2 * reach
+    for v in range(max(box[1] - edge, 0), min(box[3] + edge, height)):
+        for u in range(max(box[0] - edge, 0), min(box[2] + edge, width)):
+            if gaps[v, u] != OFF_ROBOT:
+                mask[v, u] = 255
+            elif depth[v, u] > 0 and edge <= v < height - edge and edge <= u < width - edge:
+                least = np.uint8(OFF_ROBOT)
+                for step in (reach, edge):
+                    least = min(least, gaps[v - step, u], gaps[v + step, u], gaps[v, u - step], gaps[v, u + step])
+                if least == OFF_ROBOT:
+                    continue
+                support, z = 0, depth[v, u]
+                for row in range(v - 2, v + 3):
+                    for column in range(u - 2, u + 3):
+                        support += (gaps[row, column] == OFF_ROBOT) & (abs(depth[row, column] - z) < 0.015 * z)
+                if support < 5:
+                    mask[v, u] = 255
 
 
-def warm_up() -> None:
-    """Compile now, and not on a live frame."""
-    mask, depth, rays = np.zeros((8, 8), np.uint8), np.zeros((8, 8), np.float32), np.zeros((8, 8, 2), np.float32)
-    _mark(mask, depth, rays, np.zeros((2, 2, 2), np.float32), 0.0, np.zeros((3, 4)), np.zeros((2, 2), np.int64))
-    _mark_strays(mask, depth, 1)
+def robot_cover(robots: Sequence[Placed], grid: Grid) -> Array:
+    """The cells where the robots explain a missing reading, as a mask.
+
+    Sensors lose readings on dark or glossy links and round their rims. A camera with a baseline also loses a band of
+    the background to one side of them.
+    """
+    cover = np.zeros(grid.shape, np.bool_)
+    for robot in robots:
+        if robot.solids:
+            _draw_discs(cover, grid.discs(robot.spheres), _RIM / grid.pitch, _WIDEST_BASELINE / grid.pitch)
+    return cover
+
+
+@njit(cache=True, nogil=True)
+def _draw_discs(image: Array, discs: Array, rim: float, baseline: float) -> None:
+    for u, v, size, z in discs:
+        if size >= 0:
+            radius = size + rim
+            for row in range(int(max(v - radius + 1, 0)), int(min(v + radius + 1, image.shape[0]))):
+                half = np.sqrt(max(radius**2 - (row - v) ** 2, 0)) + baseline / max(z, 0.3)
+                image[row, int(max(u - half + 1, 0)) : int(max(min(u + half + 1, image.shape[1]), 0))] = True

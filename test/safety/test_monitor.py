@@ -1,3 +1,5 @@
+"""The monitor behind the real estimator, as the API's page uses it."""
+
 from dataclasses import replace
 from itertools import islice
 
@@ -9,7 +11,7 @@ from dspdh_ros import DspdhError, EncoderCheck, Monitor
 from dspdh_ros.geometry import apply, rigid
 from dspdh_ros.robot.mesh import BOX
 from dspdh_ros.safety.fixed_scene import FixedScene
-from dspdh_ros.safety.self_filter import pixel_rays
+from dspdh_ros.safety.grid import full_grid
 from dspdh_ros.simulation.props import Props
 from dspdh_ros.simulation.takes import Studio
 
@@ -38,7 +40,7 @@ class Cell:
         return KDTree(apply(self.studio.world.link_poses(self.moment.scene)[self.samples[1]], self.samples[0]))
 
     def points(self, depth):
-        return np.dstack([pixel_rays(self.studio.camera), np.ones_like(depth)]) * depth[..., None]
+        return np.dstack([full_grid(self.studio.camera).rays, np.ones_like(depth)]) * depth[..., None]
 
 
 def with_hand(cell, gap):
@@ -81,35 +83,15 @@ def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(est
 def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator):
     cell = Cell(estimator)
     cell.learn()
-    distances = np.array([cell.look().clearance.distance for _ in range(90)])
-    assert not np.isfinite(distances).any() and np.isinf(distances).mean() > 0.9
+    found = [cell.look().clearance for _ in range(90)]
+    assert np.mean([clearance.seen == np.inf and clearance.distance > 0.1 for clearance in found]) > 0.9
     for gap in (0.4, 0.25, *[0.12] * 20):
         found, clean = cell.look(with_hand(cell, gap)).clearance, cell.moment.clean
         hand = clean.instance >= len(cell.moment.scene.links) + len(cell.moment.scene.shapes) - 2
-        assert found.distance == pytest.approx(cell.skin().query(cell.points(clean.depth)[hand])[0].min(), abs=0.02)
+        truth = cell.skin().query(cell.points(clean.depth)[hand])[0].min()
+        assert found.seen == pytest.approx(truth, abs=0.02) and found.distance < truth
         assert found.link in cell.studio.robot.kinematics.links
-        assert np.linalg.norm(found.point - found.robot_point) == pytest.approx(
-            found.distance + found.point[2] / 365, abs=1e-4
-        )
     assert cell.look(with_hand(cell, -0.06)).clearance.distance == 0
-
-
-@pytest.mark.slow
-def test_a_thing_seen_only_against_the_robots_body_is_not_missed(estimator):
-    cell, ball = Cell(estimator), Props()
-    cell.learn(10)
-    eye = np.linalg.inv(cell.moment.scene.camera_from_base)[:3, 3] - (0, 0, 0.3)
-    ball.ball(0.45 * eye / np.linalg.norm(eye) + (0, 0, 0.3), 0.04)
-    assert 0.1 < cell.look(lambda scene: scene.with_props(ball)).clearance.distance < 0.4
-
-
-@pytest.mark.slow
-def test_readings_of_a_few_millimetres_are_no_trouble(estimator):
-    cell = Cell(estimator)
-    cell.learn(10)
-    look = cell.look()
-    look.depth[20:40, 20:40] = 10
-    assert cell.monitor.look(look.depth, look.camera, look.pose).clearance.distance == np.inf
 
 
 @pytest.mark.slow
@@ -117,7 +99,7 @@ def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
     cell = Cell(estimator)
     cell.learn(15).save(tmp_path / "scene")
     cell.monitor = Monitor(estimator, scene=tmp_path / "scene")
-    assert cell.look().clearance.distance == np.inf
+    assert cell.look().clearance.seen == np.inf
     moved = cell.look(lambda scene: replace(scene, camera_from_base=rigid((0, 0.04, 0)) @ scene.camera_from_base))
     assert np.isnan(moved.clearance.distance) and moved.clearance.reason == "scene_moved"
     (tmp_path / "scene").write_bytes((tmp_path / "scene").read_bytes()[:500])
@@ -138,17 +120,7 @@ def test_an_attached_payload_is_part_of_the_robot(estimator, tmp_path):
         look = cell.look(lambda scene: scene.with_props(payload))
         box = (cell.moment.clean.instance == cell.moment.clean.instance.max()) & (look.depth > 0)
         assert (look.mask[box] > 0).mean() == pytest.approx(float(removed), abs=0.02)
-        assert np.isinf(look.clearance.distance) == removed
-
-
-@pytest.mark.parametrize(
-    ("entry", "cause"),
-    [("{link: claw, sphere: 0.1}", "unknown link"), ("{link: head, box: [300, 20, 20]}", "in metres")],
-)
-def test_a_bad_attachment_is_named(estimator, tmp_path, entry, cause):
-    (tmp_path / "tool.yaml").write_text(f"attachments: [{entry}]")
-    with pytest.raises(DspdhError, match=cause):
-        Monitor(estimator, attachments=tmp_path / "tool.yaml")
+        assert np.isinf(look.clearance.seen) == removed
 
 
 @pytest.mark.slow

@@ -1,0 +1,198 @@
+"""The self-filter and the clearance of one image."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.pose import Pose, Status
+from dspdh_ros.reasons import Reason
+from dspdh_ros.safety.clearance import Clearance, Limit, gather, measure
+from dspdh_ros.safety.envelope import Placed
+from dspdh_ros.safety.grid import coarse_grid, full_grid, grown
+from dspdh_ros.safety.learning import Sample
+from dspdh_ros.safety.occupancy import Occupancy
+from dspdh_ros.safety.self_filter import OFF_ROBOT, nearness, robot_mask
+from dspdh_ros.safety.shadows import SPEED
+from dspdh_ros.safety.solid import outline_of
+from dspdh_ros.safety.workspace import Latest, Workspace
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.depth import metres
+from dspdh_ros.sensing.frames import elapsed
+
+IGNORE_ZONES = "ignore_zones"
+"""The key of the warning that a zone cannot be placed."""
+_BASE_MOVED = 0.04
+"""Metres from its place in the scene at which a base, or the camera, has moved."""
+_UNLEARNT_SCATTER = 0.6
+"""The share of the margin that a robot's own readings are taken to reach, where that was not learnt."""
+_RESIDUALS = 8
+"""They also reach this many median residuals of the fit, through the noise and the pose's error together."""
+
+
+class Look:
+    """One image. Each result is worked out when it is first asked for."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        depth: Array,
+        camera: Camera,
+        poses: Sequence[Pose],
+        index: int,
+        camera_from_cell: Array | None,
+        stamp: float | None,
+    ) -> None:
+        self.depth, self.camera, self.poses, self.pose, self.index = depth, camera, poses, poses[0], index
+        self._workspace, self._state = workspace, workspace.cameras[index]
+        self._camera_from_cell, self._stamp = camera_from_cell, stamp
+        self._frozen, self._age = self._state.freeze.update(depth, stamp), self._state.freeze.age
+        self._scale = next((pose.depth_scale for pose in poses if pose.status == Status.TRACKING), 1.0)
+        bases = np.array([pose.fitted_poses[0] for pose in poses])
+        self._bases = self._state.bases = np.where(np.isfinite(bases), bases, self._state.bases)
+
+    @cached_property
+    def metres(self) -> Array:
+        """The image as float32 metres, as the camera read it."""
+        return metres(self.depth)
+
+    @cached_property
+    def mask(self) -> Array:
+        """uint8 of the image's size: 255 on the robots and within their margins, but for what is seen to intrude."""
+        grid = full_grid(self.camera)
+        corrected = self.metres if self._scale == 1 else self.metres * np.float32(self._scale)
+        near = nearness(self._robots, corrected, grid)
+        mask, occupancy = robot_mask(near, corrected, grid), self._occupancy
+        if isinstance(occupancy, Occupancy) and len(occupancy.touched):
+            step = occupancy.grid.step
+            around = grown(occupancy.intruding, 1).repeat(step, 0).repeat(step, 1)[: len(mask), : mask.shape[1]]
+            mask[around & (near.gap != OFF_ROBOT) & (near.gap > occupancy.scatter[near.solid])] = 0
+        return mask
+
+    @cached_property
+    def filtered(self) -> Array:
+        """The image without the robots: 0 there if it is integer, NaN if float."""
+        image = self.depth.copy()
+        np.copyto(image, image.dtype.type(0 if image.dtype == np.uint16 else np.nan), where=self.mask > 0)
+        return image
+
+    @property
+    def clearance(self) -> Clearance:
+        """That of the first robot."""
+        return self.clearances[0]
+
+    @cached_property
+    def clearances(self) -> list[Clearance]:
+        """By robot. Asking for them also offers this image to the other cameras."""
+        occupancy, state, workspace = self._occupancy, self._state, self._workspace
+        state.latest = None
+        if isinstance(occupancy, Reason):
+            return [Clearance(math.nan, occupancy)] * len(self.poses)
+        base = next(base for base, robot in zip(self._bases, self._robots, strict=True) if robot.whole)
+        occupancy.add_shadows(state.shadows, base, elapsed(state.stamp, self._stamp or 0.0))
+        state.stamp = self._stamp
+        if len(workspace.cameras) > 1 and self._camera_from_cell is not None and self._stamp is not None:
+            taken = self._stamp - self._age
+            others = workspace.others(self.index, self._camera_from_cell, taken)
+            evidence = gather(occupancy, others)
+            state.latest = Latest(evidence, occupancy.free, self._camera_from_cell, taken)
+        else:
+            others, evidence = [], gather(occupancy, [])
+        found, first_solid = [], 0
+        for envelope, robot, pose in zip(workspace.envelopes, self._robots, self.poses, strict=True):
+            touched = np.isin(occupancy.touched - first_solid, range(len(robot.solids))).any()
+            first_solid += len(robot.solids)
+            if not robot.whole:
+                found.append(Clearance(math.nan, Reason.ROBOT_NOT_WHOLE))
+                continue
+            allowance = envelope.doubt(pose) + SPEED * self._age
+            clearance = measure(robot, pose.link_names, evidence, others, allowance, workspace.settings.max_clearance)
+            unwatched = ~self.camera.sees(robot.spheres[:, :3].astype(float))
+            for other in others:
+                unwatched &= ~other.free.grid.camera.sees(apply(other.other_from_camera, robot.spheres[:, :3]))
+            if touched:
+                clearance = clearance._replace(distance=0.0, limit=Limit.SEEN)
+            elif unwatched.any():
+                cluster = int(unwatched.argmax())
+                link, point = robot.clusters.links[robot.clusters.starts[cluster]], robot.spheres[cluster, :3]
+                clearance = Clearance(0.0, "", pose.link_names[link], point, point, clearance.seen, Limit.VIEW_EDGE)
+            found.append(clearance)
+        return found
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """What keeps the settings from taking effect in this image."""
+        lost = [
+            str(number)
+            for number, (zone, pose) in enumerate(zip(self._workspace.zones, self._zone_parents, strict=True), 1)
+            if np.isnan(pose).any() and zone.shape.link is not None and self.poses[zone.robot].status == Status.TRACKING
+        ]
+        message = (
+            f"zone {', '.join(lost)} is not ignored, because the way that the robot's base faces is not known: supply "
+            "the camera's pose, or give the zone in the camera's frame"
+        )
+        return {IGNORE_ZONES: message} if lost else {}
+
+    def outlines(self) -> list[tuple[str, Array]]:
+        """The line segments (N, 2, 3), in this camera's frame, of each "attachment", learnt "tool" and "zone"."""
+        workspace, found = self._workspace, []
+        tools = workspace.scene.tools if workspace.scene else [{}] * len(self.poses)
+        for envelope, pose, profiles in zip(workspace.envelopes, self.poses, tools, strict=True):
+            kinematics = envelope.robot.kinematics
+            found += [("attachment", apply(pose.fitted_poses[shape.link], shape.outline)) for shape in envelope.shapes]
+            for link, profile in zip(map(kinematics.link, profiles), profiles.values(), strict=True):
+                found.append(("tool", apply(pose.fitted_poses[link], outline_of(profile, kinematics.tree.axis[link]))))
+        for zone, camera_from_parent in zip(workspace.zones, self._zone_parents, strict=True):
+            found.append(("zone", apply(camera_from_parent, zone.shape.outline)))
+        return [(kind, lines) for kind, lines in found if np.isfinite(lines).all()]
+
+    @property
+    def sample(self) -> Sample | None:
+        """What the scene is learnt from, if this image will do for that."""
+        if self._frozen or not all(robot.whole for robot in self._robots):
+            return None
+        return Sample(self._cells, self._scale, self.poses, self._bases)
+
+    @cached_property
+    def _cells(self) -> Array:
+        return metres(coarse_grid(self.camera).sample(self.depth))
+
+    @cached_property
+    def _robots(self) -> list[Placed]:
+        parts = zip(self._workspace.envelopes, self.poses, self._workspace.tools(), self._bases, strict=True)
+        return [envelope.place(pose, tools, base) for envelope, pose, tools, base in parts]
+
+    @cached_property
+    def _zone_parents(self) -> list[Array]:
+        """The pose in this camera of the frame that each zone is given in; NaN where it is not known."""
+        cell = np.full((4, 4), np.nan) if self._camera_from_cell is None else self._camera_from_cell
+        return [
+            cell if zone.shape.link is None else self.poses[zone.robot].link_poses[zone.shape.link]
+            for zone in self._workspace.zones
+        ]
+
+    @cached_property
+    def _occupancy(self) -> Occupancy | Reason:
+        """The image against the fixed scene, or why it cannot be set against it."""
+        workspace = self._workspace
+        view = workspace.scene.views[self.index] if workspace.scene else None
+        if self._frozen:
+            return Reason.FROZEN
+        if view is None:
+            return Reason.NO_SCENE if workspace.samples is None else Reason.LEARNING
+        if view.camera != self.camera:
+            return Reason.SCENE_OF_OTHER_CAMERA
+        if not any(robot.whole for robot in self._robots):
+            return Reason.ROBOT_NOT_WHOLE
+        if (np.linalg.norm(self._bases[:, :3, 3] / self._scale - view.bases, axis=1) > _BASE_MOVED).any():
+            return Reason.SCENE_MOVED
+        scatter = [
+            max(learnt.get(pose.link_names[link], _UNLEARNT_SCATTER * robot.margin), _RESIDUALS * pose.residual)
+            for learnt, pose, robot in zip(view.scatter, self.poses, self._robots, strict=True)
+            for link in robot.links
+        ]
+        boxes = [p @ zone.shape.parent_from_unit for zone, p in zip(workspace.zones, self._zone_parents, strict=True)]
+        zones = np.array([np.linalg.inv(box) for box in boxes if np.isfinite(box).all()]).reshape(-1, 4, 4)
+        return Occupancy(self._cells, self._scale, view, self._robots, scatter, zones, workspace.settings.max_clearance)
