@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from dspdh_ros import DspdhError, EncoderCheck, Estimator, Monitor
 from dspdh_ros.geometry import apply
-from dspdh_ros.safety.self_filter import pixel_rays
+from dspdh_ros.safety.grid import full_grid
 from dspdh_ros.settings import SIMULATED_CAMERAS
 from dspdh_ros.simulation.props import Props, direction
 from dspdh_ros.simulation.takes import Studio
@@ -21,7 +21,7 @@ def watch(estimator: Estimator, monitor: Monitor, studio: Studio, figures: dict[
     robot, camera = estimator.robot, studio.camera
     sensor, scenes, check = studio.sensor(), studio.at_work(), EncoderCheck(robot)
     samples, links = robot.surface.sample(100_000)
-    rays = np.dstack([pixel_rays(camera), np.ones((camera.height, camera.width))])
+    rays = np.dstack([full_grid(camera).rays, np.ones((camera.height, camera.width))])
     elbow, faulty, flagged = len(robot.names) // 4 + 1, np.flatnonzero(robot.shaping)[1], False
     for frame in range(-LEARN, QUIET + HAND + FAULT):
         scene, approaching = next(scenes), QUIET <= frame < QUIET + HAND

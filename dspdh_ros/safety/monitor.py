@@ -19,7 +19,7 @@ from dspdh_ros.safety.summary import summarise
 from dspdh_ros.safety.warm_up import warm_up
 from dspdh_ros.safety.workspace import Workspace
 from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.sensing.depth import as_depth
+from dspdh_ros.sensing.depth import MILLIMETRE, as_depth
 from dspdh_ros.settings import SafetySettings
 
 __all__ = ["Look", "Monitor", "warm_up"]
@@ -33,6 +33,7 @@ class Monitor:
 
     def __init__(self, estimator: Estimator, **settings: Any) -> None:
         self._set_up([estimator.robot], (), [""], 1, SafetySettings(**settings))
+        self._depth_unit = estimator.depth_unit
 
     @classmethod
     def of_cell(
@@ -53,7 +54,7 @@ class Monitor:
         self, robots: Sequence[Robot], names: Sequence[str], files: Sequence[str], count: int, settings: SafetySettings
     ) -> None:
         names = [name or robot.name for name, robot in zip(names or [""] * len(robots), robots, strict=True)]
-        self.settings = settings
+        self.settings, self._depth_unit = settings, MILLIMETRE
         self._workspace = Workspace(robots, names, [file or settings.attachments for file in files], count, settings)
         if settings.scene:
             self._workspace.use(FixedScene.load(settings.scene), f"the scene {settings.scene}")
@@ -75,7 +76,7 @@ class Monitor:
 
     def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> Look:
         """What follows from one frame and its pose. Each result is worked out when it is first asked for."""
-        return self.look_at_cell(depth, camera, [pose], 0, np.eye(4), pose.stamp)
+        return self.look_at_cell(as_depth(depth, self._depth_unit), camera, [pose], 0, np.eye(4), pose.stamp)
 
     def look_at_cell(
         self,
@@ -88,7 +89,8 @@ class Monitor:
     ) -> Look:
         """The same for an image of camera `index`, with every robot's pose in that camera's optical frame.
 
-        The cell's frame is the first camera's. Until `camera_from_cell` is known, this camera works by itself.
+        Integer depth is in millimetres. The cell's frame is the first camera's. Until `camera_from_cell` is known,
+        this camera works by itself.
         """
         image = as_depth(depth)
         if image.shape != (camera.height, camera.width):
