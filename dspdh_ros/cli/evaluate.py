@@ -60,9 +60,9 @@ def main(arguments: argparse.Namespace) -> int:
         content = {"robots": by_robot} if len(robots) > 1 else results[0][0]
         write_text(a.json, json.dumps(content, indent=1, allow_nan=False) + "\n")
     if a.report:
-        write_text(a.report, report(*results[0], robots[0]))
+        write_text(a.report, report(list(by_robot), robots, results))
     for (name, figures), robot in zip(by_robot.items(), robots, strict=True):
-        print(f"\n{name}\n" * (len(robots) > 1) + "\n\n".join(map(text.layout, text.tables(figures))))
+        print(f"\n{name}\n" * (len(robots) > 1) + text.for_terminal(figures))
         if not (a.encoders or figures["frames_scored"]):
             print(
                 f"\nNo ground truth for {robot.name}: that needs its links and the camera on TF, or joint states and "

@@ -43,6 +43,7 @@ class Gallery:
 
     def __init__(self, estimator: Estimator, count: int) -> None:
         self._estimator, self._every = estimator, count // _MOST_FRAMES + 1
+        self._next_sampled = 0
         self._worst: list[_Case] = []
         self._moments: list[dict[str, Any]] = []
 
@@ -51,7 +52,8 @@ class Gallery:
         scored = np.isfinite(errors)
         add_cm = round(100 * float(errors[scored].mean()), 3) if scored.any() else None
         reported = float(scored.sum() / in_view.sum() if in_view.any() else pose.known.mean())
-        if number % self._every == 0:
+        if number >= self._next_sampled:
+            self._next_sampled = number + self._every
             found, true = _millimetres(pose.keypoints), _millimetres(truth)
             self._moments.append(
                 {"frame": number, "add_cm": add_cm, "reported": reported, "found": found, "truth": true}

@@ -1,6 +1,6 @@
 """The paper's metrics and ours, as running sums: memory does not grow with the number of frames."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -28,13 +28,19 @@ class Metrics:
         self._joints, self._revolute = robot.kinematics.variables, robot.kinematics.revolute
         self._sums: dict[str, Any] = defaultdict(float)
         self._counts: dict[str, Any] = defaultdict(float)
+        self._largest: dict[str, Any] = {}
+        self._no_pose, self._missing = Counter[str](), Counter[tuple[str, str]]()
         self._recent: list[tuple[float, Array, Array]] = []
 
     def _mean(self, key: str, values: Any) -> None:
-        """Book values, element by element, without the NaNs."""
+        """Add values to a running mean, element by element, without the NaNs."""
         known = np.isfinite(values)
         self._sums[key] += np.where(known, values, 0)
         self._counts[key] += known * 1
+
+    def _most(self, key: str, values: Any) -> None:
+        """Keep the largest values, element by element."""
+        self._largest[key] = np.fmax(self._largest.get(key, np.nan), values)
 
     def _binned(self, key: str, edges: tuple[float, ...], by: Array, errors: Array) -> None:
         known = np.isfinite(by + errors)
@@ -43,10 +49,14 @@ class Metrics:
         self._counts[key] += np.bincount(bins, None, len(edges))
 
     def add(self, pose: Pose, truth: Truth | None, in_view: Array, seconds: float | None) -> Array:
-        """Book one frame and the time it took; return each joint's error in metres, NaN where not scored."""
+        """Count one frame and the time it took; return each joint's error in metres, NaN where not scored."""
         self._sums["frames"] += 1
         self._sums[str(pose.status)] += 1
         self._mean("residual", pose.residual)
+        if pose.reason:
+            self._no_pose[str(pose.reason)] += 1
+        else:
+            self._missing.update((name, str(reason)) for name, reason in pose.missing.items())
         if seconds is not None:
             bins = self._sums.setdefault("latency", np.zeros(len(_LATENCIES_MS) + 1))
             bins[np.searchsorted(_LATENCIES_MS, 1000 * seconds)] += 1
@@ -65,6 +75,7 @@ class Metrics:
         self._sums["curve"] += (errors[scored, None] <= CURVE_CM / 100 + 1e-12).sum(0)
         self._sums["auc"] += np.maximum(1 - errors[scored] / 0.1, 0).sum()
         self._mean("error", errors)
+        self._most("error", distances)
         self._mean("square", errors**2)
         self._mean("wrong", np.where(np.isnan(distances), np.nan, distances > 0.05))
         self._mean("bounded", np.where(np.isnan(distances + pose.uncertainty), np.nan, distances <= pose.uncertainty))
@@ -82,6 +93,7 @@ class Metrics:
         off = pose.joint_positions - truth.positions
         angles = np.where(self._revolute, abs((off + np.pi) % (2 * np.pi) - np.pi), np.nan)
         self._mean("angle", angles)
+        self._most("angle", angles)
         self._mean("angle_bounded", np.where(np.isnan(angles), np.nan, angles <= pose.joint_uncertainty))
         self._sums["angles_true"] += (np.isfinite(truth.positions) & self._revolute) * 1
         base = pose.camera_from_base
@@ -109,6 +121,10 @@ class Metrics:
         for ours, theirs in ((self._sums, other._sums), (self._counts, other._counts)):
             for key, value in theirs.items():
                 ours[key] = ours[key] + value
+        for key, value in other._largest.items():
+            self._most(key, value)
+        self._no_pose += other._no_pose
+        self._missing += other._missing
 
     def summary(self) -> dict[str, Any]:
         """Every figure by name, with its unit; None where there is nothing to average."""
@@ -119,6 +135,10 @@ class Metrics:
 
         def mean(key: str, scale: float = 1.0, part: Any = ...) -> float | None:
             return ratio(pick(sums[key], part), pick(counts[key], part), scale)
+
+        def largest(key: str, scale: float, part: Any = ...) -> float | None:
+            value = np.fmax.reduce(pick(self._largest.get(key, np.nan), part), axis=None, initial=np.nan)
+            return None if np.isnan(value) else float(value * scale)
 
         def pick(values: Any, part: Any) -> Any:
             return values[part] if np.ndim(values) else values
@@ -142,11 +162,15 @@ class Metrics:
             sums["in_view"],
             180 / np.pi,
         )
+        not_known: dict[str, dict[str, int]] = {}
+        for (name, reason), count in self._missing.most_common():
+            not_known.setdefault(reason, {})[name] = count
         curve = [ratio(pick(sums["curve"], n), in_view) for n in range(len(CURVE_CM))]
         return {
             "add_cm": add,
             "reported": ratio(counts["error"], in_view) if sums["scored"] else None,
             "add_std_cm": None if add is None or square is None else max(square - add**2, 0) ** 0.5,
+            "worst_cm": largest("error", 100),
             "frames": int(sums["frames"]),
             "frames_scored": int(sums["scored"]),
             "frames_without_truth": int(sums["frames"] - sums["scored"] - sums["bad_frame"]),
@@ -162,6 +186,7 @@ class Metrics:
             "static_add_cm": mean("speed", 100, 0),
             "moving_add_cm": mean("speed", 100, slice(1, None)),
             "angle_error_deg": mean("angle", degrees),
+            "worst_angle_deg": largest("angle", degrees),
             "angles_reported": ratio(counts["angle"], sums["angles_true"]),
             "angles_within_bounds": mean("angle_bounded"),
             "base_error_cm": mean("base_position", 100),
@@ -170,17 +195,25 @@ class Metrics:
             "residual_mm": mean("residual", 1000),
             "latency_ms": {"median": latency(0.5), "p99": latency(0.99)},
             "per_joint": {
-                name: {"add_cm": mean("error", 100, n), "reported": ratio(pick(counts["error"], n), pick(in_view, n))}
+                name: {
+                    "add_cm": mean("error", 100, n),
+                    "worst_cm": largest("error", 100, n),
+                    "reported": ratio(pick(counts["error"], n), pick(in_view, n)),
+                }
                 for n, name in enumerate(self._names)
             },
             "per_angle": {
                 name: {
                     "error_deg": mean("angle", degrees, n),
+                    "worst_deg": largest("angle", degrees, n),
+                    "within_bounds": mean("angle_bounded", 1, n),
                     "reported": ratio(pick(counts["angle"], n), pick(sums["angles_true"], n)),
                 }
                 for n, name in enumerate(self._joints)
                 if self._revolute[n]
             },
+            "no_pose": dict(self._no_pose.most_common()),
+            "not_known": not_known,
             "by_speed_m_s": bins("speed", _SPEEDS),
             "by_acceleration_m_s2": bins("acceleration", _ACCELERATIONS),
             "curve": curve,

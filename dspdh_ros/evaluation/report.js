@@ -1,6 +1,5 @@
 "use strict";
-const $ = (id) => document.getElementById(id);
-const data = JSON.parse($("data").textContent);
+const robots = JSON.parse(document.getElementById("data").textContent);
 const COLOURS = ["#c77700", "#2b6cb0", "#2f855a", "#805ad5", "#c53030", "#718096"];
 const fixed = (value, digits = 2) => (value === null ? "-" : value.toFixed(digits));
 const percent = (value) => (value === null ? "-" : (100 * value).toFixed(1) + "%");
@@ -42,37 +41,41 @@ function barChart(svg, rows) {
   svg.setAttribute("viewBox", `0 0 540 ${20 * rows.length + 4}`);
   const most = Math.max(...rows.map((row) => row[1] ?? 0), 1e-6);
   rows.forEach(([name, value, note], n) => {
-    const width = (245 * (value ?? 0)) / most, y = 20 * n + 15;
+    const width = (165 * (value ?? 0)) / most, y = 20 * n + 15;
     add(svg, "text", { x: 156, y, "text-anchor": "end" }, name);
     add(svg, "rect", { x: 162, y: y - 11, width, height: 14, fill: COLOURS[0], rx: 2 });
     add(svg, "text", { x: 168 + width, y }, `${fixed(value)} cm, ${note}`);
   });
 }
 
-function summary() {
-  $("title").textContent = `dspdh evaluation: ${data.model}`;
+function fill(table, rows) {
+  rows.forEach((row, n) => {
+    const line = add(table, "tr");
+    for (const cell of row) add(line, n ? "td" : "th", {}, cell);
+  });
+}
+
+// In these three, `data` is one robot's, and `$` finds an element of its article by class.
+function summary(data, $) {
+  $("title").textContent = `dspdh evaluation: ${data.name ? `${data.name} (${data.model})` : data.model}`;
   $("headline").textContent = data.frames_scored
-    ? `ADD ${fixed(data.add_cm)} cm, with ${percent(data.reported)} of the joints in view reported, over ${data.frames_scored} frames.`
+    ? `ADD ${fixed(data.add_cm)} cm and worst error ${fixed(data.worst_cm)} cm, with ${percent(data.reported)} of the joints in view reported, over ${data.frames_scored} frames.`
     : `No ground truth. The robot was found in ${percent(data.detection_rate)} of ${data.frames} frames.`;
   for (const { damage } of data.recordings) if (damage) add($("tables"), "p", {}, damage);
-  for (const rows of data.tables) {
-    const table = add($("tables"), "table");
-    rows.forEach((row, n) => {
-      const line = add(table, "tr");
-      for (const cell of row) add(line, n ? "td" : "th", {}, cell);
-    });
-  }
+  for (const rows of data.tables) fill(add($("tables"), "table"), rows);
+  data.reasons.length > 1 ? fill($("reasons"), data.reasons) : $("why").remove();
+  data.angles_reported !== null ? fill($("angles"), data.angles) : $("by-angle").remove();
   if (!data.frames_scored) return $("scored").remove();
   const curves = Object.entries(data.stages).reverse().map(([name, stage]) => [name, stage.curve.map((share, n) => [n / 10, 100 * share])]);
   lineChart($("curve"), curves, 10, 100, "distance (cm)", "joints (%)", 324);
-  barChart($("joints"), Object.entries(data.per_joint).map(([name, joint]) => [name, joint.add_cm, percent(joint.reported)]));
+  barChart($("joints"), Object.entries(data.per_joint).map(([name, joint]) => [name, joint.add_cm, `worst ${fixed(joint.worst_cm)}, ${percent(joint.reported)}`]));
   for (const [id, bins, unit] of [["speed", data.by_speed_m_s, "m/s"], ["acceleration", data.by_acceleration_m_s2, "m/s²"]]) {
     const rows = bins.filter((bin) => bin.joints).map((bin) => [`from ${bin.from} ${unit}`, bin.add_cm, bin.joints]);
     rows.length ? barChart($(id), rows) : $(`by-${id}`).remove();
   }
 }
 
-function timeline() {
+function timeline(data, $) {
   const { moments } = data, last = Math.max(moments.length - 1, 1), canvas = $("skeleton"), pen = canvas.getContext("2d");
   const label = moments.length < data.frames - data.bad_frames ? "sampled frame" : "frame";
   const most = moments.reduce((top, moment) => Math.max(top, moment.add_cm ?? 0), 0.1);
@@ -124,11 +127,21 @@ function timeline() {
   draw();
 }
 
-summary();
-if (data.moments.length) timeline();
-for (const entry of data.worst) {
-  const figure = add($("worst"), "figure");
-  add(figure, "figcaption", {}, `${entry.source}, frame ${entry.frame}: ADD ${fixed(entry.add_cm)} cm, ${entry.joints} of ${data.names.length} joints`);
-  for (const name of ["overlay", "uv", "uz"]) add(figure, "img", { src: entry[name], alt: name });
+function worstFrames(data, $) {
+  for (const entry of data.worst) {
+    const figure = add($("worst"), "figure");
+    add(figure, "figcaption", {}, `${entry.source}, frame ${entry.frame}: ADD ${fixed(entry.add_cm)} cm, ${entry.joints} of ${data.names.length} joints`);
+    for (const name of ["overlay", "uv", "uz"]) add(figure, "img", { src: entry[name], alt: name });
+  }
 }
+
+robots.forEach((data, n) => {
+  const article = document.importNode(document.getElementById("robot").content.firstElementChild, true);
+  const $ = (name) => article.querySelector(`.${name}`);
+  document.body.appendChild(article).id = `robot-${n}`;
+  if (robots.length > 1) add(document.getElementById("robots"), "a", { href: `#robot-${n}` }, data.name);
+  summary(data, $);
+  if (data.moments.length) timeline(data, $);
+  worstFrames(data, $);
+});
 document.body.dataset.ready = "true";

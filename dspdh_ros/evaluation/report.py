@@ -1,16 +1,31 @@
 """One HTML file that needs no network."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dspdh_ros.evaluation.text import tables
+from dspdh_ros.evaluation import text
 from dspdh_ros.robot.description import Robot
 
 
-def report(figures: dict[str, Any], gallery: dict[str, Any], robot: Robot) -> str:
-    """The page. Its script puts every name into the document as text."""
-    data = {**figures, **gallery, "tables": tables(figures), "bones": robot.bone_ends.tolist(), "names": robot.names}
+def report(
+    names: Sequence[str], robots: Sequence[Robot], results: Sequence[tuple[dict[str, Any], dict[str, Any]]]
+) -> str:
+    """The page, with a part for each robot and its result from `evaluate`. Its script shows every name as text."""
+    data = [
+        {
+            **figures,
+            **gallery,
+            "name": name,
+            "tables": text.tables(figures),
+            "angles": text.angles(figures),
+            "reasons": text.reasons(figures),
+            "bones": robot.bone_ends.tolist(),
+            "names": robot.names,
+        }
+        for name, robot, (figures, gallery) in zip(names, robots, results, strict=True)
+    ]
     page, script = (Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".js"))
     return page.replace("/*SCRIPT*/", script).replace(
         "/*DATA*/", json.dumps(data, allow_nan=False).replace("<", "\\u003c")

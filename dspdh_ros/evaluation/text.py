@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dspdh_ros.reasons import Reason
+
 Table = list[list[str]]
 
 
@@ -24,6 +26,7 @@ def _comparison(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> Table
             "scored",
             "ADD cm",
             "std",
+            "worst",
             "reported",
             *(f"<{key}" for key in rows[0][1]["map"]),
             "AUC",
@@ -33,7 +36,12 @@ def _comparison(title: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> Table
     ]
     for name, row in rows:
         table.append(
-            [name, str(row["frames"]), str(row["frames_scored"]), number(row["add_cm"]), number(row["add_std_cm"])]
+            [
+                name,
+                str(row["frames"]),
+                str(row["frames_scored"]),
+            ]
+            + [number(row[key]) for key in ("add_cm", "add_std_cm", "worst_cm")]
             + [percent(share) for share in (row["reported"], *row["map"].values(), row["add_auc"], row["pck"]["5px"])]
             + [number(row["limb_error_cm"])]
         )
@@ -69,6 +77,36 @@ def tables(figures: dict[str, Any]) -> list[Table]:
             values = f"{number(errors['position_error_cm'])}, {number(errors['rotation_error_deg'])}"
             rest.append([f"{name}'s pose error at the end (cm, deg)", values])
     return [*found, rest]
+
+
+def angles(figures: dict[str, Any]) -> Table:
+    """Each revolute joint's errors, and the commonest reason why it was not known."""
+    table = [["joint", "mean error (deg)", "worst (deg)", "within its bound", "reported", "otherwise mostly"]]
+    for name, angle in figures["per_angle"].items():
+        counts = {reason: parts[name] for reason, parts in figures["not_known"].items() if name in parts}
+        errors = [number(angle[key]) for key in ("error_deg", "worst_deg")]
+        shares = [percent(angle[key]) for key in ("within_bounds", "reported")]
+        table.append([name, *errors, *shares, max(counts, key=counts.__getitem__, default="-")])
+    return table
+
+
+def reasons(figures: dict[str, Any], most_names: int | None = None) -> Table:
+    """Why results were missing: the reason, what was missing in which share of the frames, and the advice."""
+    missing = {reason: {"the whole pose": count} for reason, count in figures["no_pose"].items()}
+    for reason, parts in figures["not_known"].items():
+        missing[reason] = missing.get(reason, {}) | parts
+    table = [["reason", "not known (share of the frames)", "what it means, and what to do"]]
+    for reason, parts in missing.items():
+        listed = [f"{name} ({percent(count / figures['frames'])})" for name, count in parts.items()]
+        more = len(listed[most_names:]) if most_names else 0
+        table.append([reason, ", ".join(listed[:most_names]) + f" and {more} more" * bool(more), Reason(reason).advice])
+    return table
+
+
+def for_terminal(figures: dict[str, Any]) -> str:
+    """The tables, and then the reasons."""
+    why = [f"Not known: {parts}\n  {reason}: {advice}." for reason, parts, advice in reasons(figures, 6)[1:]]
+    return "\n\n".join([*map(layout, tables(figures)), *["\n".join(why)] * bool(why)])
 
 
 def layout(table: Table) -> str:

@@ -1,21 +1,18 @@
 import json
-import os
-import re
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
-from support import csv_points, dspdh, read_csv
+from browser import MARKUP, open_page
+from support import ROOT, csv_points, dspdh, read_csv
 
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-NAME = "<img src=x onerror=document.title='run'><!--"
+from dspdh_ros.reasons import Reason
 
 
 @pytest.fixture(scope="module")
 def results(bag, tmp_path_factory):
     folder = tmp_path_factory.mktemp("eval")
-    source = shutil.copytree(bag, folder / NAME)
+    source = shutil.copytree(bag, folder / MARKUP)
     assert dspdh("eval", source, "--stages", "--json", folder / "out.json", "--report", folder / "report.html") == 0
     return folder, json.loads((folder / "out.json").read_text())
 
@@ -34,30 +31,33 @@ def test_each_stage_improves_on_the_one_before(results):
     assert add["baseline"] > add["argmax"] > add["centroid"] > add["fit"] > add["refinement"] > 0.8 * add["tracking"]
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 @pytest.mark.slow
-def test_the_report_draws_itself_in_a_browser_and_keeps_names_as_text(results, tmp_path):
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--no-first-run",
-        "--disable-quic",
-    ]
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        *quiet,
-        f"--user-data-dir={tmp_path}",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    command = [BROWSER, *flags, "--dump-dom", (results[0] / "report.html").as_uri()]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True).stdout
-    shown = page.partition("<script")[0]
-    assert 'data-ready="true"' in shown and f"ADD {results[1]['add_cm']:.2f} cm" in shown
-    assert shown.count('<img src="data:image/jpeg') == 18 and shown.count("<rect") >= 16
-    assert "&lt;img src=x" in shown and "<img src=x" not in shown
-    assert not re.search(r"https?://", page)
+def test_the_report_draws_itself_in_a_browser_and_keeps_names_as_text(results):
+    folder, figures = results
+    with open_page((folder / "report.html").as_uri()) as page:
+        headline = f"ADD {figures['add_cm']:.2f} cm and worst error {figures['worst_cm']:.2f} cm"
+        assert headline in page.inner_text(".headline") and MARKUP in page.inner_text(".tables")
+        assert page.locator("img").count() == 18 and page.locator(".joints rect").count() == 16
+        assert page.locator(".angles tr").count() == 1 + len(figures["per_angle"])
+        assert Reason.NOT_OBSERVABLE.advice in page.inner_text(".reasons")
+
+
+@pytest.mark.slow
+def test_every_robot_of_a_cell_is_in_the_report_and_has_its_reasons_in_the_terminal(tmp_path, capsys):
+    cell, bag, out = ROOT / "config/cells/two_by_two.yaml", tmp_path / "bag", tmp_path / "out.json"
+    assert dspdh("simulate", "--cell", cell, "--frames", 8, "--out", bag) == 0
+    assert dspdh("eval", bag, "--cell", cell, "--json", out, "--report", tmp_path / "report.html") == 0
+    assert capsys.readouterr().out.count(f"not_observable: {Reason.NOT_OBSERVABLE.advice}") == 2
+    with open_page((tmp_path / "report.html").as_uri()) as page:
+        robots = json.loads(out.read_text())["robots"].items()
+        for article, (name, figures) in zip(page.locator("article").all(), robots, strict=True):
+            assert name in article.locator("h1").inner_text() and article.locator("img").count() == 18
+            assert f"worst error {figures['worst_cm']:.2f} cm" in article.locator(".headline").inner_text()
+        page.locator(".scrub").last.fill("3")
+        assert [text.split(":")[0] for text in page.locator(".moment").all_inner_texts()] == [
+            "bag, frame 0",
+            "bag, frame 6",
+        ]
 
 
 @pytest.mark.slow

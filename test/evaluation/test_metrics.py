@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from dspdh_ros import Pose, Status
+from dspdh_ros.evaluation import text
 from dspdh_ros.evaluation.metrics import Metrics
 from dspdh_ros.geometry import rigid
+from dspdh_ros.reasons import Reason
 from dspdh_ros.recordings.recording import Truth
 
 NAN = np.nan
@@ -44,6 +46,8 @@ def test_a_case_worked_by_hand(worked):
     wanted = {
         "add_cm": 11 / 4,
         "add_std_cm": (59 / 4 - (11 / 4) ** 2) ** 0.5,
+        "worst_cm": 20,
+        "worst_angle_deg": np.degrees(0.1),
         "reported": 4 / 5,
         "add_auc": (0.9 + 0.7 + 0.3 + 1) / 5,
         "over_5cm": 2 / 5,
@@ -60,8 +64,8 @@ def test_a_case_worked_by_hand(worked):
     assert {key: figures[key] for key in wanted} == pytest.approx(wanted)
     assert list(figures["map"].values()) == pytest.approx([0.4, 0.6, 0.6, 0.8, 0.8])
     assert list(figures["pck"].values()) == pytest.approx([0.4, 0.6, 0.8])
-    assert figures["per_joint"]["link3"] == pytest.approx({"add_cm": 7, "reported": 1})
-    assert figures["per_joint"]["link5"] == {"add_cm": None, "reported": 0}
+    assert figures["per_joint"]["link3"] == pytest.approx({"add_cm": 7, "worst_cm": 7, "reported": 1})
+    assert figures["per_joint"]["link5"] == {"add_cm": None, "worst_cm": None, "reported": 0}
     assert figures["latency_ms"]["median"] == pytest.approx(10, rel=0.01)
 
 
@@ -74,6 +78,25 @@ def test_silence_lowers_the_share_and_frames_without_truth_are_only_counted(work
     figures = worked.summary()
     assert [figures[key] for key in ("frames", "frames_scored", "frames_without_truth", "bad_frames")] == [4, 2, 1, 1]
     assert (figures["add_cm"], figures["reported"], figures["detection_rate"]) == pytest.approx((11 / 4, 4 / 17, 0.5))
+
+
+def test_the_reasons_and_the_worst_errors_are_pooled_and_put_into_words(worked, xarm7):
+    other = Metrics(xarm7)
+    other.add(Pose.unknown(xarm7, Status.NO_ROBOT, reason=Reason.LOST), truth(), EVERY, 0.01)
+    for error in (0.3, 0.01):
+        other.add(pose(xarm7, LINE + (error, 0, 0), missing={"joint3": Reason.HIDDEN}), truth(), EVERY, 0.01)
+    worked.merge(other)
+    figures = worked.summary()
+    assert figures["worst_cm"] == pytest.approx(30)
+    assert (figures["no_pose"], figures["not_known"]) == ({"lost": 1}, {"hidden": {"joint3": 2}})
+    assert text.reasons(figures)[1:] == [
+        ["lost", "the whole pose (25.0%)", Reason.LOST.advice],
+        ["hidden", "joint3 (50.0%)", Reason.HIDDEN.advice],
+    ]
+    assert text.angles(figures)[2:4] == [
+        ["joint2", "5.73", "5.73", "0.0%", "25.0%", "-"],
+        ["joint3", "-", "-", "-", "0.0%", "hidden"],
+    ]
 
 
 def test_error_against_motion(xarm7):
