@@ -62,8 +62,11 @@ class Rig:
         self.probe.spin(1.5)
         return self
 
-    def send(self, depth, stamp, frame_id="camera", camera=None):
+    def send(self, depth, stamp, frame_id="camera", camera=None, frozen=False):
         header, count = BUILD.header(stamp, frame_id), len(self.clouds)
+        if isinstance(depth, np.ndarray) and not frozen:  # a real camera never repeats an image
+            self.sent = depth = depth.copy()
+            depth[0, 0] = 0 if depth.dtype == np.float32 else count % 2
         self.infos.publish(BUILD.camera_info(BUILD.header(7, frame_id), camera or self.camera))
         self.probe.spin(0.005)
         self.images.publish(BUILD.image(header, depth) if isinstance(depth, np.ndarray) else depth)
@@ -101,7 +104,16 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
     studio, moments = film
     assert dspdh("run", bag, "--csv", tmp_path / "a.csv") == 0
     rig = Rig(
-        probe, studio.camera, "/tf", "~/skeleton", "~/overlay", "~/joint_states", "~/base_pose", "~/surface"
+        probe,
+        studio.camera,
+        "/tf",
+        "~/skeleton",
+        "~/overlay",
+        "~/joint_states",
+        "~/base_pose",
+        "~/surface",
+        "~/uncertainty",
+        "~/joint_uncertainty",
     ).ready()
     found = [rig.send(moment.depth, stamp := START + round(moment.seconds * 1e9)) for moment in moments]
     np.testing.assert_allclose(found, csv_points(read_csv(tmp_path / "a.csv"), studio.robot.names), atol=2e-6)
@@ -109,7 +121,9 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
     truth, links = studio.world.link_poses(moments[-1].scene), studio.robot.kinematics.links
     edges = {edge.child_frame_id: edge for edge in rig.last("/tf").transforms}
     assert {(edge.header.frame_id, nanoseconds(edge.header.stamp)) for edge in edges.values()} == {("camera", stamp)}
-    assert "dspdh/left_wrist/origin" in edges and "dspdh/left_wrist" not in edges
+    assert {"dspdh/base/origin", "dspdh/left_wrist/origin"} <= edges.keys() and "dspdh/left_wrist" not in edges
+    axis = matrix(edges["dspdh/left_wrist/axis"].transform)[:3, 2]
+    np.testing.assert_allclose(axis, truth[links.index("left_wrist"), :3, 2], atol=0.1)
     for link in ("base", "left_upper_shoulder", "right_lower_elbow"):
         np.testing.assert_allclose(matrix(edges[f"dspdh/{link}"].transform), truth[links.index(link)], atol=0.04)
     joints, bones = rig.last("~/skeleton").markers
@@ -120,6 +134,9 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
     assert len(state.name) >= 9 and list(state.position) == pytest.approx(
         [actual[name] for name in state.name], abs=0.08
     )
+    bounds = rig.last("~/joint_uncertainty")
+    assert bounds.name == state.name and 0 < min(bounds.position) and len(state.velocity) == len(state.name)
+    assert (np.frombuffer(rig.last("~/uncertainty").data, np.float32)[3::4] < 0.05).all()
     base = rig.last("~/base_pose").pose
     assert base.pose.position.z == pytest.approx(truth[0, 2, 3], abs=0.004) and 0 < base.covariance[0] < 1e-4
     assert (rig.last("~/overlay").encoding, rig.last("~/overlay").width) == ("rgb8", 512) and rig.last(
@@ -131,6 +148,11 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
     assert np.isnan(rig.send(moments[0].depth * 0, stamp + 10**7)).all()
     assert [marker.action for marker in rig.last("~/skeleton").markers] == [2, 2]
     assert len(rig.heard["/tf"]) == 30
+    probe.wait(lambda: rig.report.get("reason") == "no_readings", "the reason", 5)
+    assert "baxter" in rig.report["message"]
+    repeats = [rig.send(moments[-1].depth, stamp + n * 10**9 // 30, frozen=True) for n in range(1, 12)]
+    assert np.isfinite(repeats[0]).any() and np.isnan(repeats[-1]).all()
+    probe.wait(lambda: "repeats one image" in rig.report["message"], "the warning", 5)
     rig.node.process.send_signal(signal.SIGINT)  # launch and the terminal each send one
     assert rig.node.stop() == 0 and "Traceback" not in rig.node.log
 
@@ -158,9 +180,11 @@ def test_it_outlasts_bad_frames_odd_headers_a_new_resolution_and_a_loop(probe, f
         (0, "a", "a"),
         (0, "a", "a"),
     ):
+        probe.spin(1.1)  # a new frame id is taken once the old one is silent
         assert np.nanmax(abs(rig.send(moment.depth, stamp, frame_id) - good)) < 0.02
         edge = rig.last("/tf").transforms[0]
         assert edge.header.frame_id == parent and nanoseconds(edge.header.stamp) > 0
+    probe.spin(1.1)
     rig.send(moment.depth, START, "model/link/sensor")
     edges = {edge.child_frame_id: edge for edge in rig.last("/tf").transforms}
     assert (
@@ -169,6 +193,7 @@ def test_it_outlasts_bad_frames_odd_headers_a_new_resolution_and_a_loop(probe, f
     )
     np.testing.assert_allclose(matrix(edges["dspdh/optical_frame"].transform), BODY_FROM_OPTICAL, atol=1e-9)
 
+    probe.spin(1.1)
     wide = Studio(baxter, "kinect2_qhd")
     depth = (wide.shoot(0, moment.scene, wide.sensor()).depth / 1000).astype(np.float32)
     assert np.nanmax(abs(rig.send(depth, START + 10**7, camera=wide.camera) - good)) < 0.02
@@ -192,13 +217,23 @@ def test_it_names_the_silent_topic_goes_stale_and_follows_a_restarted_best_effor
     assert np.isfinite(rig.ready().send(depth, START)).any()
 
 
+def test_the_pose_is_published_ahead_of_the_image(probe, film):
+    studio, moments = film
+    rig = Rig(probe, studio.camera, predict_ahead=0.1).ready()
+    for moment in moments[:-3]:
+        found = rig.send(moment.depth, stamp := START + round(moment.seconds * 1e9))
+    then, later = (studio.world.keypoints(moments[n].scene)[:16] for n in (-4, -1))
+    assert nanoseconds(rig.clouds[-1].header.stamp) == stamp + 10**8
+    assert np.nanmax(abs(found - later)) < 0.5 * abs(then - later).max()
+
+
 def test_a_flood_builds_no_backlog(probe, film):
     studio, (moment, *_) = film
     rig = Rig(probe, studio.camera).ready()
     rig.send(moment.depth, START)
     image = BUILD.image(BUILD.header(0, "camera"), moment.depth)
     for number in range(1, 301):
-        image.header.stamp = BUILD.time(START + number * 10**6)
+        image.header.stamp, image.data[0] = BUILD.time(START + number * 10**6), number % 256
         rig.images.publish(image)
         time.sleep(0.001)
     probe.wait(lambda: nanoseconds(rig.clouds[-1].header.stamp) == START + 300 * 10**6, "the newest frame", 10)
@@ -339,9 +374,7 @@ def test_services_self_filter_clearance_and_the_encoder_check(probe, film, tmp_p
     assert mask.header == filtered.header == info.header == rig.clouds[-1].header and info.k[0] == 365
     removed = np.frombuffer(mask.data, np.uint8).reshape(424, 512) > 0
     assert removed.sum() > 5000
-    np.testing.assert_array_equal(
-        np.frombuffer(filtered.data, np.uint16).reshape(424, 512), moments[0].depth * ~removed
-    )
+    np.testing.assert_array_equal(np.frombuffer(filtered.data, np.uint16).reshape(424, 512), rig.sent * ~removed)
 
     head = studio.world.keypoints(moments[0].scene)[0]
     (u, v), intruded = studio.camera.project(head[None])[0].astype(int), moments[0].depth.copy()
