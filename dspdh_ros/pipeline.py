@@ -129,6 +129,5 @@ class Pipeline:
 
 def make_monitor(cell: Cell, **settings: Any) -> Monitor:
     """The monitor of a cell. `settings` are the fields of `SafetySettings`."""
-    common = settings.pop("attachments", "")
-    attachments = [robot.attachments or common for robot in cell.file.robots]
-    return Monitor.of_cell(cell.robots, attachments, len(cell.camera_names), **settings)
+    attachments = [robot.attachments for robot in cell.file.robots]
+    return Monitor.of_cell(cell.robots, attachments, len(cell.camera_names), cell.robot_names, **settings)

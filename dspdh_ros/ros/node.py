@@ -74,6 +74,8 @@ class DspdhNode(LifecycleNode):
             rvl.warm_up()
             if not cell.settings.keypoints_only:
                 monitor.warm_up()
+            if self._loaded[1].scene:
+                self._loaded[1].prepare()
             if (view := parameters.read(self, ViewSettings)).view:
                 self._view = Viewer(view, *self._loaded, live=True)
                 self.get_logger().info(f"The 3D view is at {self._view.url}")

@@ -9,7 +9,7 @@ from rclpy.clock import Clock, ClockType
 
 from dspdh_ros.cell import Cell
 from dspdh_ros.errors import DeviceError, FrameError
-from dspdh_ros.outputs.messages import CLEARANCE, OF_CAMERA, SELF_FILTER, TOPICS, Outputs
+from dspdh_ros.outputs.messages import CLEARANCE, OF_CAMERA, SELF_FILTER, TOPICS, Outputs, named
 from dspdh_ros.pipeline import Outcome, Pipeline, Reported
 from dspdh_ros.pose import Status
 from dspdh_ros.reasons import Reason
@@ -17,6 +17,7 @@ from dspdh_ros.ros import diagnosis
 from dspdh_ros.ros.camera_feed import CameraFeed
 from dspdh_ros.ros.conversion import BUILD, message_type
 from dspdh_ros.ros.health import Health
+from dspdh_ros.ros.loads import Loads
 from dspdh_ros.ros.robot_feed import DEFAULT_TOPIC, WRONG_NAME, RobotStateFeed, TransformFeed
 from dspdh_ros.ros.services import Context, Services
 from dspdh_ros.safety.monitor import Monitor
@@ -53,6 +54,8 @@ class Session:
         self._transforms = TransformFeed(node)
         self._robots = [self._robot_feed(index) for index in range(len(cell.robots))]
         self._feeds: list[Any] = [*self._cameras, self._transforms, *self._robots]
+        names = cell.robot_names if not cell.settings.keypoints_only else ()
+        self._loads = [Loads(node, monitor, index, named("~", name)) for index, name in enumerate(names)]
         services.context = Context(settings, self._pipeline, [feed.state for feed in self._robots])
         self._prepared: Future[None] | None = None
         self._shown: Outcome | None = None
@@ -111,6 +114,7 @@ class Session:
             warnings.update(of_feed)
             for key, text in of_feed.items():
                 self._health.log(key, text, key == WRONG_NAME)
+        outcome.warnings[0].update(outcome.look.warnings if measured else {})
         self._health.robots = diagnosis.of_robots(cell, outcome, reports, measured)
         self._services.add(outcome, reports)
         return outcome
@@ -122,7 +126,7 @@ class Session:
             for topic, (kind, _) in self._outputs.topics.items()
             if topic == "/tf" or self._publishers[topic].get_subscription_count()
         }
-        needy = {topic for topic, kind in heard.items() if kind in (*SELF_FILTER, *CLEARANCE, "~/overlay")}
+        needy = {topic for topic, kind in heard.items() if kind in SELF_FILTER}
         if outcome.look and needy and not self._is_prepared():
             heard = {topic: kind for topic, kind in heard.items() if topic not in needy}
         for topic, message in self._outputs.messages(outcome, lambda topic: heard.get(topic) in kinds):
@@ -133,7 +137,7 @@ class Session:
         return bool(outcome.look and any(kind in CLEARANCE for kind in heard.values()) and outcome.look.clearances)
 
     def _is_prepared(self) -> bool:
-        """The monitor is made ready beside the frames when somebody first listens, so that they do not wait for it."""
+        """The self-filter is made ready beside the frames when somebody first listens, so that they do not wait for it."""
         self._prepared = self._prepared or ThreadPoolExecutor(1).submit(self._pipeline.monitor.prepare)
         return self._prepared.done()
 
@@ -178,7 +182,7 @@ class Session:
         self._services.context = None
         self._services.tick()
         self._health.close()
-        for feed in self._feeds:
+        for feed in (*self._feeds, *self._loads):
             feed.close()
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)

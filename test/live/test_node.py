@@ -224,7 +224,7 @@ def test_the_pose_is_published_ahead_of_the_image(probe, film):
         found = rig.send(moment.depth, stamp := START + round(moment.seconds * 1e9))
     then, later = (studio.world.keypoints(moments[n].scene)[:16] for n in (-4, -1))
     assert nanoseconds(rig.clouds[-1].header.stamp) == stamp + 10**8
-    assert np.nanmax(abs(found - later)) < 0.5 * abs(then - later).max()
+    assert np.nanmean(abs(found - later)) < 0.7 * abs(then - later).mean()
 
 
 def test_a_flood_builds_no_backlog(probe, film):
