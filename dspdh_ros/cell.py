@@ -81,6 +81,8 @@ class Cell:
 
     def reset(self) -> None:
         """Forget all earlier images, and the cameras' poses that were found in them."""
+        self.stamps: list[float | None] = [None] * len(self.camera_names)
+        """Of each camera's latest image."""
         self.tracker = CellTracker(self._finders, len(self.camera_names))
         for camera, base_from_camera in enumerate(self.calibrations):
             if base_from_camera is not None and self.calibrations[0] is not None:
@@ -132,6 +134,15 @@ class Cell:
         rig, now = self.tracker.rig, self.tracker.clock.now
         return {name: rig.state(index, now) for index, name in enumerate(self.camera_names)}
 
+    def seen_by(self, index: int, stamp: float | None) -> tuple[list[Pose], Array | None]:
+        """The poses at a stamp in one camera's own optical frame, and its `camera_from_first` if that is known."""
+        return self.poses(self.tracker.clock.time(stamp or 0.0), stamp, index), self.camera_from_first(index)
+
+    def camera_from_first(self, index: int) -> Array | None:
+        """None while either camera's pose is not known."""
+        pose = np.eye(4) if index == 0 else self.camera_poses[self.camera_names[index]]
+        return None if pose is None else np.linalg.inv(pose)
+
     def suggest_from_tf(self, index: int, first_from_camera: Array) -> None:
         """Like `set_camera_pose`, but a calibration of both cameras goes before it."""
         if self.calibrations[0] is None or self.calibrations[index] is None:
@@ -156,6 +167,7 @@ class Cell:
             for positions, base in zip(readings, bases, strict=True)
         ]
         time = self.tracker.update(DepthImage.of(depth, camera), index, stamp, offered, readings)
+        self.stamps[index] = stamp
         return self.poses(time, stamp)
 
     def poses(self, time: float, stamp: float | None, frame: int = 0) -> list[Pose]:

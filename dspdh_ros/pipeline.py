@@ -81,9 +81,9 @@ class Pipeline:
             reason = Reason.FROZEN if frame.error.kind == Reason.FROZEN else Reason.BAD_FRAME
             return self.nothing(frame, camera, Status.BAD_FRAME, reason)
         seconds, tracker = time.perf_counter() - began, cell.tracker
-        own = poses if camera == 0 else cell.poses(tracker.clock.time(stamp or 0.0), stamp, camera)
+        own, camera_from_first = (poses, np.eye(4)) if camera == 0 else cell.seen_by(camera, stamp)
         look = self.monitor.look_at_cell(
-            frame.depth, frame.camera, own, camera, self.camera_from_first(camera), frame.origin.seconds
+            frame.depth, frame.camera, own, camera, camera_from_first, frame.origin.seconds
         )
         checks = zip(self._checks, poses, reports, tracker.results, strict=True)
         warnings = [check.update(pose, report.positions, result) for check, pose, report, result in checks]
@@ -93,13 +93,6 @@ class Pipeline:
         """The outcome in which nothing is known."""
         poses = [Pose.unknown(robot, status, frame.origin.seconds, reason) for robot in self.cell.robots]
         return Outcome(camera, frame, poses, None, [{} for _ in poses])
-
-    def camera_from_first(self, camera: int) -> Array | None:
-        """None while either camera's pose is not known."""
-        if camera == 0:
-            return np.eye(4)
-        pose = self.cell.camera_poses[self.cell.camera_names[camera]]
-        return None if pose is None else np.linalg.inv(pose)
 
     def camera_faults(self) -> dict[str, str]:
         """A sentence on each camera of several that is left out or whose supplied pose is wrong, by its name."""

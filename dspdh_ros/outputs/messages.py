@@ -110,7 +110,7 @@ class Outputs:
         clearance = outcome.look.clearances[robot] if outcome.look else Clearance(math.nan)
         if outcome.camera == 0 or clearance.point is None or clearance.robot_point is None:
             return clearance
-        if (camera_from_first := self._pipeline.camera_from_first(outcome.camera)) is None:
+        if (camera_from_first := self._pipeline.cell.camera_from_first(outcome.camera)) is None:
             return clearance._replace(robot_point=None, point=None)
         ends = apply(np.linalg.inv(camera_from_first), np.array([clearance.robot_point, clearance.point]))
         return clearance._replace(robot_point=ends[0], point=ends[1])

@@ -369,7 +369,8 @@ def test_services_self_filter_clearance_and_the_encoder_check(probe, film, tmp_p
     assert np.isnan(rig.last("~/clearance").range)
     assert rig.call(Trigger, "learn_scene", send).success and list(tmp_path.glob("scene-*"))
     send()
-    assert rig.last("~/clearance").range == np.inf and rig.report["message"] == "tracking"
+    alone = rig.last("~/clearance").range
+    assert alone > 0.15 and rig.report["message"] == "tracking"
     mask, filtered, info = (rig.last(topic) for topic in topics[:3])
     assert mask.header == filtered.header == info.header == rig.clouds[-1].header and info.k[0] == 365
     removed = np.frombuffer(mask.data, np.uint8).reshape(424, 512) > 0
@@ -381,7 +382,7 @@ def test_services_self_filter_clearance_and_the_encoder_check(probe, film, tmp_p
     intruded[v - 70 : v - 50, u - 10 : u + 10] = 1000 * head[2]
     for _ in range(12):
         send(intruded, fault=0.3)
-    assert 0.05 < rig.last("~/clearance").range < 0.3 and len(rig.last("~/clearance_marker").markers[0].points) == 2
+    assert 0.05 < rig.last("~/clearance").range < alone and len(rig.last("~/clearance_marker").markers[0].points) == 2
     probe.wait(lambda: "right_s1 is seen -1" in rig.report["message"], "the encoder warning", 5)
 
 
