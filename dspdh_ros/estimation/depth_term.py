@@ -18,6 +18,8 @@ _GRAZING = 0.2
 """The cosine below which a surface is seen too obliquely to be read."""
 INLIER = 2.5
 """Standard deviations at which a residual's weight has fallen to a quarter."""
+_RUN = 264
+"""The most samples whose products are summed at once. They then stay in the first-level cache."""
 
 
 class Noise(NamedTuple):
@@ -54,7 +56,7 @@ class DepthTerm:
         self, pairs: Pairs, at: Linearisation, slack: float, links: Array, hessian: Array, gradient: Array
     ) -> None:
         """The same from pairs that are at hand, and only for the masked links."""
-        blocks = _link_blocks(self.samples, pairs, *self.noise, slack, links) * _stride(slack)
+        blocks = _link_blocks(self.samples, pairs, *self.noise, slack, _stride(slack), links)
         _carry(blocks, at.twists, self._column, hessian, gradient)
 
 
@@ -65,26 +67,47 @@ def _stride(slack: float) -> int:
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _link_blocks(
-    samples: Samples, pairs: Pairs, surface: float, patch: float, outline: float, slack: float, used: Array
+    samples: Samples, pairs: Pairs, surface: float, patch: float, outline: float, slack: float, stride: int, used: Array
 ) -> Array:
     """(L, 9, 10): each link's Hessian, and its gradient as the last column."""
     _, _, links, extents, first_outline = samples
     outcomes, residuals, rows, gaps, facing, _ = pairs
     blocks, reach = np.zeros((len(used), 9, 10)), INLIER * surface + slack
-    for n in range(len(links)):
-        link, residual = np.uint64(links[n]), residuals[n]
+    # The weighted rows of one link's run of samples are gathered as columns, so that their products vectorise.
+    gathered, count, current = np.empty((10, _RUN)), 0, 0
+    for n in range(0, len(links), stride):
+        link, residual = links[n], residuals[n]
         if outcomes[n] != PAIRED or not used[link] or facing[n] < _GRAZING or abs(gaps[n]) > 0.02 + 2 * reach:
             continue
+        if link != current or count == _RUN:
+            _add_products(gathered, count, blocks[current])
+            current, count = link, 0
         if n < first_outline:
-            weight = facing[n] * min(extents[n] / PATCH**2, 1.0) / (patch * (1 + (residual / reach) ** 2)) ** 2
+            share, spread = facing[n] * min(extents[n] / PATCH**2, 1.0), patch * (1 + (residual / reach) ** 2)
         else:
-            weight = min(extents[n] / PATCH, 1.0) / (outline * (1 + (residual / (INLIER * outline + slack)) ** 2)) ** 2
+            share, spread = min(extents[n] / PATCH, 1.0), outline * (1 + (residual / (INLIER * outline + slack)) ** 2)
+        root_weight, slot = np.sqrt(stride * share) / spread, np.uint32(count)
         for i in range(9):
-            weighted = weight * rows[n, i]
-            blocks[link, i, 9] += weighted * residual
-            for j in range(9):  # a whole row is quicker than a triangle's
-                blocks[link, i, j] += weighted * rows[n, j]
+            gathered[i, slot] = root_weight * rows[n, i]
+        gathered[9, slot], count = root_weight * residual, count + 1
+    _add_products(gathered, count, blocks[current])
     return blocks
+
+
+@njit(cache=True, fastmath=True)
+def _add_products(columns: Array, count: int, block: Array) -> None:
+    """Add the products of the first nine rows with all ten, over so many columns."""
+    for i in range(0, 9, 3):
+        for j in range(i, 10):
+            first = second = third = 0.0
+            for n in range(count):
+                first += columns[i, n] * columns[j, n]
+                second += columns[i + 1, n] * columns[j, n]
+                third += columns[i + 2, n] * columns[j, n]
+            for k, product in enumerate((first, second, third)):
+                block[i + k, j] += product
+                if i + 3 <= j < 9:
+                    block[j, i + k] += product
 
 
 @njit(cache=True, fastmath=True)

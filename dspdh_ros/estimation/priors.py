@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from dspdh_ros.estimation.solver import Linearisation
 from dspdh_ros.estimation.state import BIASES, SCALE, State, StateSpace, difference
@@ -27,8 +28,17 @@ class Prior(NamedTuple):
     information: Array
 
     def add(self, at: Linearisation, slack: float, hessian: Array, gradient: Array) -> None:
-        hessian += self.information
-        gradient += self.information @ difference(at.state, self.mean)
+        _add(self.information, difference(at.state, self.mean), hessian, gradient)
+
+
+@njit(cache=True, fastmath=True)
+def _add(information: Array, residual: Array, hessian: Array, gradient: Array) -> None:
+    for i in range(len(gradient)):
+        pull = 0.0
+        for j in range(len(gradient)):
+            hessian[i, j] += information[i, j]
+            pull += information[i, j] * residual[j]
+        gradient[i] += pull
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +56,19 @@ class Supplied:
         """For each joint."""
         return np.isfinite(self.encoders)
 
-    @property
+    @cached_property
     def count(self) -> int:
         """Of the encoders and the camera pose."""
-        return int(self.has_encoder.sum()) + (self.camera_from_base is not None)
+        return int(np.count_nonzero(self.has_encoder)) + (self.camera_from_base is not None)
 
     def without_encoders(self, joints: Array | int) -> "Supplied":
         """The same with some encoders left out."""
         encoders = self.encoders.copy()
         encoders[joints] = np.nan
-        return replace(self, encoders=encoders)
+        return Supplied(encoders, self.camera_from_base, self.nominal_scale)
 
     def without_camera_pose(self) -> "Supplied":
-        return replace(self, camera_from_base=None)
+        return self if self.camera_from_base is None else replace(self, camera_from_base=None)
 
     def nothing(self) -> "Supplied":
         """The same without the encoders and the camera pose."""
@@ -66,6 +76,8 @@ class Supplied:
 
     def imposed_on(self, state: State) -> State:
         """A state with the supplied values in place of its own."""
+        if not self.count:
+            return state
         base = state.base if self.camera_from_base is None else self.camera_from_base
         return State(base, np.where(self.has_encoder, self.encoders, state.positions), state.biases)
 
@@ -75,8 +87,10 @@ class Supplied:
         `usual_scale` is the spread of a nominal depth scale.
         """
         weights = np.zeros(space.size)
-        weights[:6] = (self.camera_from_base is not None) / CAMERA_POSE_SPREAD**2
-        weights[space.joints] = self.has_encoder / np.where(space.kinematics.revolute, *_ENCODER_SPREAD) ** 2
+        if self.camera_from_base is not None:
+            weights[:6] = CAMERA_POSE_SPREAD**-2
+        if self.count:
+            weights[space.joints] = self.has_encoder / np.where(space.kinematics.revolute, *_ENCODER_SPREAD) ** 2
         own = weights[space.bias(camera) :][:BIASES]
         own[:], own[SCALE] = SWELL_SPREAD**-2, (usual_scale if self.nominal_scale else SCALE_SPREAD) ** -2
         return Prior(self.imposed_on(space.neutral), np.diag(weights))

@@ -79,11 +79,8 @@ def _step(hessian: Array, x: Array, damping: float, positions: Array, limits: Ar
             hessian[6 + joint, 6 + joint] += 1e9
     for i in range(size):
         hessian[i, i] += damping
-        for j in range(i + 1):
-            rest = hessian[i, j]
-            for k in range(j):
-                rest -= hessian[i, k] * hessian[j, k]
-            hessian[i, j] = rest / hessian[j, j] if j < i else np.sqrt(max(rest, 1e-9))
+    _factorise(hessian)
+    for i in range(size):
         for k in range(i):
             x[i] -= hessian[i, k] * x[k]
         x[i] /= hessian[i, i]
@@ -98,3 +95,36 @@ def _step(hessian: Array, x: Array, damping: float, positions: Array, limits: Ar
     for i in range(size):
         x[i] *= _LONGEST_STEP / max(largest, _LONGEST_STEP)
     return x, decrement
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def inverse(matrix: Array) -> Array:
+    """Of a small positive definite matrix, several times quicker than `np.linalg.inv`."""
+    size, lower = len(matrix), matrix.copy()
+    _factorise(lower)
+    # Row j of `columns` is column j of the factor's inverse, so that every sum runs along a row.
+    columns, result = np.zeros((size, size)), np.empty((size, size))
+    for j in range(size):
+        for i in range(j, size):
+            rest = 1.0 if i == j else 0.0
+            for k in range(np.uint32(j), np.uint32(i)):
+                rest -= lower[i, k] * columns[j, k]
+            columns[j, i] = rest / lower[i, i]
+    for i in range(size):
+        for j in range(i + 1):
+            entry = 0.0
+            for k in range(np.uint32(i), np.uint32(size)):
+                entry += columns[i, k] * columns[j, k]
+            result[i, j] = result[j, i] = entry
+    return result
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def _factorise(matrix: Array) -> None:
+    """Write the Cholesky factor over the lower triangle."""
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for k in range(j):
+                rest -= matrix[i, k] * matrix[j, k]
+            matrix[i, j] = rest / matrix[j, j] if j < i else np.sqrt(max(rest, 1e-9))

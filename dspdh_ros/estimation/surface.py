@@ -19,7 +19,10 @@ _LARGEST = 320
 
 
 class Samples(NamedTuple):
-    """Points that ride on the robot's rigid bodies. Those of the surface come first, and then those of the outline."""
+    """Points that ride on the robot's rigid bodies. Those of the surface come first, and then those of the outline.
+
+    In both parts the samples of one body follow one another.
+    """
 
     points: Array
     """(N, 3), each in the frame of its link."""
@@ -119,11 +122,19 @@ def _sample(
         np.empty(count, np.int64),
         np.empty(count),
     )
-    for n in range(count):
-        at = n if n < surface else n - surface + outline
+    places = np.zeros((2, len(poses)), np.int64)
+    for k in range(count):
+        at = k if k < surface else k - surface + outline
+        places[int(k >= surface), carriers[instance[chosen[at, 0], chosen[at, 1]]]] += 1
+    ends = np.cumsum(places)
+    for k in range(count):
+        at = k if k < surface else k - surface + outline
         v, u = chosen[at, 0], chosen[at, 1]
         piece, z, x, y = instance[v, u], float(depth[v, u]), (u - cx) / f, (v - cy) / f
-        link = links[n] = carriers[piece]
+        link = carriers[piece]
+        run = link + len(poses) * (k >= surface)
+        n = ends[run] = ends[run] - 1
+        links[n] = link
         if n < surface:
             i, j, k = face_normals[face[v, u], 0], face_normals[face[v, u], 1], face_normals[face[v, u], 2]
             a = drawn[piece, 0, 0] * i + drawn[piece, 0, 1] * j + drawn[piece, 0, 2] * k

@@ -56,45 +56,35 @@ def _draw_bands(mesh: Mesh, pieces: Array, image_from_piece: Array, out: Renderi
 def _draw(mesh: Mesh, pieces: Array, image_from_piece: Array, out: Rendering, top: int, bottom: int) -> None:
     """Rasterise rows top to bottom in homogeneous coordinates, so that no triangle needs clipping."""
     nearness, instance, face_image = out  # holds 1/z, which is linear across a face, until the end
-    vertices, faces = mesh.vertices, mesh.faces
-    width = nearness.shape[1]
-    point, box = np.empty((len(vertices), 3)), np.empty((len(vertices), 4), np.int32)
-    for n in range(len(pieces)):
-        m, first = image_from_piece[n], mesh.vertex_start[pieces[n]]
-        for i in range(mesh.vertex_start[pieces[n] + 1] - first):
-            x, y, z = vertices[first + i, 0], vertices[first + i, 1], vertices[first + i, 2]
-            for k in range(3):
-                point[i, k] = m[k, 0] * x + m[k, 1] * y + m[k, 2] * z + m[k, 3]
-            if point[i, 2] > _NEAR:
-                u = min(max(point[i, 0] / point[i, 2], -1.0), width)
-                v = min(max(point[i, 1] / point[i, 2], top - 1.0), bottom)
-                box[i, 0], box[i, 1], box[i, 2], box[i, 3] = np.ceil(u), np.floor(u), np.ceil(v), np.floor(v)
-            else:
-                box[i, 0], box[i, 1], box[i, 2], box[i, 3] = 0, width, top, bottom
-        for face in range(mesh.face_start[pieces[n]], mesh.face_start[pieces[n] + 1]):
-            a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-            left, right = max(min(box[a, 0], box[b, 0], box[c, 0]), 0), max(box[a, 1], box[b, 1], box[c, 1])
-            upper, lower = max(min(box[a, 2], box[b, 2], box[c, 2]), top), max(box[a, 3], box[b, 3], box[c, 3])
-            right, lower = min(right, width - 1), min(lower, bottom - 1)
-            if (left > right) | (upper > lower) or max(point[a, 2], point[b, 2], point[c, 2]) <= _NEAR:
-                continue
+    width, most_vertices, most_faces = nearness.shape[1], 0, 0
+    for piece in pieces:
+        most_vertices = max(most_vertices, mesh.vertex_start[piece + 1] - mesh.vertex_start[piece])
+        most_faces = max(most_faces, mesh.face_start[piece + 1] - mesh.face_start[piece])
+    point, box = np.empty((3, most_vertices)), np.empty((4, most_vertices), np.int32)
+    covering = np.empty((most_faces + 1, 5), np.int32)
+    for n, piece in enumerate(pieces):
+        vertices = mesh.vertices[mesh.vertex_start[piece] : mesh.vertex_start[piece + 1]]
+        faces = mesh.faces[mesh.face_start[piece] : mesh.face_start[piece + 1]]
+        _project(vertices, image_from_piece[n], width, top, bottom, point, box)
+        for k in range(_list_covering(faces, box, covering)):
+            index, left, right = np.uint32(covering[k, 0]), covering[k, 1], covering[k, 2]
+            a, b, c = np.uint32(faces[index, 0]), np.uint32(faces[index, 1]), np.uint32(faces[index, 2])
             e0, e1, e2 = _cross(point, b, c), _cross(point, c, a), _cross(point, a, b)
-            volume = e0[0] * point[a, 0] + e0[1] * point[a, 1] + e0[2] * point[a, 2]
-            if not abs(volume) > 1e-12:
+            volume = e0[0] * point[0, a] + e0[1] * point[1, a] + e0[2] * point[2, a]
+            if not abs(volume) > 1e-12 or max(point[2, a], point[2, b], point[2, c]) <= _NEAR:
                 continue
-            scale = 1 / volume
-            slope = (e0[0] + e1[0] + e2[0]) * scale
-            for row in range(upper, lower + 1):
-                start, end, level = float(left), float(right), 0.0
-                for edge in (e0, e1, e2):
-                    gain, bias = edge[0] * scale, (edge[1] * row + edge[2]) * scale
-                    level += bias
-                    if gain > 0:
-                        start = max(start, -bias / gain - 1e-6)
-                    elif gain < 0:
-                        end = min(end, -bias / gain + 1e-6)
-                    elif bias < 0:
-                        end = -1.0
+            scale, face = 1 / volume, mesh.face_start[piece] + index
+            gains = e0[0] * scale, e1[0] * scale, e2[0] * scale
+            slope = gains[0] + gains[1] + gains[2]
+            # An edge bounds a row's span from the left or from the right. A level one passes all of it, or none.
+            shifts = _per_bias(gains[0]), _per_bias(gains[1]), _per_bias(gains[2])
+            for row in range(np.uint32(covering[k, 3]), np.uint32(covering[k, 4] + 1)):
+                biases = (e0[1] * row + e0[2]) * scale, (e1[1] * row + e1[2]) * scale, (e2[1] * row + e2[2]) * scale
+                start, end, level = float(left), float(right), biases[0] + biases[1] + biases[2]
+                for edge in range(3):
+                    crossing = biases[edge] * shifts[edge]
+                    start = max(start, crossing - 1e-6 if shifts[edge] < 0 else start)
+                    end = min(end, crossing + 1e-6 if shifts[edge] > 0 else end)
                 if start > end:
                     continue
                 for column in range(np.uint32(np.ceil(start)), np.uint32(end + 1)):
@@ -107,10 +97,48 @@ def _draw(mesh: Mesh, pieces: Array, image_from_piece: Array, out: Rendering, to
             line[column] = np.float32(1) / line[column] if line[column] > 0 else np.float32(0)
 
 
+@njit(cache=True, error_model="numpy", fastmath={"nnan", "nsz", "contract"})
+def _project(vertices: Array, m: Array, width: int, top: int, bottom: int, point: Array, box: Array) -> None:
+    """Write each vertex's homogeneous pixel, and the first and last column and row that a face with it can reach."""
+    for k in range(3):
+        a, b, c, d, coordinates = m[k, 0], m[k, 1], m[k, 2], m[k, 3], point[k]
+        for i in range(len(vertices)):
+            coordinates[i] = a * vertices[i, 0] + b * vertices[i, 1] + c * vertices[i, 2] + d
+    for axis, (low, high) in enumerate(((0.0, width - 1.0), (float(top), bottom - 1.0))):
+        along, depths, first, last = point[axis], point[2], box[2 * axis], box[2 * axis + 1]
+        for i in range(len(vertices)):
+            place, ahead = along[i] / depths[i], depths[i] > _NEAR
+            first[i] = np.int32(np.ceil(min(max(place, low), high + 1)) if ahead else low)
+            last[i] = np.int32(np.floor(min(max(place, low - 1), high)) if ahead else high)
+
+
+@njit(cache=True)
+def _list_covering(faces: Array, box: Array, covering: Array) -> int:
+    """List the faces whose box holds a pixel's centre, each with that box, and count them.
+
+    Most faces of a distant robot hold none, in no order that a branch predictor could learn, so there is no branch.
+    """
+    count = np.uint32(0)
+    for face in range(len(faces)):
+        a, b, c = np.uint32(faces[face, 0]), np.uint32(faces[face, 1]), np.uint32(faces[face, 2])
+        left, right = min(box[0, a], box[0, b], box[0, c]), max(box[1, a], box[1, b], box[1, c])
+        upper, lower = min(box[2, a], box[2, b], box[2, c]), max(box[3, a], box[3, b], box[3, c])
+        covering[count, 0], covering[count, 1], covering[count, 2] = face, left, right
+        covering[count, 3], covering[count, 4] = upper, lower
+        count += np.uint32((left <= right) & (upper <= lower))
+    return int(count)
+
+
+@njit(cache=True, inline="always", error_model="numpy")
+def _per_bias(gain: float) -> float:
+    """The column at which `gain * column + bias` is zero, per unit of `bias`."""
+    return -1 / (gain if gain != 0 else 1e-30)
+
+
 @njit(cache=True, inline="always")
 def _cross(p: Array, a: int, b: int) -> tuple[float, float, float]:
     return (
-        p[a, 1] * p[b, 2] - p[a, 2] * p[b, 1],
-        p[a, 2] * p[b, 0] - p[a, 0] * p[b, 2],
-        p[a, 0] * p[b, 1] - p[a, 1] * p[b, 0],
+        p[1, a] * p[2, b] - p[2, a] * p[1, b],
+        p[2, a] * p[0, b] - p[0, a] * p[2, b],
+        p[0, a] * p[1, b] - p[1, a] * p[0, b],
     )
