@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +35,11 @@ class ErrorModel:
     """The shares of their nominal information that the terms really have, since neighbouring errors go together."""
     bias: list[float]
     """The three parameters of `bias_bound`."""
-    point_caution: list[float]
-    angle_caution: list[float]
-    """The coefficients of `Fit.link_features` in the logarithm of a factor on the bounds."""
+    point_weights: dict[str, float]
+    angle_weights: dict[str, float]
+    """The coefficient of each of `caution.SIGNS`, in that order, in the logarithm of a factor on the bounds."""
+    fit_limit: float
+    """Metres. A position whose bound is larger, without the camera's bias, is too often far off to be reported."""
     scale_caution: float
     """The factor on the standard deviation of a depth scale that is measured from the robot's size."""
     usual_scale: list[float]
@@ -51,6 +54,16 @@ class ErrorModel:
     def save(self, path: Path) -> None:
         lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in asdict(self).items())
         write_text(path, f"{{\n{lines}\n}}\n")
+
+    @cached_property
+    def point_caution(self) -> Array:
+        """`point_weights` as a vector."""
+        return np.array(list(self.point_weights.values()))
+
+    @cached_property
+    def angle_caution(self) -> Array:
+        """`angle_weights` as a vector."""
+        return np.array(list(self.angle_weights.values()))
 
     def spreads(self, heights: Array) -> Array:
         """The network's error along each axis, in metres, at these peak heights."""

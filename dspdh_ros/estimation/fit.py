@@ -13,12 +13,13 @@ from dspdh_ros.estimation.priors import Prior, Supplied
 from dspdh_ros.estimation.solver import Linearisation, Term, normal_equations, solve
 from dspdh_ros.estimation.state import State, StateSpace
 from dspdh_ros.estimation.support import (
+    CLOSE,
     HIDDEN,
     MATCHED,
     SCORE,
     SEEN_THROUGH,
+    SLIVER,
     UNSEEN,
-    closely_matched,
     matched_around,
     measure_noise,
     sensor_noise,
@@ -47,8 +48,6 @@ _SNUG = 0.5
 """To gain support it must also fit with this mean closeness: if far looser than the rest, it lies on something else."""
 _END = 0.07
 """Metres from a keypoint within which a body's surface counts as its end."""
-_SLIVER = 0.7
-"""Patches: so small an area proves nothing either way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +83,20 @@ class Fitter:
         self.judged = judged
         """The keypoints by which the network's agreement with a fit is judged."""
         carrier = robot.kinematics.carrier
-        self.keypoint_carriers, self.before = (
-            carrier[robot.keypoint_links],
-            carrier[robot.kinematics.tree.parent[carrier].clip(0)],
-        )
-        """The body that carries each keypoint, and for each link the body before its own."""
+        self.keypoint_carriers = carrier[robot.keypoint_links]
+        """The rigid body that carries each keypoint."""
+        self.before = carrier[robot.kinematics.tree.parent[carrier].clip(0)]
+        """For each link, the body that its own body hangs from."""
+        self.outermost_tied = (robot.tied * carrier).max(1)
+        """For each keypoint, the last body in whose frame it stands still."""
+        bodies = np.eye(len(carrier))
+        self.neighbourhoods = np.vstack([robot.tied, np.maximum(bodies[carrier], bodies[self.before])])
+        """For each keypoint and then each link's origin, a 1 for the bodies that meet there."""
+        poses = self.space.poses(self.space.neutral)
+        places = np.vstack([robot.locate(poses), poses[:, :3, 3]])
+        gaps = np.linalg.norm(places[:, None] - places[judged], axis=2)
+        self.nearest_judged = judged[gaps.argmin(1)] if len(judged) else np.zeros(len(places), int)
+        """For the same points, the nearest of the judged keypoints."""
 
     def keypoint_term(self, problem: Problem) -> KeypointTerm | None:
         return problem.keypoints and KeypointTerm(self.robot, self.space, problem.camera, problem.keypoints)
@@ -153,11 +161,11 @@ class Fit:
         )
         self.total = self.tally.sum(0)
         matched, hidden, seen_through = self.tally[:, MATCHED], self.tally[:, HIDDEN], self.tally[:, SEEN_THROUGH]
-        self.contradicted = seen_through > _CONTRADICTED * (matched + seen_through) + _SLIVER
-        snug = followed | (closely_matched(self.tally) > _SNUG * matched)
+        self.contradicted = seen_through > _CONTRADICTED * (matched + seen_through) + SLIVER
+        snug = followed | (self.tally[:, CLOSE] > _SNUG * matched)
         self.supported = ~self.contradicted & snug & (matched > _SUPPORTED * (matched + hidden))
         self.noise, self.residual = (
-            measure_noise(depth.samples, self._pairs) if self.total[MATCHED] > _SLIVER else (problem.noise, np.nan)
+            measure_noise(depth.samples, self._pairs) if self.total[MATCHED] > SLIVER else (problem.noise, np.nan)
         )
 
     def under(self, **changes: Any) -> "Fit":
@@ -180,12 +188,12 @@ class Fit:
     def seen_keypoints(self) -> Array:
         """Those for which the image shows the carrying body, or the near end of another that is tied to them."""
         own = self.fitter.keypoint_carriers
-        seen = self.supported[own] & (self.tally[own, MATCHED] > 2 * _SLIVER)
+        seen = self.supported[own] & (self.tally[own, MATCHED] > 2 * SLIVER)
         rest, links = np.nonzero(self.fitter.robot.tied & ~seen[:, None] & self.supported)
         near = matched_around(
             self.depth.samples, self._matched, self.at.poses, self.keypoints[rest], links.copy(), _END
         )
-        seen |= np.bincount(rest, near, len(seen)) > 2 * _SLIVER
+        seen |= np.bincount(rest, near, len(seen)) > 2 * SLIVER
         return seen & self.in_view
 
     @cached_property
@@ -212,7 +220,7 @@ class Fit:
     @property
     def refuted(self) -> bool:
         """Whether the camera sees through the robot as a whole."""
-        return bool(self.total[SEEN_THROUGH] > _CONTRADICTED * self.total[[MATCHED, SEEN_THROUGH]].sum() + _SLIVER)
+        return bool(self.total[SEEN_THROUGH] > _CONTRADICTED * self.total[[MATCHED, SEEN_THROUGH]].sum() + SLIVER)
 
     @cached_property
     def sensor_noise(self) -> float:
@@ -234,7 +242,7 @@ class Fit:
 
     def features(self, agreement: float) -> dict[str, float]:
         """What verification goes by. None of them depends on the robot's size."""
-        matched, hidden, seen_through, unseen, outline, on_edge, _ = self.total + 0.01
+        matched, hidden, seen_through, unseen, outline, on_edge = (self.total[:CLOSE] + 0.01).tolist()
         return {
             "constant": 1.0,
             "agreement": agreement,
@@ -249,19 +257,31 @@ class Fit:
             "log_sensor_noise": np.log(self.sensor_noise / self.fitter.sampler.spacing),
         }
 
-    @cached_property
+    @property
     def link_features(self) -> Array:
-        """(L, 4): what foretells the error at each link, from the tallies of its body and of the one before it."""
-        both = self.tally[self.fitter.robot.kinematics.carrier] + self.tally[self.fitter.before]
-        matched, hidden, seen_through, unseen, outline, on_edge, _ = both.T
-        return np.array(
-            [
-                np.ones(len(both)),
-                seen_through / (matched + seen_through + _SLIVER),
-                1 - matched / (matched + hidden + seen_through + unseen + _SLIVER),
-                (outline - on_edge) / (outline + _SLIVER),
-            ]
-        ).T
+        """The links' `caution.signs`, without the network's peaks."""
+        from dspdh_ros.estimation.caution import signs
+
+        return signs(self, np.zeros(len(self.keypoints)))[1]
+
+    @cached_property
+    def measured(self) -> Array:
+        """The links whose place relative to the base the encoders give."""
+        robot, has_encoder = self.fitter.robot, self.problem.supplied.has_encoder
+        return np.asarray(~(robot.kinematics.moves @ (robot.shaping & ~has_encoder)) & has_encoder.any())
+
+    @cached_property
+    def given(self) -> Array:
+        """The links whose pose follows from the encoders and the supplied camera pose alone."""
+        supplied = self.problem.supplied
+        if supplied.camera_from_base is None:
+            return np.zeros(len(self.tally), bool)
+        return np.asarray(~(self.fitter.robot.kinematics.moves @ ~supplied.has_encoder))
+
+    @cached_property
+    def beyond_doubt(self) -> Array:
+        """The bodies that the image shows so plainly that nothing else could pass for them."""
+        return np.asarray(self.tally[:, MATCHED] > 2 + 2 * self.tally[:, HIDDEN] + 15 * self.tally[:, SEEN_THROUGH])
 
     @cached_property
     def depth_equations(self) -> tuple[Array, Array]:
@@ -295,7 +315,7 @@ class Fit:
     @property
     def matched_shares(self) -> Array:
         """Of each link's surface that faces the camera. It tends to 1 as the robot itself hides the link."""
-        return (self.tally[:, MATCHED] + 2 * _SLIVER) / (self.tally[:, : UNSEEN + 1].sum(1) + 2 * _SLIVER)
+        return (self.tally[:, MATCHED] + 2 * SLIVER) / (self.tally[:, : UNSEEN + 1].sum(1) + 2 * SLIVER)
 
     @property
     def hidden_share(self) -> float:

@@ -13,6 +13,8 @@ from dspdh_ros.robot.kinematics import point_jacobians
 
 _OUTLIER = 2.5
 """A keypoint's weight halves at this many times its spread."""
+_NOT_FOUND = 100.0
+"""The spread, in metres, of a keypoint that has no say."""
 
 
 class Keypoints(NamedTuple):
@@ -23,6 +25,10 @@ class Keypoints(NamedTuple):
     """The standard deviation along each axis, in metres. It is huge for a keypoint that was not found."""
     heights: Array
     """The network's peaks, from 0 to 1."""
+
+    def without(self, keypoints: Array) -> "Keypoints":
+        """The same, as if the masked ones had not been found."""
+        return Keypoints(self.points, np.where(keypoints, _NOT_FOUND, self.spreads), self.heights * ~keypoints)
 
 
 class KeypointTerm:

@@ -1,5 +1,7 @@
 """How well a depth image supports each link of a fitted robot, and how noisy the image is."""
 
+import math
+
 import numpy as np
 from numba import njit
 
@@ -9,10 +11,13 @@ from dspdh_ros.estimation.surface import Samples
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.image import DepthImage, reading
 
-MATCHED, HIDDEN, SEEN_THROUGH, UNSEEN, OUTLINE, ON_EDGE, SCORE = range(7)
+MATCHED, HIDDEN, SEEN_THROUGH, UNSEEN, OUTLINE, ON_EDGE, CLOSE, SCORE = range(8)
 """The columns of `tally`, in patches. The first four split the surface that faces the camera: the image shows it,
 something before it, something behind it, or nothing. Then come the length of the outline that could be checked, the
-part of that which lies on a depth edge, and the score by which states are compared."""
+part of that which lies on a depth edge, the matched area discounted by its residuals, and the score by which states
+are compared."""
+SLIVER = 0.7
+"""Patches: so small an area proves nothing either way."""
 _REWARDS = 1.0, -0.25, -2.0, 0.5
 """The score of a patch that matches exactly, is hidden, or is seen through, and of a length of outline on its edge.
 They stand for log-likelihood ratios: things often hide a robot, but a camera hardly ever sees through one."""
@@ -24,13 +29,13 @@ _NOISE_RANGE = 0.001, 0.02
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def tally(samples: Samples, pairs: Pairs, surface: float, outline: float, link_count: int) -> tuple[Array, Array]:
-    """(L, 7) as told at `MATCHED`, and which samples of the surface are matched.
+    """(L, 8) as told at `MATCHED`, and which samples of the surface are matched.
 
     `surface` and `outline` are the standard deviations of `Noise`.
     """
     _, _, links, extents, first_outline = samples
     outcomes, residuals, _, gaps, facing, _ = pairs
-    table, tolerance = np.zeros((link_count, 7)), 0.008 + max(2.2 * surface, 0.006)
+    table, tolerance = np.zeros((link_count, SCORE + 1)), 0.008 + max(2.2 * surface, 0.006)
     matched = np.zeros(first_outline, np.bool_)
     for n in range(first_outline):
         link, share = links[n], extents[n] / PATCH**2
@@ -42,6 +47,7 @@ def tally(samples: Samples, pairs: Pairs, surface: float, outline: float, link_c
         closeness = 1 / (1 + (residuals[n] / (INLIER * surface)) ** 2) if kind == MATCHED else 1.0
         table[link, kind] += share
         matched[n] = kind == MATCHED
+        table[link, CLOSE] += share * closeness * matched[n]
         table[link, SCORE] += share * _REWARDS[kind] * closeness
     for n in range(first_outline, len(links)):
         link, share = links[n], extents[n] / PATCH
@@ -52,11 +58,6 @@ def tally(samples: Samples, pairs: Pairs, surface: float, outline: float, link_c
             table[link, ON_EDGE] += share * closeness
             table[link, SCORE] += share * _REWARDS[3] * closeness
     return table, matched
-
-
-def closely_matched(table: Array) -> Array:
-    """Each link's matched patches in a tally, discounted by their residuals against the noise of the whole robot."""
-    return np.asarray(table[:, SCORE] - table[:, [HIDDEN, SEEN_THROUGH, ON_EDGE]] @ _REWARDS[1:])
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -80,9 +81,9 @@ def measure_noise(samples: Samples, pairs: Pairs) -> tuple[Noise, float]:
     """The noise that the residuals show, and their median on the surface."""
     surface, grain, outline = _medians(samples, pairs)
     # Noise that changes from pixel to pixel averages out over a patch, but for a tenth of its variance.
-    patch = np.sqrt(max(surface**2 - grain**2, 0) + 0.1 * min(grain, surface) ** 2)
+    patch = math.sqrt(max(surface**2 - grain**2, 0) + 0.1 * min(grain, surface) ** 2)
     low, high = _NOISE_RANGE
-    return Noise(*(min(np.hypot(x / _NORMAL_MEDIAN, low), high) for x in (surface, patch, outline))), surface
+    return Noise(*(min(math.hypot(x / _NORMAL_MEDIAN, low), high) for x in (surface, patch, outline))), surface
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
+from dspdh_ros.estimation.caution import signs
 from dspdh_ros.estimation.error_model import ANGLE_BOUND, POINT_BOUND
 from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.solver import inverse
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
 
@@ -39,36 +42,48 @@ class Observable(NamedTuple):
 def spread(jacobians: Array, covariance: Array) -> Array:
     """The root of the trace of J P J', for each J."""
     size = jacobians.shape[-1]
-    carried = (jacobians.reshape(-1, size) @ covariance[:size, :size]).reshape(jacobians.shape)
-    return np.sqrt(np.einsum("nij,nij->n", carried, jacobians).clip(0))
+    rows = jacobians.reshape(-1, size)
+    return _root_traces(rows @ covariance[:size, :size], rows, len(jacobians))
+
+
+@njit(cache=True, fastmath=True)
+def _root_traces(carried: Array, rows: Array, count: int) -> Array:
+    traces = np.zeros(count)
+    for n in range(len(rows)):
+        product = 0.0
+        for column in range(rows.shape[1]):
+            product += carried[n, column] * rows[n, column]
+        traces[n * count // len(rows)] += product
+    return np.sqrt(np.maximum(traces, 0.0))
 
 
 def given_scale(covariance: Array, index: int) -> Array:
     """A covariance for a known depth scale, which has that index."""
-    return covariance - np.outer(covariance[index], covariance[index]) / covariance[index, index]
+    return covariance - covariance[index, :, None] * (covariance[index] / covariance[index, index])
 
 
 def given_links(fit: Fit) -> Array:
-    """The links whose pose follows from the encoders and the supplied camera pose alone."""
-    supplied = fit.problem.supplied
-    return ~(fit.fitter.robot.kinematics.moves @ ~supplied.has_encoder) & (supplied.camera_from_base is not None)
+    """See `Fit.given`."""
+    return fit.given
 
 
-def bounds(fit: Fit, covariance: Array) -> Bounds:
+def bounds(fit: Fit, covariance: Array, heights: Array) -> Bounds:
     """The covariance's bounds, with the error model's caution wherever they rest on the image.
 
-    They leave out the camera's bias, which shifts the whole robot: see `ErrorModel.bias_bound`.
+    `heights` are the network's latest peaks. The bounds leave out the camera's bias, which shifts the whole robot: see
+    `ErrorModel.bias_bound`.
     """
-    robot, errors, jacobians = fit.fitter.robot, fit.fitter.errors, fit.jacobians
-    features, revolute = fit.link_features * ~given_links(fit)[:, None], robot.kinematics.revolute
-    points, angles = np.exp(features @ errors.point_caution), np.exp(features @ errors.angle_caution)
-    joints = ANGLE_BOUND * np.sqrt(np.diag(covariance)[fit.fitter.space.joints])
-    joints *= np.where(fit.problem.supplied.has_encoder, 1, angles[robot.kinematics.variable_link])
+    robot, errors, jacobians, seen = fit.fitter.robot, fit.fitter.errors, fit.jacobians, ~fit.given
+    (of_keypoints, of_links), kinematics = signs(fit, heights), robot.kinematics
+    keypoints = POINT_BOUND * np.exp(of_keypoints @ errors.point_caution * seen[robot.keypoint_links])
+    origins, angles = np.exp(of_links @ errors.point_caution * seen), np.exp(of_links @ errors.angle_caution * seen)
+    joints = ANGLE_BOUND * np.sqrt(covariance.diagonal()[fit.fitter.space.joints])
+    joints *= np.where(fit.problem.supplied.has_encoder, 1, angles[kinematics.variable_link])
     return Bounds(
-        POINT_BOUND * spread(jacobians.keypoints, covariance) * points[robot.keypoint_links],
-        POINT_BOUND * spread(jacobians.origins, covariance) * points,
+        spread(jacobians.keypoints, covariance) * keypoints,
+        POINT_BOUND * spread(jacobians.origins, covariance) * origins,
         np.hypot(POINT_BOUND * spread(jacobians.orientations, covariance) * angles, ANGLE_FLOOR),
-        np.hypot(joints, np.where(revolute, ANGLE_FLOOR, _SLIDE_FLOOR)),
+        np.hypot(joints, np.where(kinematics.revolute, ANGLE_FLOOR, _SLIDE_FLOOR)),
     )
 
 
@@ -82,15 +97,13 @@ def observable_joints(fit: Fit, variances: Array) -> Array:
 
 def observable(fit: Fit, skeleton: Array) -> Observable:
     """What the `skeleton`'s information and the supplied measurements give roughly, without the depth image."""
-    robot, supplied = fit.fitter.robot, fit.problem.supplied
-    rough = np.linalg.inv(skeleton + fit.supplied.information[: len(skeleton), : len(skeleton)])
+    rough = inverse(skeleton + fit.supplied.information[: len(skeleton), : len(skeleton)])
     # Outside the image only the encoders can vouch for a keypoint.
-    measured = ~(robot.kinematics.moves @ (robot.shaping & ~supplied.has_encoder)) & supplied.has_encoder.any()
-    vouched = measured[robot.keypoint_links] | fit.in_view
+    vouched = fit.measured[fit.fitter.robot.keypoint_links] | fit.in_view
     return Observable(
         vouched & (spread(fit.jacobians.keypoints, rough) < _OBSERVABLE_POINT),
         spread(fit.jacobians.orientations, rough) < _OBSERVABLE_ANGLE,
-        observable_joints(fit, np.diag(rough)[6:]),
+        observable_joints(fit, rough.diagonal()[6:]),
     )
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice, product
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logit
 from tqdm import tqdm
 
 from dspdh_ros.errors import ModelError
+from dspdh_ros.estimation.caution import SIGNS
 from dspdh_ros.estimation.error_model import ANGLE_BOUND, POINT_BOUND, ErrorModel
 from dspdh_ros.estimation.state import SCALE
 from dspdh_ros.estimation.uncertainty import ANGLE_FLOOR, given_scale, spread
@@ -22,7 +24,7 @@ from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.keypoints import Survey, choose_keypoints
 from dspdh_ros.simulation.invented import invent_arm
-from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, MAX_FIT_BOUND
+from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, MAX_BOUND, MAX_FIT_BOUND
 from dspdh_ros.tracking.verification import TO_FIND
 
 _GUESS = ErrorModel(
@@ -32,8 +34,9 @@ _GUESS = ErrorModel(
     depth_trust=0.5,
     keypoint_trust=0.5,
     bias=[0.003, 0.01, 1.0],
-    point_caution=[0.0] * 4,
-    angle_caution=[0.0] * 4,
+    point_weights=dict.fromkeys(SIGNS, 0.0),
+    angle_weights=dict.fromkeys(SIGNS, 0.0),
+    fit_limit=MAX_FIT_BOUND,
     scale_caution=2.0,
     usual_scale=[0.005, 1.0],
     source="",
@@ -46,6 +49,12 @@ _FALSE_POSE_COST = 2.0
 _TRAINED, _DESCRIBED, _INVENTED = ("baxter", "xarm7"), ("panda", "ur5"), 12
 """The robots that a model must not take for its own, and how many invented arms join them."""
 _TRUSTS = (0.125, 0.25, 0.5, 1.0)
+_CAUTIONS = [(-2.0, 2.0)] + [(0.0, 8.0)] * (len(SIGNS) - 2) + [(-2.0, 0.0)]
+"""The range of each sign's weight. A sign of trouble never narrows a bound, whatever a few trials suggest."""
+_LIKE_TRUSTS = ("constant", "faint", "log_outline_noise", "grain")
+"""The signs that could stand in for the trusts. They have no weight while those are chosen."""
+_GROSS_RISK = 0.03
+"""The chance of an error over `MAX_BOUND` that is accepted for the least certain position that is reported."""
 _RIDGE = 1.0
 _FEWEST = 20
 _UPPER_QUARTILE = 2.03
@@ -205,29 +214,52 @@ def _bounds(fits: list[TrueFit], errors: ErrorModel) -> tuple[ErrorModel, float]
     )
     by_fit = [(f.distance, f.noise, f.scale.error(not f.nominal_scale)) for f in fits]
     distance, noise, scale_error = np.repeat(by_fit, [len(f.point_errors) for f in fits], 0)[shown].T
-    units, limits, results = (
-        np.array([0.001, 0.01, 1.0]),
-        [(1, 10), (0.1, 10), (0.5, 3)] + [(0, 8)] * 3,
-        [],
-    )
-    for trusts in product(_TRUSTS, _TRUSTS):
-        points = _spreads(fits, *trusts)[0][shown]
+    units, limits = np.array([0.001, 0.01, 1.0]), [(1.0, 10.0), (0.1, 10.0), (0.5, 3.0)]
 
-        def bound(x: Array, points: Array = points) -> Array:
-            bias = replace(errors, bias=list(x[:3] * units)).bias_bound(distance, noise, scale_error)
-            return np.hypot(points * np.exp(point_features[:, 1:] @ x[3:]), bias)
+    def bound(points: Array, x: Array) -> Array:
+        bias = replace(errors, bias=list(x[:3] * units)).bias_bound(distance, noise, scale_error)
+        return np.hypot(points * np.exp(point_features @ x[3:]), bias)
 
-        x, loss = _quantile_fit(bound, point_errors[shown], _COVERAGE, [3, 1, 1.5, 1, 0.5, 0.5], limits)
-        results.append((loss, trusts, x, float((bound(x) > point_errors[shown]).mean())))
-    _, (depth_trust, keypoint_trust), x, coverage = min(results, key=lambda result: result[0])
-    angles = _spreads(fits, depth_trust, keypoint_trust)[1][turned]
+    def point_fit(points: Array, cautions: list[tuple[float, float]]) -> tuple[Array, float]:
+        start = [3, 1, 1.5, *no_caution]
+        return _quantile_fit(partial(bound, points), point_errors[shown], _COVERAGE, start, limits + cautions)
+
+    no_caution = [0.0] * len(SIGNS)
+    held = [(0.0, 0.0) if sign in _LIKE_TRUSTS else span for sign, span in zip(SIGNS, _CAUTIONS, strict=True)]
+    trusts = min(product(_TRUSTS, _TRUSTS), key=lambda pair: point_fit(_spreads(fits, *pair)[0][shown], held)[1])
+    points, angles = _spreads(fits, *trusts)
+    x, _ = point_fit(points[shown], _CAUTIONS)
+    stated, unbiased = bound(points[shown], x), points[shown] * np.exp(point_features @ x[3:])
+    reportable, coverage = stated < MAX_BOUND, float((stated > point_errors[shown]).mean())
 
     def angle_bound(caution: Array) -> Array:
-        return np.hypot(angles * np.exp(angle_features @ caution), ANGLE_FLOOR)
+        return np.hypot(angles[turned] * np.exp(angle_features @ caution), ANGLE_FLOOR)
 
-    caution, _ = _quantile_fit(angle_bound, angle_errors[turned], _COVERAGE, [0] * 4, [(-1, 2)] + [(0, 8)] * 3)
-    errors = replace(errors, depth_trust=depth_trust, keypoint_trust=keypoint_trust, angle_caution=_rounded(caution))
-    return replace(errors, bias=_rounded(x[:3] * units), point_caution=[0.0, *_rounded(x[3:])]), coverage
+    caution, _ = _quantile_fit(angle_bound, angle_errors[turned], _COVERAGE, no_caution, _CAUTIONS)
+    return replace(
+        errors,
+        depth_trust=trusts[0],
+        keypoint_trust=trusts[1],
+        bias=_rounded(x[:3] * units),
+        fit_limit=_fit_limit(unbiased[reportable], point_errors[shown][reportable]),
+        point_weights=dict(zip(SIGNS, _rounded(x[3:]), strict=True)),
+        angle_weights=dict(zip(SIGNS, _rounded(caution), strict=True)),
+    ), coverage
+
+
+def _fit_limit(bounds: Array, errors: Array) -> float:
+    """The bound at which a gross error has the chance `_GROSS_RISK`, by logistic regression on its logarithm.
+
+    Gross errors are few and come in clusters, so the result is kept between half and 70% of `MAX_BOUND`.
+    """
+    logarithms, direction = np.log(bounds / MAX_BOUND + 1e-6), np.where(errors > MAX_BOUND, -1, 1)
+
+    def loss(x: Array) -> float:
+        log_limit, slope = x
+        return float(np.logaddexp(0, direction * (logit(_GROSS_RISK) + slope * (logarithms - log_limit))).sum())
+
+    log_limit, _ = minimize(loss, [-0.5, 2.0], bounds=[np.log((0.5, 0.7)), (1.0, 6.0)]).x
+    return round(float(MAX_BOUND * np.exp(log_limit)), 4)
 
 
 def _spreads(fits: list[TrueFit], depth_trust: float, keypoint_trust: float) -> tuple[Array, Array]:

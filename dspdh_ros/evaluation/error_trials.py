@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.detection.detector import Detector
+from dspdh_ros.estimation.caution import signs
 from dspdh_ros.estimation.error_model import ErrorModel
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.priors import SCALE_SPREAD, Supplied
@@ -17,7 +18,7 @@ from dspdh_ros.inference.runtime import Runtime
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.scene import Scene
-from dspdh_ros.simulation.sensor import Sensor
+from dspdh_ros.simulation.sensor import Sensor, filtered
 from dspdh_ros.simulation.takes import Studio
 from dspdh_ros.stopwatch import Stopwatch
 from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, assess
@@ -29,6 +30,8 @@ from dspdh_ros.tracking.voter import Voter
 _DEVICES = ("kinect2", "realsense_aligned", "realsense", "kinect2", "kinect1", "realsense_aligned", "zed")
 _CALIBRATION_ERROR = 0.0015
 """The standard deviation of the depth scale of a camera that is calibrated well."""
+_FILTERED_SHARE = 0.3
+"""Of the stereo cameras, whose driver smooths the depth."""
 _POSED_SHARE = 0.3
 """Of the frames that are also searched with encoders, by voting."""
 _RIGHT, _WRONG = 0.04, 0.12
@@ -91,10 +94,10 @@ def run_trials(
         observation = Observation(DepthImage.of(depth, studio.camera), 0.0, nothing)
         points = robot.locate(studio.world.link_poses(scene))
         # A scan tries views that are better and worse, and a look-alike gets the same chances as the robot.
-        up = rigid(
-            points.mean(0) / np.linalg.norm(points.mean(0)) * rng.choice((0, np.pi / 2, np.pi), p=(0.7, 0.15, 0.15))
-        )
-        aimed = finder.scan.focused(points * rng.uniform(0.9, 1.1), up[:3, :3] @ scene.camera_from_base[:3, 2])
+        sight = points.mean(0) / np.linalg.norm(points.mean(0))
+        roll = rigid(sight * rng.choice((0, np.pi / 2, np.pi), p=(0.7, 0.15, 0.15)))
+        up = (roll @ scene.camera_from_base)[:3, :3] @ robot.network_up
+        aimed = finder.scan.focused(points * rng.uniform(0.9, 1.1), up)
         truth = points if robot is ours and len(scene.links) else None
         found: list[Explanation] = []
         for view in (finder.scan.turned(), aimed):
@@ -120,7 +123,9 @@ def run_trials(
 def _scene(studio: Studio, rng: np.random.Generator) -> tuple[Scene, Sensor]:
     kind, world = rng.choice(3, p=(0.45, 0.4, 0.15)), studio.world
     scene = world.scene_from_anywhere(rng) if kind == 2 else world.random_scene(rng, hard=kind == 1)
-    return world.with_backdrop(rng, scene) if rng.random() < 0.2 else scene, studio.sensor(harsh=kind == 1)
+    scene, sensor = world.with_backdrop(rng, scene) if rng.random() < 0.2 else scene, studio.sensor(harsh=kind == 1)
+    is_stereo = sensor.blur > 0
+    return scene, filtered(rng, sensor) if is_stereo and rng.random() < _FILTERED_SHARE else sensor
 
 
 def _is_right(fit: Fit, truth: Array | None, true_scale: float) -> bool | None:
@@ -158,15 +163,16 @@ def _record(
     )
     for doubt in doubts:
         shown, angles = shown & (doubt.keypoints[:count] < _RIGHT / 2), angles & (doubt.joints < MAX_ANGLE_BOUND / 2)
+    of_keypoints, of_links = signs(fit, heights)
     trials.fits.append(
         TrueFit(
             fit.depth_equations[0],
             fit.keypoint_equations[0],
             fit.supplied.information,
             fit.jacobians.keypoints[:count],
-            fit.link_features[links],
+            of_keypoints[:count],
             np.where(shown, np.linalg.norm(fit.keypoints - truth, axis=1)[:count], np.nan),
-            fit.link_features[kinematics.variable_link],
+            of_links[kinematics.variable_link],
             np.where(angles, abs(kinematics.wrapped(fit.state.positions - scene.positions)), np.nan),
             fit.noise.patch,
             fit.distance,

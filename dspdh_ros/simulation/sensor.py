@@ -117,6 +117,16 @@ def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool
     )
 
 
+def filtered(rng: np.random.Generator, sensor: Sensor) -> Sensor:
+    """A stereo camera behind its driver's edge-preserving filter, which makes walls smooth and round links flat."""
+    return sensor._replace(
+        flattening=between(rng, 0.025, 0.07),
+        grain=0.3 * sensor.grain,
+        gloss=max(sensor.gloss, 0.3),
+        on_planes=0.5 * sensor.on_planes,
+    )
+
+
 def sense(depth: Array, instance: Array, focal: float, sensor: Sensor, rng: np.random.Generator) -> Array:
     """A reading (float32 metres, 0 for none) of clean depth taken with a focal length in pixels."""
     height, width = depth.shape

@@ -6,13 +6,17 @@ from dspdh_ros.estimation.state import State
 from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.hypotheses import Rival, are_distinct, lead, mirrored
 from dspdh_ros.tracking.limbs import Limb
+from dspdh_ros.tracking.search import Search
 from dspdh_ros.tracking.track import Observation, Track, first_belief
+from dspdh_ros.tracking.verification import misplaced_links
 
 OVERTAKEN = -0.5
 """The lead, in margins, below which a rival takes the followed state's place."""
 _MIRROR_PERIOD = 0.49
 """Seconds between routine comparisons with a mirror image. It is no whole number of frames, so that the rounding of a
 stamp does not decide on which one they fall."""
+_CHALLENGERS = 2
+"""How many other shapes of a limb are tried against one image."""
 _FOLLOWED = 1.5
 """The head start of a state over its mirror image, if it has been followed all the way from a certain one."""
 
@@ -40,6 +44,23 @@ def contested(track: Track, limbs: list[Limb], observation: Observation, now: As
         (limb, mirror), track = mirrors[turn % len(mirrors)], replace(track, mirror_turn=turn)
         start = mirrored(fit.fitter, fit.problem, fit.state, [(limb, mirror)])
         return _compared(track, observation, limb, start, head_start=_FOLLOWED)
+    return track
+
+
+def challenged(track: Track, search: Search, observation: Observation) -> Track:
+    """A search that fits into one image's time: each limb with a misplaced link meets the likeliest other shapes that
+    the network's keypoints suggest. The mirror images of a shape that wins are compared in the next images."""
+    fit, stamp = track.cameras[observation.camera].fit, observation.stamp
+    misplaced = misplaced_links(fit)
+    for limb in (limb for limb in search.limbs if (limb.links & misplaced).any()):
+        before = track.belief
+        for start in search.alternatives(fit, limb, int(stamp / _MIRROR_PERIOD))[:_CHALLENGERS]:
+            track = _compared(track, observation, limb, limb.grafted(fit.state, start))
+            fit = track.cameras[observation.camera].fit
+        if track.belief is not before:
+            images = (mirrored(fit.fitter, fit.problem, fit.state, [(limb, mirror)]) for mirror in limb.mirrors)
+            rivals = [Rival.untried(fit, limb, state, stamp) for state in images if state is not fit.state]
+            track = replace(track, rivals=(*track.rivals, *rivals))
     return track
 
 

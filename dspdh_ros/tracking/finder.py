@@ -31,11 +31,10 @@ class Finder:
     """Explains the network's keypoints in a view, and the poses that voting proposes. It keeps no state."""
 
     def __init__(
-        self, fitter: Fitter, detector: Detector, in_workspace: Callable[[Array], bool] | Array | None = None
+        self, fitter: Fitter, detector: Detector, in_workspace: Callable[[Array], bool] = lambda camera_from_base: True
     ) -> None:
         """`in_workspace` says whether a robot with a given `camera_from_base` may be the one that is wanted."""
-        self.fitter, self._detector = fitter, detector
-        self.in_workspace = in_workspace if callable(in_workspace) else partial(_in_box, in_workspace)
+        self.fitter, self._detector, self.in_workspace = fitter, detector, in_workspace
         self.scan, self.explainer = Scan(detector.model), Explainer(fitter)
         self.limbs, self.is_general = self.explainer.search.limbs, detector.model.general
         self.apart = float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 8
@@ -45,9 +44,7 @@ class Finder:
         """The scan's views, after the one that a supplied camera pose suggests."""
         if observation.offered.camera_from_base is not None:
             state = observation.offered.imposed_on(self.fitter.space.neutral)
-            yield [
-                partial(self.scan.focused, self.fitter.robot.locate(self.fitter.space.poses(state)), state.base[:3, 2])
-            ]
+            yield [partial(self.scan.focused, *self.target(state))]
         yield from self.scan.rounds(observation.image)
 
     def explanations(
@@ -114,6 +111,11 @@ class Finder:
             ours = self._detector.nothing()
         return ours, [keypoints for keypoints in sets if keypoints is not ours]
 
+    def target(self, state: State) -> tuple[Array, Array]:
+        """A state's keypoints, and the direction that the network expects to be up."""
+        robot = self.fitter.robot
+        return robot.locate(self.fitter.space.poses(state)), state.base[:3, :3] @ robot.network_up
+
     def _near(self, keypoints: Keypoints, expected: Array) -> float:
         return float(keypoints.heights @ (np.linalg.norm(keypoints.points - expected, axis=1) < self.apart))
 
@@ -130,13 +132,8 @@ class Finder:
         (state,) = fitter.to_keypoints(
             Problem(observation.image, observation.camera, nothing, first), [start], FROM_AFAR
         )
-        second, _ = self.look_at(observation.image, fitter.robot.locate(fitter.space.poses(state)), state.base[:3, 2])
+        second, _ = self.look_at(observation.image, *self.target(state))
         return max(first, second, key=self._detector.strength)
-
-
-def _in_box(box: Array | None, camera_from_base: Array) -> bool:
-    base = camera_from_base[:3, 3]
-    return box is None or bool(((box[0] <= base) & (base <= box[1])).all())
 
 
 def best_of(explanations: list[Explanation]) -> Explanation | None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dspdh_ros.estimation.depth_term import Noise
 from dspdh_ros.estimation.fit import FROM_NEARBY, FROM_PREDICTION, Fit, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.priors import Supplied
@@ -38,11 +39,8 @@ class Step:
     @cached_property
     def detections(self) -> tuple[Keypoints, list[Keypoints]]:
         """The network's keypoints of this robot, and those of others in the same view."""
-        state = self._prior.mean
-        expected = self._fitter.robot.locate(self._fitter.space.poses(state))
-        return self._finder.look_at(
-            self.observation.image, expected, state.base[:3, 2], self.track.phase is Phase.COASTING
-        )
+        expected, up = self._finder.target(self._prior.mean)
+        return self._finder.look_at(self.observation.image, expected, up, self.track.phase is Phase.COASTING)
 
     @property
     def encoders_jump(self) -> bool:
@@ -59,8 +57,8 @@ class Step:
         observation, memory, belief = self.observation, self.memory, self._predicted
         supplied = memory.believed(observation.offered) if memory else observation.offered
         keypoints = self.detections[0] if with_network else None
-        problem = Problem(observation.image, observation.camera, supplied, keypoints, self._prior)
-        fit = self._fit(replace(problem, noise=memory.fit.noise) if memory else problem)
+        noise = memory.fit.noise if memory else Noise()
+        fit = self._fit(Problem(observation.image, observation.camera, supplied, keypoints, self._prior, noise))
         for remaining in reversed(range(MOST_REVISIONS + 1)):
             check, scale = self._checked(fit) if with_network or not memory else (memory.check, memory.scale)
             revised = gating.revised(fit, observation.offered, check, scale)

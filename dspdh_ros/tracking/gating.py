@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from dspdh_ros.estimation.caution import signs
 from dspdh_ros.estimation.error_model import ANGLE_BOUND
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.priors import CAMERA_POSE_SPREAD, Prior, Supplied
 from dspdh_ros.estimation.scale import ScaleEstimate
+from dspdh_ros.estimation.solver import inverse
 from dspdh_ros.estimation.state import difference
 from dspdh_ros.estimation.uncertainty import observable_joints
 from dspdh_ros.geometry import Array
@@ -40,10 +42,7 @@ def revised(fit: Fit, offered: Supplied, check: Check, scale: ScaleEstimate) -> 
     if not offered.count:
         return None
     covariance, state = _solution(fit, fit.supplied, 0.0)
-    (joint_strains, joint_squares), camera = (
-        _joint_strains(fit, offered, check.skeleton(fit), covariance, state),
-        np.inf,
-    )
+    (joint_strains, joint_squares), camera = _joint_strains(fit, offered, check, covariance, state), np.inf
     if offered.camera_from_base is not None:
         camera = _camera_square(fit, offered.camera_from_base, covariance, state)
     refuted = joint_squares * (joint_strains > 1) * used.has_encoder
@@ -67,29 +66,27 @@ def base_has_moved(fit: Fit) -> bool:
     weights[joints] = 0.5 * np.diag(prediction.information)[joints]
     covariance, step = _solution(fit, fit.supplied, np.diag(weights))
     shift = step[:6] - difference(fit.state, prediction.mean)[:6]
-    return bool(shift @ np.linalg.solve(covariance[:6, :6] + np.diag(_RESTLESS**2), shift) > _POSE_GATE)
+    return bool(shift @ inverse(covariance[:6, :6] + np.diag(_RESTLESS**2)) @ shift > _POSE_GATE)
 
 
 def _solution(fit: Fit, supplied: Prior, more: Array | float) -> tuple[Array, Array]:
     """The covariance, and the increment from the fit, that this image and the supplied measurements give."""
     hessian, gradient = fit.equations
-    covariance = np.linalg.inv(hessian + supplied.information + more + np.eye(len(gradient)))
+    covariance = inverse(hessian + supplied.information + more + np.eye(len(gradient)))
     return covariance, covariance @ (gradient + supplied.information @ difference(fit.state, supplied.mean))
 
 
-def _joint_strains(fit: Fit, offered: Supplied, skeleton: Array, covariance: Array, step: Array) -> tuple[Array, Array]:
+def _joint_strains(fit: Fit, offered: Supplied, check: Check, covariance: Array, step: Array) -> tuple[Array, Array]:
     """Each encoder's discrepancy as a share of its gate, NaN if it cannot be tested, and as a chi-squared."""
-    space, size = fit.fitter.space, len(skeleton)
+    space, skeleton = fit.fitter.space, check.skeleton(fit)
     kinematics, weights = space.kinematics, np.diag(fit.supplied.information)[space.joints]
-    variances, rough = (
-        np.diag(covariance)[space.joints],
-        np.linalg.inv(skeleton + fit.supplied.information[:size, :size]),
-    )
+    variances, size = np.diag(covariance)[space.joints], len(skeleton)
+    rough = inverse(skeleton + fit.supplied.information[:size, :size])
     residuals = kinematics.wrapped(offered.encoders - fit.state.positions - step[space.joints]) / (
         1 - weights * variances
     )
     spreads = np.sqrt(variances / (1 - weights * variances))
-    spreads *= np.exp(fit.link_features[kinematics.variable_link] @ fit.fitter.errors.angle_caution)
+    spreads *= np.exp(signs(fit, check.heights)[1][kinematics.variable_link] @ fit.fitter.errors.angle_caution)
     testable = observable_joints(fit, np.diag(rough)[6:] / (1 - weights * np.diag(rough)[6:]))
     strains = abs(residuals) / (ANGLE_BOUND * spreads + np.where(kinematics.revolute, *ENCODER_SLACK))
     squares = residuals**2 / (variances / (1 - weights * variances) + 1 / np.where(weights > 0, weights, np.inf))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numba import njit
 
 from dspdh_ros.estimation.fit import FROM_NEARBY, Fit, Fitter, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
@@ -26,17 +27,33 @@ PLAUSIBLE = 2.0
 """How much more keypoint loss than the best a state may have, and still be tried against the depth image."""
 
 
-def turned_links(fitter: Fitter, a: State, b: State) -> Array:
-    """The links that shape the skeleton and are turned clearly otherwise in the two states."""
-    robot, turned = fitter.robot, np.zeros(len(fitter.robot.kinematics.links), bool)
-    links = robot.kinematics.variable_link[robot.shaping]
-    traces = (fitter.space.poses(a)[links, :3, :3] * fitter.space.poses(b)[links, :3, :3]).sum((1, 2))
-    turned[links] = traces < 1 + 2 * np.cos(_DISTINCT[0])
-    return turned
-
-
 def are_distinct(fitter: Fitter, a: State, b: State, links: Array | slice = slice(None)) -> bool:
-    return bool(turned_links(fitter, a, b)[links].any())
+    """Whether two states differ clearly at any of these links: in a published keypoint, or in the turn of a link that
+    shapes the skeleton."""
+    robot = fitter.robot
+    count, turning = len(robot.names), robot.kinematics.variable_link[robot.shaping]
+    keypoints = robot.keypoint_links[:count], robot.keypoint_offsets[:count]
+    return bool(_differing_links(fitter.space.poses(a), fitter.space.poses(b), turning, *keypoints)[links].any())
+
+
+@njit(cache=True)
+def _differing_links(a: Array, b: Array, turning: Array, keypoint_links: Array, offsets: Array) -> Array:
+    differing = np.zeros(len(a), np.bool_)
+    for link in turning:
+        trace = 0.0
+        for i in range(3):
+            for j in range(3):
+                trace += a[link, i, j] * b[link, i, j]
+        differing[link] = trace < 1 + 2 * np.cos(_DISTINCT[0])
+    for k, link in enumerate(keypoint_links):
+        square = 0.0
+        for i in range(3):
+            shift = a[link, i, 3] - b[link, i, 3]
+            for j in range(3):
+                shift += (a[link, i, j] - b[link, i, j]) * offsets[k, j]
+            square += shift * shift
+        differing[link] |= square > _DISTINCT[1] ** 2
+    return differing
 
 
 def lead(fit: Fit, other: Fit, limb: Limb | None = None) -> float:
@@ -100,6 +117,11 @@ class Rival:
         offsets = (fit.fitter.robot.locate(fit.fitter.space.poses(state)) - fit.keypoints) @ fit.state.base[:3, :3]
         base_offset, since = np.linalg.solve(fit.state.base, state.base), stamp if since is None else since
         return cls(limb, state.positions, base_offset, offsets, distance(fit, state), lead, since, stamp)
+
+    @classmethod
+    def untried(cls, fit: Fit, limb: Limb, other: State, stamp: float) -> "Rival":
+        """One that is due at once, and whose first comparison counts in full."""
+        return cls.of(fit, limb, other, 0.0, stamp - _INDEPENDENT)
 
     def is_due(self, stamp: float) -> bool:
         """The longer a comparison has been undecided, the less often it is repeated."""

@@ -18,10 +18,14 @@ from dspdh_ros.tracking.verification import evidence
 _STARTS, _CANDIDATES = 14, 4
 """How many starts are fitted to the keypoints, and how many of the results are tried against the depth image.
 As many again are tried if the camera sees through a link of the best, or if the keypoints are vague."""
+_FEW_STARTS = 5
+"""The same for one limb of a robot that is being followed."""
 _VAGUE = 0.02
 """The typical spread of keypoints, in metres, beyond which a fit to them may lie outside the depth term's reach."""
 _HOPELESS = -12.0
 """The log-odds of a first fit below which no other shape would make it the robot."""
+_REFUTED = 0.5
+"""The loss above which a keypoint disagrees with a fit that was made without it."""
 
 
 class Finding(NamedTuple):
@@ -70,7 +74,7 @@ class Search:
             leader = self._best(fits)
             fits += [fitter.refine(problem, fitter.space.base_turned(leader, turns * np.pi / 2)) for turns in (1, 2, 3)]
         if self._is_contradicted(fits):
-            fits.append(self._repaired(problem, fits))
+            problem, fits = self._repaired(problem, fits)
         self._try_mirrors(problem, fits)
         noise = Noise(*np.min([fit.noise for fit in fits], axis=0))
         best = fitter.refine(replace(problem, noise=noise), self._best(fits))
@@ -91,13 +95,20 @@ class Search:
             (fit.contradicted & limb.links).any() for limb, fit in zip(self.limbs, self._leaders(fits), strict=True)
         )
 
-    def _repaired(self, problem: Problem, fits: list[Fit]) -> Fit:
-        """A wrong keypoint can hold a link where the camera sees through it. Without it, the outline draws it back."""
+    def _repaired(self, problem: Problem, fits: list[Fit]) -> tuple[Problem, list[Fit]]:
+        """A wrong keypoint can hold a link where the camera sees through it. Without it, the outline draws the link
+        back. If that explains the image better, the keypoint stays left out, or it would pull the link out again."""
         fitter, found, leaders = self._fitter, problem.keypoints, zip(self.limbs, self._leaders(fits), strict=True)
         assert found
         doubted = np.any([limb.keypoints & ~fit.supported[fitter.keypoint_carriers] for limb, fit in leaders], 0)
-        freed = replace(problem, keypoints=found._replace(spreads=found.spreads * np.where(doubted, 100, 1)))
-        return fitter.refine(problem, fitter.refine_from_afar(freed, self._best(fits), 2).state)
+        freed = replace(problem, keypoints=found.without(doubted))
+        repaired = fitter.refine(freed, fitter.refine_from_afar(freed, self._best(fits), 2).state)
+        repaired = repaired.under(keypoints=found)
+        refuted = doubted & (repaired.losses > _REFUTED)
+        if not refuted.any() or repaired.score() < max(map(Fit.score, fits)):
+            return problem, [*fits, fitter.refine(problem, repaired.state)]
+        found = found.without(refuted)
+        return replace(problem, keypoints=found), [fit.under(keypoints=found) for fit in (*fits, repaired)]
 
     def candidates(self, problem: Problem) -> list[State]:
         """The state that explains the keypoints best, and others of another shape that come near it."""
@@ -119,12 +130,29 @@ class Search:
         while len(states) < 2 * _CANDIDATES:
             state = best
             for limb, shapes in zip(self.limbs, options, strict=True):
-                new = (s for s in shapes if all(are_distinct(fitter, s, old, limb.links) for old in states))
-                state = limb.grafted(state, next(new, best))
+                shapes[:] = [shape for shape in shapes if are_distinct(fitter, shape, states[-1], limb.links)]
+                state = limb.grafted(state, shapes[0] if shapes else best)
             if not all(are_distinct(fitter, state, old) for old in states):
                 break
             states.append(state)
         return fitter.to_keypoints(problem, states, FROM_NEARBY)
+
+    def alternatives(self, fit: Fit, limb: Limb, turn: int) -> list[State]:
+        """Other shapes of one limb of a followed fit that explain the keypoints, best first.
+
+        Only a few starts are fitted, and `turn` chooses which, so that repeated calls try them all.
+        """
+        fitter, problem = self._fitter, replace(fit.problem, prediction=None)
+        shapes = np.roll(self._starts, -turn * _FEW_STARTS, axis=0)[:_FEW_STARTS]
+        starts = [fit.state._replace(positions=np.where(limb.joints, shape, fit.state.positions)) for shape in shapes]
+        results = fitter.to_keypoints(problem, [fit.state, *starts], FROM_AFAR)
+        losses = [fitter.keypoint_losses(problem, state)[limb.keypoints].sum() for state in results]
+        states = [fit.state]
+        for index in np.argsort(losses):
+            state = limb.grafted(fit.state, results[index])
+            if losses[index] < min(losses) + PLAUSIBLE and all(are_distinct(fitter, state, old) for old in states):
+                states.append(state)
+        return states[1:]
 
     def base_for(self, positions: Array, found: Keypoints) -> Array:
         """The base pose that best lays the keypoints, above all those that move little, on the ones that were found."""

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.fit import Fit
-from dspdh_ros.estimation.support import HIDDEN, MATCHED, SEEN_THROUGH
-from dspdh_ros.estimation.uncertainty import given_links
+from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
 from dspdh_ros.geometry import Array
 
 TO_FIND, CERTAIN = 1.5, 5.0
@@ -16,6 +15,8 @@ _SEEN_KEYPOINT = 0.02
 _SURE, _ELSEWHERE = 0.6, (0.7, 1.6)
 """The peak height above which the network is sure of a keypoint, and the losses above which that is not where the fit
 has it: if the image shows nothing there, and if it does."""
+_CONFIRMS = 0.4, 0.05
+"""The height that a peak needs to confirm a keypoint, and the metres within which it must lie."""
 _STRAY = 0.01, 4.0
 """The share of a robot's surface that the camera may see through, at its rim, although the shape is right: the least,
 and that per metre of the camera's noise."""
@@ -26,9 +27,12 @@ class Check(NamedTuple):
 
     stamp: float
     agreement: float
+    points: Array
     heights: Array
     weights: Array
     """The inverse variance with which each keypoint confirmed the fit."""
+    seen: Array
+    """The keypoints that the depth image showed."""
     matched_shares: Array
     contradicted: Array
     """Of each link, at that time."""
@@ -37,8 +41,13 @@ class Check(NamedTuple):
     def of(cls, fit: Fit, stamp: float) -> "Check":
         found = fit.problem.keypoints
         assert found
-        weights = np.exp(-fit.losses) / found.spreads**2
-        return cls(stamp, fit.agreement, found.heights, weights, fit.matched_shares, fit.contradicted)
+        keypoints = found.points, found.heights, np.exp(-fit.losses) / found.spreads**2, fit.seen_keypoints
+        return cls(stamp, fit.agreement, *keypoints, fit.matched_shares, fit.contradicted)
+
+    def confirms(self, fit: Fit) -> Array:
+        """The keypoints that the network found where this fit, or a later one, has them."""
+        height, reach = _CONFIRMS
+        return np.asarray((self.heights > height) & (np.linalg.norm(self.points - fit.keypoints, axis=1) < reach))
 
     def skeleton(self, fit: Fit) -> Array:
         """What the keypoints alone say of the base and the joints of this fit or a later one, as an information matrix.
@@ -52,9 +61,11 @@ class Check(NamedTuple):
         return rows.T @ rows + np.eye(rows.shape[1])
 
     def is_outdated_by(self, fit: Fit) -> bool:
-        """Whether a link has since lost its support: it is contradicted, or far less of it is matched."""
-        faded = (fit.matched_shares < 0.5 * self.matched_shares) & ~given_links(fit)
-        return bool((faded | (fit.contradicted & ~self.contradicted)).any())
+        """Whether a link has since lost its support: it is contradicted, or far less of it is matched. Or whether
+        a keypoint that the network was not sure of has come into sight."""
+        faded = (fit.matched_shares < 0.5 * self.matched_shares) & ~fit.given
+        appeared = (fit.seen_keypoints & ~self.seen & (self.heights < _SURE))[fit.fitter.judged]
+        return bool((faded | (fit.contradicted & ~self.contradicted)).any() or appeared.any())
 
 
 def evidence(fit: Fit, agreement: float) -> float:
@@ -86,8 +97,7 @@ def misplaced_links(fit: Fit) -> Array:
     """
     misplaced, found = fit.contradicted.copy(), fit.problem.keypoints
     if found:
-        matched, hidden, seen_through = fit.tally[:, [MATCHED, HIDDEN, SEEN_THROUGH]].T
-        beyond_doubt = matched > 2 + 2 * hidden + 15 * seen_through
+        beyond_doubt = fit.beyond_doubt.copy()
         beyond_doubt[fit.fitter.before[beyond_doubt]] = True
         elsewhere = (found.heights > _SURE) & (fit.losses > np.take(_ELSEWHERE, fit.seen_keypoints * 1))
         carriers = fit.fitter.keypoint_carriers[fit.fitter.judged][elsewhere[fit.fitter.judged]]
