@@ -7,11 +7,12 @@ import pytest
 import yaml
 from support import ROOT
 
-from dspdh_ros import Pose
+from dspdh_ros import Pose, Reason
+from dspdh_ros.cell_file import CameraEntry, RobotEntry
 from dspdh_ros.cli.main import parser
 from dspdh_ros.evaluation.metrics import Metrics
 from dspdh_ros.outputs.messages import TOPICS
-from dspdh_ros.settings import NodeSettings, SafetySettings, Settings, StreamSettings
+from dspdh_ros.settings import CellSettings, NodeSettings, SafetySettings, Settings, StreamSettings, ViewSettings
 
 
 def page(name):
@@ -22,7 +23,7 @@ def test_every_parameter_stands_with_its_default_and_description():
     rows = {
         row[1]: row[2:] for line in page("node").splitlines() if (row := [c.strip(" `") for c in line.split("|")])[1:]
     }
-    for group in (Settings, StreamSettings, SafetySettings, NodeSettings):
+    for group in (CellSettings, Settings, StreamSettings, SafetySettings, ViewSettings, NodeSettings):
         for entry in fields(group):
             assert rows[entry.name][0] == str(entry.default).lower().replace("()", "")
             assert entry.metadata["help"] in page("node")
@@ -56,9 +57,18 @@ def test_each_preset_is_valid_and_documented(path):
 
 def test_every_message_in_troubleshooting_is_one_that_the_code_gives():
     source = re.sub(r'"\s+f?"', "", "".join(path.read_text("utf-8") for path in ROOT.glob("dspdh_ros/**/*.py")))
-    cells = re.findall(r"^\| (?!Message|`no_robot|Joints or)([^|]+) \|", page("troubleshooting"), re.MULTILINE)
+    cells = re.findall(
+        r"^\| (?!Message)([^|]+) \|", page("troubleshooting").partition("## Nothing arrives")[2], re.MULTILINE
+    )
     phrases = [phrase.strip() for cell in cells for phrase in re.split("[;…]", cell)]
     assert len(phrases) > 40 and not [phrase for phrase in phrases if phrase not in source]
+
+
+def test_every_reason_and_every_key_of_a_cell_file_is_explained():
+    for reason in Reason:
+        assert f"| `{reason}` | {reason.advice} |".lower() in page("troubleshooting").lower()
+    keys = {field.name for entry in (CameraEntry, RobotEntry, StreamSettings) for field in fields(entry)}
+    assert not [key for key in keys - {"name", "stream"} if f"`{key}`" not in page("cells")]
 
 
 @pytest.mark.slow
@@ -67,7 +77,7 @@ def test_the_api_examples_run(film, tmp_path, monkeypatch, capsys):
     moments = film[1][:10]
     names = {"frames": [(moment.seconds, moment.depth) for moment in moments], "encoders": moments[-1].scene.positions}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page("api"), re.DOTALL)), names)
-    assert capsys.readouterr().out.splitlines()[-2:] == ["True (424, 512) inf ", "{}"]
+    assert capsys.readouterr().out.splitlines()[-2:] == ["True (424, 512) inf True", "{}"]
 
 
 def test_links_lead_somewhere():
@@ -75,8 +85,9 @@ def test_links_lead_somewhere():
         for target, _, anchor in (
             link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", path.read_text("utf-8"))
         ):
+            target = target or path.name
             assert (path.parent / target).exists(), f"{path.name}: {target}"
             if anchor:
                 assert f"# {anchor.replace('-', ' ')}\n" in (path.parent / target).read_text("utf-8").lower().replace(
-                    "-", " "
-                )
+                    "`", ""
+                ).replace("-", " ")

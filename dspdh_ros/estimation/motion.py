@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from dspdh_ros.estimation.priors import SCALE_SPREAD, Prior
 from dspdh_ros.estimation.state import BIASES, State, StateSpace, difference
 from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.frames import NOMINAL_GAP
 
 _FIRST_SPEED = 1.5
 """The standard deviation, in rad/s, of the speed of a joint that has just been found."""
@@ -98,9 +99,13 @@ class Belief:
         return self.space.advance(self.state, step)
 
     def drift(self, seconds: float) -> Array:
-        """What that much time adds to the covariance of the joints."""
+        """What that much time adds to the covariance of the joints.
+
+        An arm's acceleration persists, so over several images it does more than the white noise that stands for it.
+        """
         mixed, speeds = self.covariance[self.space.joints, self._speeds], self.covariance[self._speeds, self._speeds]
-        return seconds * (mixed + mixed.T) + seconds**2 * speeds + np.diag(self.agitation * seconds**3 / 3)
+        accelerating = self.agitation * max(seconds**3 / 3, seconds**4 / 4 / NOMINAL_GAP)
+        return seconds * (mixed + mixed.T) + seconds**2 * speeds + np.diag(accelerating)
 
     def predicted(self, seconds: float) -> "Belief":
         """The belief that much later."""
