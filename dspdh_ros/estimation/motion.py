@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from dspdh_ros.estimation.priors import SCALE_SPREAD, Prior
+from dspdh_ros.estimation.solver import inverse
 from dspdh_ros.estimation.state import BIASES, State, StateSpace, difference
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.frames import NOMINAL_GAP
@@ -55,7 +56,7 @@ class Belief:
         """From one image's information."""
         count = len(state.positions)
         covariance = np.eye(space.size + count) * _FIRST_SPEED**2
-        covariance[: space.size, : space.size] = np.linalg.inv(information + np.eye(space.size))
+        covariance[: space.size, : space.size] = inverse(information + np.eye(space.size))
         return cls(space, state, np.zeros(count), covariance, np.full(count, 10 * _AGITATION[0]))
 
     @property
@@ -137,14 +138,14 @@ class Belief:
     def prior(self, camera_from_cell: Array) -> Prior:
         """As a term for the image at hand."""
         state = self._shown_state._replace(base=camera_from_cell @ self.state.base)
-        return Prior(state, np.linalg.inv(self._shown @ self.covariance @ self._shown.T + self._lag_noise))
+        return Prior(state, inverse(self._shown @ self.covariance @ self._shown.T + self._lag_noise))
 
     def corrected(self, prior: Prior, state: State, information: Array, seconds: float) -> "Belief":
         """After a fit that started from `prior` and gained `information`. The state is in the cell's frame."""
         space, gain = self.space, self.covariance @ self._shown.T @ prior.information
         change, rest = gain @ difference(self._shown_state, state), np.eye(len(gain)) - gain @ self._shown
         # The identity bounds the variance of what is never seen.
-        fitted = np.linalg.inv(prior.information + information + np.eye(space.size))
+        fitted = inverse(prior.information + information + np.eye(space.size))
         covariance = rest @ self.covariance @ rest.T + gain @ (fitted + self._lag_noise) @ gain.T
         share, speeding = 1 - np.exp(-seconds / _AGITATION_SECONDS), change[self._speeds]
         return Belief(
@@ -202,4 +203,4 @@ class Belief:
         columns = self.covariance @ rows.T
         own = rows @ columns
         columns[self.space.steady], columns[self._speeds.stop :] = own, 0
-        return columns @ np.linalg.solve(own, columns.T)
+        return columns @ inverse(own) @ columns.T

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation import uncertainty
+from dspdh_ros.estimation.caution import signs
 from dspdh_ros.estimation.error_model import ANGLE_BOUND, POINT_BOUND
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.support import HIDDEN, MATCHED
@@ -39,7 +40,7 @@ class Knowledge(NamedTuple):
         turned = placed & observable.orientations & (bounds.orientations < MAX_ANGLE_BOUND)
         turned &= ~(kinematics.moves @ ~assessment.anchored)
         joints = sound[kinematics.variable_link] & observable.joints & (bounds.joints < _joint_limits(robot))
-        loose = ~uncertainty.given_links(fit) & (bounds.origins > _ROUGHLY_PLACED)
+        loose = ~fit.given & (bounds.origins > _ROUGHLY_PLACED)
         known = (assessment.keypoints, placed, turned, joints & assessment.anchored)
         stated = Bounds(
             *(np.where(mask, bound[: len(mask)], np.nan) for mask, bound in zip(known, bounds, strict=True))
@@ -79,7 +80,7 @@ def _aimed(assessment: Assessment, turned: Array) -> Array:
         if fit.supported[wrist] and assessment.origins[wrist]:
             axis = fit.at.poses[tools.parents[tool], :3, :3] @ tools.parent_from_tool[tool, :3, 2]
             tilting = (np.eye(3) - np.outer(axis, axis)) @ fit.jacobians.orientations[link]
-            caution = np.exp(fit.link_features[wrist] @ fit.fitter.errors.angle_caution)
+            caution = np.exp(signs(fit, assessment.memory.check.heights)[1][wrist] @ fit.fitter.errors.angle_caution)
             aimed[tool] = (
                 POINT_BOUND * caution * uncertainty.spread(tilting[None], assessment.covariance)[0] < MAX_ANGLE_BOUND
             )
@@ -114,7 +115,10 @@ def why_missing(bounds: Bounds, assessment: Assessment, rivals: tuple[Rival, ...
     robot, hidden = fit.fitter.robot, fit.tally[:, HIDDEN] > fit.tally[:, MATCHED]
     for index in np.flatnonzero(np.isnan(bounds.keypoints)).tolist():
         ambiguous = any(rival.doubt.keypoints[index] > MAX_FIT_BOUND for rival in rivals)
-        sound, seen = assessment.sound[robot.keypoint_links[index]], fit.seen_keypoints[index]
+        sound, seen = (
+            assessment.sound[robot.keypoint_links[index]],
+            fit.seen_keypoints[index] and not assessment.lost[index],
+        )
         missing[robot.names[index]] = _cause(sound, fit.in_view[index], ambiguous, seen) or Reason.IMPRECISE
     joints = np.flatnonzero(np.isnan(bounds.joints))
     links = robot.kinematics.variable_link[joints]

@@ -31,12 +31,13 @@ def _robot_card(robot: Robot, architecture: str, training: str, preset: str) -> 
 | Network | `{architecture}` |
 | Keypoints | {", ".join(f"`{name}`" for name in robot.names)} |
 | Helpers, for the fit alone | {", ".join(f"`{name}`" for name in helpers) or "none"} |
-| Trained range | {robot.camera_distance[0]} to {robot.camera_distance[1]} m from the robot's middle, all round, \
+| Intended range | {robot.camera_distance[0]} to {robot.camera_distance[1]} m from the robot's middle, all round, \
 from {-ELEVATIONS[0]:.0f}° below to {ELEVATIONS[1]:.0f}° above |
 
 {training}
 
-To make such a model, with the robot's name, URDF or robot file:
+This command trains a model of the same kind on this package's simulator, given the robot's name, URDF or robot file.
+It does not reproduce the steps above: without `--init none` it starts from shipped weights.
 
 ```
 dspdh train {robot.name}{preset} --out FOLDER
@@ -65,7 +66,7 @@ all round, from {-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.
 
 {training}
 
-To make such a network:
+This command trains a network of the same kind. Without `--init none` it starts from shipped weights.
 
 ```
 dspdh train {GENERAL}{preset} --out FOLDER
