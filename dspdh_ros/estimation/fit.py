@@ -201,6 +201,11 @@ class Fit:
         """Metres from the camera to the middle of the robot."""
         return max(float(np.linalg.norm(self.keypoints.mean(0))), 0.3)
 
+    @property
+    def pixel_size(self) -> float:
+        """Metres across one of the camera's pixels at that distance."""
+        return self.distance / self.problem.image.lens.pinhole[0]
+
     @cached_property
     def jacobians(self) -> Jacobians:
         poses, twists = self.at.poses, self.at.twists
@@ -251,9 +256,7 @@ class Fit:
             "on_edge": on_edge / (outline + 1),
             "log_misfit": np.log(self.noise.patch / self.fitter.sampler.spacing),
             "log_outline_misfit": np.log(self.noise.outline / self.fitter.sampler.spacing),
-            "log_pixel_size": np.log(
-                max(self.distance / self.problem.image.lens.pinhole[0] / self.fitter.sampler.spacing, 0.5)
-            ),
+            "log_pixel_size": np.log(max(self.pixel_size / self.fitter.sampler.spacing, 0.5)),
             "log_sensor_noise": np.log(self.sensor_noise / self.fitter.sampler.spacing),
         }
 

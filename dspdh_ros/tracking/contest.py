@@ -11,7 +11,8 @@ from dspdh_ros.tracking.track import Observation, Track, first_belief
 from dspdh_ros.tracking.verification import misplaced_links
 
 OVERTAKEN = -0.5
-"""The lead, in margins, below which a rival takes the followed state's place."""
+"""The lead, in margins, below which a rival takes the followed state's place. The state that it overtakes stays as a
+rival, so that one noisy image cannot overturn the past for good."""
 _MIRROR_PERIOD = 0.49
 """Seconds between routine comparisons with a mirror image. It is no whole number of frames, so that the rounding of a
 stamp does not decide on which one they fall."""
@@ -78,7 +79,7 @@ def _compared(
     ahead = lead(fit, challenger, limb)
     ahead = rival.lead_after(ahead, stamp) if rival else ahead + head_start
     if ahead < OVERTAKEN:
-        fit, challenger, ahead = challenger, fit, -ahead
+        fit, challenger, ahead = challenger, fit, min(-ahead, -OVERTAKEN)
         cameras = track.cameras | {observation.camera: replace(memory, fit=fit)}
         track = replace(track, belief=first_belief(fit, observation), cameras=cameras)
     if ahead < 1:

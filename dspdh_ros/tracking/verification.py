@@ -19,7 +19,8 @@ _CONFIRMS = 0.4, 0.05
 """The height that a peak needs to confirm a keypoint, and the metres within which it must lie."""
 _STRAY = 0.01, 4.0
 """The share of a robot's surface that the camera may see through, at its rim, although the shape is right: the least,
-and that per metre of the camera's noise."""
+and that per metre of the camera's noise or of a pixel's width. Time of flight mixes the outermost pixel of a link
+with what lies behind it."""
 
 
 class Check(NamedTuple):
@@ -86,7 +87,7 @@ def is_poor(fit: Fit) -> bool:
     """Whether the image shows another shape: the camera sees through more of it than its own noise accounts for."""
     least, per_metre = _STRAY
     share = fit.total[SEEN_THROUGH] / (fit.total[MATCHED] + 1)
-    return bool(share > least and share > per_metre * min(fit.noise.patch, fit.sensor_noise))
+    return bool(share > least and share > per_metre * max(min(fit.noise.patch, fit.sensor_noise), fit.pixel_size))
 
 
 def misplaced_links(fit: Fit) -> Array:
