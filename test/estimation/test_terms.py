@@ -8,7 +8,7 @@ from dspdh_ros.estimation.depth_term import DepthTerm, Noise
 from dspdh_ros.estimation.keypoint_term import Keypoints, KeypointTerm
 from dspdh_ros.estimation.pairing import PAIRED
 from dspdh_ros.estimation.priors import Supplied
-from dspdh_ros.estimation.solver import Linearisation, normal_equations, solve
+from dspdh_ros.estimation.solver import Linearisation, inverse, normal_equations, solve
 from dspdh_ros.estimation.state import State, StateSpace, difference
 from dspdh_ros.estimation.surface import Sampler
 from dspdh_ros.geometry import apply, look_at
@@ -85,3 +85,11 @@ def test_supplied_measurements_alone_give_their_own_values(space, state):
     start = space.advance(state, np.full(space.size, 0.05))
     found = solve(space, start, [Supplied(encoders, state.base).prior(space, 0)], [0.0] * 5)
     np.testing.assert_allclose(difference(state, found)[:13], [0] * 6 + [0.1, 0.05, 0, 0, -0.2, 0, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 6, 31])
+def test_the_inverse_is_numpys_even_where_the_coordinates_differ_widely_in_certainty(size):
+    rng = np.random.default_rng(size)
+    rows = rng.normal(size=(2 * size, size)) * np.logspace(0, 4, size)
+    matrix = rows.T @ rows + np.eye(size)
+    np.testing.assert_allclose(inverse(matrix), np.linalg.inv(matrix), rtol=1e-7)

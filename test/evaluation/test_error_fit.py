@@ -6,6 +6,7 @@ from support import ROOT, dspdh, errors
 
 from dspdh_ros import Estimator
 from dspdh_ros.errors import ModelError
+from dspdh_ros.estimation.caution import SIGNS
 from dspdh_ros.inference.model import Model
 from dspdh_ros.simulation.takes import Studio
 
@@ -42,4 +43,6 @@ def test_fit_writes_an_error_model_that_works(folder, capsys):
 
 @pytest.mark.parametrize("name", ["baxter", "xarm7"])
 def test_each_shipped_model_names_the_command_that_fitted_its_error_model(name):
-    assert Model.load(name).errors.source.startswith(f"`dspdh fit {name} --frames")
+    errors = Model.load(name).errors
+    assert errors.source.startswith(f"`dspdh fit {name} --frames")
+    assert tuple(errors.point_weights) == tuple(errors.angle_weights) == SIGNS
