@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,6 +44,15 @@ class TooFewFramesError(DspdhError):
     """The robot was not found in enough frames."""
 
 
+class Example(NamedTuple):
+    """One of the frames that a calibration used, with the robot as it was fitted there."""
+
+    depth: Array
+    camera: Camera
+    camera_from_base: Array
+    positions: dict[str, float]
+
+
 class Calibrator:
     """Gathers frames of a camera that stands still. Each is first fitted alone, so a bad one spoils no other."""
 
@@ -57,6 +67,9 @@ class Calibrator:
         self.frames, self._entries, self._stride = 0, 0, 1
         self.left_out: list[LeftOut] = []
         """After `result`: each frame that was not used, with the reason."""
+        self.example: Example | None = None
+        """After a successful `result`."""
+        self._cameras: dict[tuple[float, ...], Camera] = {}
         self.has_encoders = False
         """Whether any frame came with joint positions."""
 
@@ -80,6 +93,7 @@ class Calibrator:
             entry = Unsearched(Observation(image, 0.0, Supplied(readings)), stamp, number)
         elif not estimator.model.no_network_reason:
             entry = self._view(depth, camera, encoders, readings, stamp, number)
+        self._cameras[camera.fx, camera.fy, camera.cx, camera.cy] = camera
         self.has_encoders |= bool(np.isfinite(readings).any())
         self._store(stamp, readings)
         if isinstance(entry, Reason):
@@ -151,6 +165,10 @@ class Calibrator:
         lens = estimate_lens(adjusted.fits, adjusted.encoders)
         if lens.complaint:
             raise DspdhError(lens.complaint)
+        fit = adjusted.fits[len(adjusted.fits) // 2]
+        image, names = fit.problem.image, self._estimator.robot.kinematics.variables
+        positions = dict(zip(names, fit.state.positions.tolist(), strict=True))
+        self.example = Example(image.pixels, self._cameras[image.lens.pinhole], adjusted.shared.base, positions)
         with_first = any(np.isfinite(readings[0]) for readings in adjusted.encoders)
         return self._calibration(
             adjusted, lens, camera_frame, with_first and self._estimator.fitter.space.turns_with_base

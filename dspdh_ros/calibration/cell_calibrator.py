@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.calibration.agreement import LeftOut
-from dspdh_ros.calibration.calibrator import Calibrator, TooFewFramesError
+from dspdh_ros.calibration.calibrator import Calibrator, Example, TooFewFramesError
 from dspdh_ros.calibration.description import conclude, describe, mount
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cell import Cell
@@ -29,6 +29,8 @@ class CellResult(NamedTuple):
     calibrations: dict[str, Calibration]
     reports: dict[str, str]
     refusals: dict[str, DspdhError]
+    examples: dict[str, Example]
+    """Of the cameras that saw the first robot themselves."""
 
     @property
     def report(self) -> str:
@@ -105,7 +107,7 @@ class CellCalibrator:
         """`state` holds the first robot's joint states and TF. A camera that is refused does not stop the others."""
         if state and state.wrong_name:
             raise DspdhError(state.wrong_name)
-        cell, result = self._cell, CellResult({}, {}, {})
+        cell, result = self._cell, CellResult({}, {}, {}, {})
         for camera, name in enumerate(cell.camera_names):
             try:
                 calibration, report = conclude(self.calibrators[camera], cell.robots[0], state, self._origins[camera])
@@ -113,6 +115,8 @@ class CellCalibrator:
                 if np.linalg.norm(base - self._bases.get(camera, base)) > cell.estimators[0].finder.apart:
                     raise DspdhError(f"its frames led to another robot than {cell.robot_names[0]}: clear the view")
                 result.calibrations[name], result.reports[name] = calibration, report
+                if example := self.calibrators[camera].example:
+                    result.examples[name] = example
             except DspdhError as error:
                 result.refusals[name] = error
         direct = dict(result.calibrations)

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE", help="a recording in which the camera and the base stand still")
     add("--json", type=Path, metavar="FILE", help="write the calibration file")
+    add("--picture", type=Path, metavar="FILE", help="draw the robot at the calibrated pose in a frame: .png or .jpg")
     add(
         "--frames",
         type=positive(int),
@@ -30,10 +31,13 @@ def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.calibration_file import save_calibrations
     from dspdh_ros.cell import Cell
     from dspdh_ros.cell_file import CellFile
+    from dspdh_ros.outputs import overlay
     from dspdh_ros.recordings.calibrating import calibrate
     from dspdh_ros.recordings.cell_recording import CellRecording
 
-    check_outputs(arguments, arguments.json)
+    check_outputs(arguments, arguments.json, arguments.picture)
+    if arguments.picture:
+        overlay.check_picture_name(arguments.picture)
     file = read_cell(arguments)
     robots = [replace(robot, joint_states_topic="") if arguments.no_encoders else robot for robot in file.robots]
     file = CellFile(tuple(replace(camera, calibration="") for camera in file.cameras), tuple(robots))
@@ -44,6 +48,10 @@ def main(arguments: argparse.Namespace) -> None:
             save_calibrations(arguments.json, result.calibrations, len(file.cameras))
         if result.calibrations:
             print(result.report)
+        if arguments.picture and result.examples:
+            pictures = [overlay.of_calibration(cell.robots[0], *example) for example in result.examples.values()]
+            sheet = overlay.contact_sheet(pictures, columns=2, width=640) if len(pictures) > 1 else pictures[0]
+            overlay.save(sheet, arguments.picture)
         if result.refusals:
             raise DspdhError(result.refusal)
         if recording.damage:

@@ -3,6 +3,7 @@ import re
 import shlex
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from support import BUILD, dspdh, read_csv, readings
@@ -196,7 +197,8 @@ def test_the_command_names_the_frame_of_tf_unusable_joint_states_and_a_forgotten
                 bag.write("/cell/arm", second * 10**9, BUILD.joint_state(0, joints, np.degrees(moment.scene.positions)))
                 bag.write("/camera_info", second * 10**9, BUILD.camera_info(header, studio.camera))
                 bag.write("/depth", second * 10**9, BUILD.image(header, moment.depth))
-    assert dspdh("calibrate", tmp_path / "good", "--model", "xarm7") == 0
+    assert dspdh("calibrate", tmp_path / "good", "--model", "xarm7", "--picture", tmp_path / "a.png") == 0
+    assert cv2.imread(str(tmp_path / "a.png")).std() > 10
     assert "--frame-id cell/link_base " in capsys.readouterr().out
     assert dspdh("calibrate", tmp_path / "renamed", "--model", "xarm7") == 2
     assert "/cell/arm has axis_0, axis_1" in capsys.readouterr().err

@@ -24,18 +24,19 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class Driver:
-    """Sends one still scene of an xArm7 to a node, again and again."""
+    """Sends one still scene of an xArm7 to a node, with fresh noise each time."""
 
     def __init__(self, probe, robot, topic="/depth", kind="sensor_msgs/Image", info=True, **parameters):
         self.probe, self.studio, self.stamp = probe, Studio(robot, seed=2), START
         self.moment = next(self.studio.film("moving", 1))
+        self._sensor, self.depth = self.studio.sensor(), self.moment.depth
         self.clouds = probe.listen("/dspdh/keypoints")
         self.reports = probe.listen("/diagnostics", "diagnostic_msgs/DiagnosticArray")
         self.images = probe.advertise(topic, kind, 5)
         if info:
             message = BUILD.camera_info(BUILD.header(0, "camera"), self.studio.camera)
             probe.advertise("/camera_info", "sensor_msgs/CameraInfo", LATCHED).publish(message)
-        self.message, self.before = (lambda header: BUILD.image(header, self.moment.depth)), lambda: None
+        self.message, self.before = (lambda header: BUILD.image(header, self.depth)), lambda: None
         self.node = probe.start(
             "node", model="xarm7", depth_topic="/depth", info_topic="/camera_info", stale_after=30, **parameters
         )
@@ -44,13 +45,14 @@ class Driver:
     def until(self, condition, what):
         def step():
             self.stamp += 10**8
+            self.depth = self.studio.shoot(0, self.moment.scene, self._sensor).depth
             self.before()
             self.probe.spin(0.02)
             self.images.publish(self.message(BUILD.header(self.stamp, "camera")))
             self.probe.spin(0.08)
             return condition()
 
-        self.probe.wait(step, what, 60)
+        self.probe.wait(step, what, 30)
 
     def finds_the_robot(self):
         if not self.clouds:
@@ -66,29 +68,35 @@ class Driver:
 
 def test_the_zstd_transport_in_tenths_of_a_millimetre(probe, xarm7):
     driver = Driver(probe, xarm7, "/depth/zstd", "sensor_msgs/CompressedImage", depth_unit=0.0001)
-    counts = (driver.moment.depth * 10.0).clip(0, 65535).astype("<u2")
-    data = struct.pack("<II?II", *counts.shape, False, counts.strides[0], 5) + b"16UC1"
-    data = array("B", data + zstandard.compress(counts.tobytes()))
-    driver.message = lambda header: CompressedImage(header=header, format="zstd", data=data)
-    filtered = probe.listen("/dspdh/depth_filtered")
+    sent = {}
+
+    def compressed(header):
+        counts = sent[header.stamp.sec, header.stamp.nanosec] = (driver.depth * 10.0).clip(0, 65535).astype("<u2")
+        data = struct.pack("<II?II", *counts.shape, False, counts.strides[0], 5) + b"16UC1"
+        return CompressedImage(
+            header=header, format="zstd", data=array("B", data + zstandard.compress(counts.tobytes()))
+        )
+
+    driver.message, filtered = compressed, probe.listen("/dspdh/depth_filtered")
     driver.until(lambda: driver.finds_the_robot() and filtered, "a pose and the filtered depth")
-    assert filtered[-1].encoding == "16UC1"
-    sent = np.frombuffer(filtered[-1].data, np.uint16).reshape(counts.shape)
-    assert ((sent == counts) | (sent == 0)).all() and (sent == counts).mean() > 0.8
+    image = filtered[-1]
+    counts, back = (
+        sent[image.header.stamp.sec, image.header.stamp.nanosec].ravel(),
+        np.frombuffer(image.data, np.uint16),
+    )
+    assert image.encoding == "16UC1" and ((back == counts) | (back == 0)).all() and (back == counts).mean() > 0.8
 
 
 def test_a_point_cloud_without_camera_info(probe, xarm7):
     driver = Driver(probe, xarm7, kind="sensor_msgs/PointCloud2", info=False)
-    depth = driver.moment.depth
-    rays = driver.studio.camera.rays(np.argwhere(np.ones(depth.shape))[:, ::-1])
-    cloud = BUILD.cloud(BUILD.header(0, ""), "xyz", np.c_[rays, np.ones(len(rays))] * depth.reshape(-1, 1) / 1000)
-    cloud.height, cloud.width = depth.shape
+    rays = driver.studio.camera.rays(np.argwhere(np.ones(driver.depth.shape))[:, ::-1])
 
-    def stamped(header):
-        cloud.header = header
-        return cloud
+    def cloud(header):
+        message = BUILD.cloud(header, "xyz", np.c_[rays, np.ones(len(rays))] * driver.depth.reshape(-1, 1) / 1000)
+        message.height, message.width = driver.depth.shape
+        return message
 
-    driver.message = stamped
+    driver.message = cloud
     driver.until(driver.finds_the_robot, "a pose")
 
 
