@@ -83,8 +83,9 @@ class _Learning(_Job):
 
     def finish(self) -> str:
         path = self.new_file("scene", ".safetensors")
-        self.context.pipeline.monitor.finish_learning().save(path)
-        return f"The fixed scene is learnt and in use. Saved {path}"
+        monitor = self.context.pipeline.monitor
+        monitor.finish_learning().save(path)
+        return "\n".join(filter(None, ("The fixed scene is learnt and in use.", monitor.summary, f"Saved {path}")))
 
 
 class Services:

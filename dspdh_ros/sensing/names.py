@@ -39,6 +39,6 @@ def is_own_output(name: str, topics: Collection[str] = ()) -> bool:
 
 
 def listed(names: Iterable[str], limit: int = 40) -> str:
-    """Names for a message, sorted and cut to a readable number."""
-    ordered = sorted(names)
+    """Names for a message, sorted and cut to a readable number. This package's own outputs are left out."""
+    ordered = sorted(name for name in names if not is_own_output(name))
     return ", ".join(ordered[:limit]) + (f" and {len(ordered) - limit} more" if len(ordered) > limit else "") or "none"
