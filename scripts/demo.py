@@ -1,7 +1,11 @@
-"""Runs the simulated camera and the node, prints rate and error, and writes an animation."""
+"""Runs the simulated camera and the node, prints rate and error, and writes an animation or serves the 3D view."""
 
 import argparse
+import math
+import re
 import sys
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +17,18 @@ from dspdh_ros.inference.model import Model
 from dspdh_ros.ros.probe import Probe
 from dspdh_ros.sensing.frames import Origin, nanoseconds
 from dspdh_ros.sensing.timeline import Timeline
+from dspdh_ros.settings import ViewSettings
+
+
+def serve(model: str, protocol: str, view: ViewSettings) -> None:
+    """Run the camera and the node, with its 3D page, until Ctrl-C."""
+    with suppress(KeyboardInterrupt), Probe() as probe:
+        node = probe.start("node", model=model, **asdict(view))
+        probe.wait(lambda: "Looking for" in node.log, "the node")
+        probe.start("camera", model=model, protocol=protocol)
+        (url,) = re.findall(r"view is at (\S+)", node.log)
+        print(f"Open {url} in a browser. Ctrl-C ends the demo.", flush=True)
+        probe.wait(lambda: False, "Ctrl-C, since a program has ended", math.inf)
 
 
 def main() -> None:
@@ -23,9 +39,15 @@ def main() -> None:
     parser.add_argument("--model", default="baxter")
     parser.add_argument("--protocol", choices=("moving", "person"), default="person")
     parser.add_argument("--out", type=Path, default=Path("demo.gif"), help="(default: demo.gif)")
+    parser.add_argument("--view", action="store_true", help="serve the live 3D page until Ctrl-C, and write nothing")
+    parser.add_argument("--view-host", default=ViewSettings.view_host, help="(default: %(default)s)")
+    parser.add_argument("--view-port", type=int, default=ViewSettings.view_port, help="(default: %(default)s)")
     arguments = parser.parse_args()
+    view = ViewSettings(arguments.view, arguments.view_host, arguments.view_port)
     robot = Model.load(arguments.model).robot
     print("Starting the camera and the node. The very first start compiles, for about a minute.", flush=True)
+    if view.view:
+        return serve(arguments.model, arguments.protocol, view)
     with Probe() as probe:
         clouds, pictures = probe.listen("/dspdh/keypoints"), probe.listen("/dspdh/overlay")
         joints, transforms = probe.listen("/joint_states", "sensor_msgs/JointState"), probe.listen("/tf")

@@ -26,7 +26,7 @@ _FONT, _SUBPIXEL_BITS = cv2.FONT_HERSHEY_SIMPLEX, 4
 
 _NEARNESS = np.interp(np.log(np.arange(1, 2**16 + 1) / 1000), np.log([_NEAR, _FAR]), [255, 45]).astype(np.uint8)
 _NEARNESS[[0, NO_READING]] = 0
-_GREYS = (np.linspace(0, 1, 256)[:, None, None] ** (1.5, 1.4, 1.22) * (215, 222, 232)).astype(np.uint8)
+_GREYS = (np.linspace(0, 1, 256)[:, None, None] ** (1.25, 1.17, 1.02) * (215, 222, 232)).astype(np.uint8)
 
 
 class Canvas:
@@ -108,11 +108,13 @@ class Canvas:
         return Camera(width, height, *np.maximum(focal, 1).tolist(), *(centre - corner).tolist())
 
     def label(self, point: Array, text: str, colour: Colour) -> None:
-        """Text beside a point, moved into the picture if need be."""
+        """Text above a point, moved into the picture if need be."""
         pixel = self._pixels(point)[0]
         if np.isfinite(pixel).all():
-            room = np.subtract(self.picture.shape[1::-1], self._text_box(text))
-            left, top = np.minimum(pixel + 8 * self._size, room).clip(0).astype(int).tolist()
+            size = np.array(self._text_box(text))
+            left, top = (
+                np.minimum(pixel - size * (0.5, 1.5), self.picture.shape[1::-1] - size).clip(0).astype(int).tolist()
+            )
             self._write(text, left, top, TEXT, colour)
 
     def captions(self, lines: Sequence[Caption]) -> None:

@@ -59,7 +59,7 @@ class _Learning:
     def finish(self) -> None:
         if self._left > 0:
             self._monitor.finish_learning()
-            _log.info("%s", getattr(self._monitor, "summary", ""))
+            _log.info("%s", self._monitor.summary)
 
 
 def export_run(

@@ -44,7 +44,7 @@ def of_look(
 ) -> Array:
     """One camera's image with all that was found in it. A robot without a name in the cell goes by its model's."""
     canvas, lines = Canvas(look.depth, look.camera), list[Caption]()
-    for kind, segments in getattr(look, "outlines", list)():
+    for kind, segments in look.outlines():
         canvas.lines(segments, OUTLINES[kind])
     for index, (robot, pose) in enumerate(zip(robots, look.poses, strict=True)):
         _draw_robot(canvas, robot, pose, index)

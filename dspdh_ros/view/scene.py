@@ -29,8 +29,10 @@ LAYERS = {
 """The parts that can be hidden, and their names in the panel."""
 _FARTHEST = 6000
 """Millimetres beyond which readings are not shown."""
-_CLOUD_TINTS = ((205, 220, 240), (170, 230, 200), (235, 205, 185), (215, 195, 240))
-_LEARNT, _BOUND = (120, 255, 140), (255, 255, 255)
+_CLOUD_TINTS = ((205, 220, 240), (185, 230, 215), (235, 205, 185), (215, 195, 240))
+_BACKGROUND, _LEARNT, _BOUND = (20, 24, 31), (120, 255, 140), (255, 255, 255)
+_NEARBY, _FADE = 0.5, 0.9
+"""Metres round the robots in which points are brightest, and those over which they then fade."""
 _MOVED = 0.3
 """Metres, or radians of tilt, by which the robots must move before the world is placed round them anew."""
 
@@ -41,7 +43,7 @@ class Scene:
     def __init__(self, server: Any, cell: Cell) -> None:
         scene, self._robots = server.scene, cell.robots
         scene.configure_default_lights(cast_shadow=False)
-        scene.set_background_image(np.full((2, 2, 3), (20, 24, 31), np.uint8), format="png")
+        scene.set_background_image(np.full((2, 2, 3), _BACKGROUND, np.uint8), format="png")
         self._root = scene.add_frame("/cell", show_axes=False)
         self.layers = {name: scene.add_frame(f"/cell/{name}", show_axes=False) for name in LAYERS}
         self.layers["learnt"].visible = False
@@ -49,11 +51,12 @@ class Scene:
         self._bodies = [_RobotNodes(scene, index, robot) for index, robot in enumerate(cell.robots)]
         self._outlines = {kind: _lines(scene, f"/cell/clearance/{kind}", rgb, 1.5) for kind, rgb in OUTLINES.items()}
         self._world_from_first = rigid((0, 0, np.pi), (2, 0, 0.5)) @ BODY_FROM_OPTICAL
-        self._anchored = False
+        self._focus: Array | None = None
+        """A sphere round the robots, in the first camera's frame, once they have been found."""
         _place(self._root, self._world_from_first)
         distance = max(robot.camera_distance[1] for robot in cell.robots)
-        server.initial_camera.position = distance * np.array([0.85, -0.6, 0.55])
-        server.initial_camera.look_at, server.initial_camera.fov = (0.2, 0, 0.2), 0.8
+        server.initial_camera.position = distance * np.array([1.25, -0.3, 0.8])
+        server.initial_camera.look_at, server.initial_camera.fov = (0.2, 0, 0.1), 0.8
 
     def show(self, snapshot: Snapshot | None) -> None:
         """Draw it in place of what was shown."""
@@ -61,10 +64,9 @@ class Scene:
         if snapshot is None:
             return
         self._anchor(snapshot.poses)
-        for nodes, *camera in zip(
-            self._cameras, snapshot.clouds, snapshot.camera_poses, snapshot.camera_states, strict=True
-        ):
-            nodes.show(*camera)
+        cameras = zip(self._cameras, snapshot.clouds, snapshot.camera_poses, snapshot.camera_states, strict=True)
+        for nodes, cloud, pose, state in cameras:
+            nodes.show(cloud, pose, state, self._focus)
         for index, (body, pose) in enumerate(zip(self._bodies, snapshot.poses, strict=True)):
             body.show(pose, snapshot.clearances[index] if snapshot.clearances else None)
         for kind, node in self._outlines.items():
@@ -74,16 +76,20 @@ class Scene:
         """Stand the robots upright at the origin. The world then stays still, unless they move far."""
         placed = [(robot, pose.fitted_poses[0]) for robot, pose in zip(self._robots, poses, strict=True)]
         placed = [(robot, base) for robot, base in placed if np.isfinite(base).all()]
-        if not placed or (self._anchored and len(placed) < len(poses)):
+        anchored = self._focus is not None
+        if not placed or (anchored and len(placed) < len(poses)):
             return
         origin, up = np.mean([base[:3, 3] for _, base in placed], axis=0), placed[0][1][:3, :3] @ placed[0][0].up
         world = self._world_from_first
-        if self._anchored and max(map(np.linalg.norm, (apply(world, origin), world[2, :3] - up))) < _MOVED:
+        if anchored and max(map(np.linalg.norm, (apply(world, origin), world[2, :3] - up))) < _MOVED:
             return
         side = np.cross(up, (1e-6, 0, 0) - origin)
         side /= np.linalg.norm(side)
         first_from_world = np.vstack([np.column_stack([np.cross(side, up), side, up, origin]), (0, 0, 0, 1)])
-        self._world_from_first, self._anchored = np.linalg.inv(first_from_world), True
+        self._world_from_first = np.linalg.inv(first_from_world)
+        points = np.vstack([pose.keypoints[pose.known] for pose in poses] + [origin])
+        middle = (points.min(0) + points.max(0)) / 2
+        self._focus = np.append(middle, np.linalg.norm(points - middle, axis=1).max() + _NEARBY)
         _place(self._root, self._world_from_first)
 
 
@@ -93,7 +99,7 @@ class _CameraNodes:
     def __init__(self, scene: Any, index: int, name: str) -> None:
         self._name, self._tint = name or "camera", _CLOUD_TINTS[index % len(_CLOUD_TINTS)]
         self._frustum = scene.add_camera_frustum(
-            f"/cell/cameras/{index}", 1.0, 1.3, scale=0.15, thickness=1.5, thickness_units="screen", color=self._tint
+            f"/cell/cameras/{index}", 1.0, 1.3, scale=0.1, thickness=1.5, thickness_units="screen", color=self._tint
         )
         self._label = scene.add_label(f"/cell/cameras/{index}/name", self._name, anchor="bottom-center")
         nothing, style = np.zeros((0, 3)), {"point_shape": "circle", "point_shading": "flat"}
@@ -101,17 +107,21 @@ class _CameraNodes:
         self._learnt = scene.add_point_cloud(f"/cell/learnt/{index}", nothing, _LEARNT, point_size=0.014, **style)
         self._shown: Cloud | None = None
 
-    def show(self, cloud: Cloud | None, first_from_camera: Array | None, state: CameraState) -> None:
+    def show(
+        self, cloud: Cloud | None, first_from_camera: Array | None, state: CameraState, focus: Array | None
+    ) -> None:
         self._label.text = self._name + f" ({state})" * (state is not CameraState.OK)
         _place(self._frustum, first_from_camera)
         for node in (self._points, self._learnt):
             _place(node, first_from_camera if cloud else None)
-        if cloud and cloud is not self._shown:
+        if cloud and first_from_camera is not None and cloud is not self._shown:
             camera = cloud.camera
+            if focus is not None:
+                focus = np.append(apply(np.linalg.inv(first_from_camera), focus[:3]), focus[3])
             self._frustum.fov = 2 * math.atan(camera.height / camera.fy / 2)
             self._frustum.aspect = camera.width / camera.fx / (camera.height / camera.fy)
-            self._points.points, self._points.colors = _shaded_points(cloud, self._tint)
-            self._points.point_size = 2.0 * cloud.step / camera.fx  # they then touch at 2 m
+            self._points.points, self._points.colors = _shaded_points(cloud, self._tint, focus)
+            self._points.point_size = 1.2 * cloud.step / camera.fx  # small enough for the meshes to show between them
             self._learnt.points, self._shown = cloud.learnt, cloud
 
 
@@ -122,7 +132,7 @@ class _RobotNodes:
         self._robot, colour = robot, robot_colour(index)
         self._links = {
             link: scene.add_mesh_simple(
-                f"/cell/meshes/{index}_{link}", *piece, color=colour, opacity=0.8, flat_shading=True, visible=False
+                f"/cell/meshes/{index}_{link}", *piece, color=colour, opacity=0.85, flat_shading=True, visible=False
             )
             for link, piece in enumerate(robot.surface.pieces())
             if len(piece[1]) and robot.essential[link]
@@ -191,12 +201,19 @@ def _rays(camera: Camera, step: int) -> Array:
     return (np.column_stack([camera.rays(pixels), np.ones(len(pixels))]) / 1000).astype(np.float32)
 
 
-def _shaded_points(cloud: Cloud, tint: tuple[int, int, int]) -> tuple[Array, Array]:
-    """The points and their colours. A surface is brighter the more it faces up in the image, and the nearer it is."""
-    depth = cloud.depth.astype(np.float32)
+def _shaded_points(cloud: Cloud, tint: tuple[int, int, int], focus: Array | None) -> tuple[Array, Array]:
+    """A point and a colour for every pixel, so that the browser's buffers keep their size.
+
+    Pixels without a reading lie at the camera. A surface is brighter if it faces up in the image, and fades outside
+    the sphere `focus` (x, y, z, radius), so that the robots stand out.
+    """
+    depth = np.multiply(cloud.depth, cloud.depth < _FARTHEST, dtype=np.float32)
+    points = _rays(cloud.camera, cloud.step) * (depth.reshape(-1, 1) * np.float32(cloud.scale))
     slope = cv2.Sobel(cv2.blur(cv2.medianBlur(depth, 3), (3, 3)), cv2.CV_32F, 0, 1) / (depth + 1)
-    light = 150 + np.clip(slope * (-6 * cloud.camera.fy / cloud.step), -50, 55) - (depth - 2000) / 45
-    chosen = np.flatnonzero((cloud.depth > 0) & (cloud.depth < _FARTHEST))
-    points = _rays(cloud.camera, cloud.step).take(chosen, 0) * (depth.take(chosen) * cloud.scale)[:, None]
-    palette = np.outer(np.linspace(0, 1, 256), tint).astype(np.uint8)
-    return points, palette.take(light.take(chosen).clip(30, 255).astype(np.uint8), 0)
+    light = 185 + np.clip(slope.ravel() * (-6 * cloud.camera.fy / cloud.step), -40, 50)
+    if focus is not None:
+        squared = np.einsum("ij,ij->i", points, points) - points @ (2 * focus[:3]).astype(np.float32)
+        beyond = np.sqrt(abs(squared + np.float32(focus[:3] @ focus[:3]))) - np.float32(focus[3])
+        light *= np.clip(1 - beyond / _FADE, 0.12, 1)
+    palette = np.linspace(_BACKGROUND, tint, 256).astype(np.uint8)
+    return points, palette.take(light.astype(np.uint8), 0)

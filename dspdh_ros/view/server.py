@@ -25,7 +25,8 @@ class Server(viser.ViserServer):
             super().__init__(str(address[0]), port, label="dspdh", verbose=False)
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
         self.url = f"http://{shown}:{self.get_port()}"
-        self.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False, control_width="large")
+        self.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        self.gui.main_panel.dock_right()
 
     def request_share_url(self, verbose: bool = True) -> None:
         """viser would publish the page through a public relay when a browser asks for that."""

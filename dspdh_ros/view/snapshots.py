@@ -17,7 +17,7 @@ from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import millimetres
 from dspdh_ros.sensing.frames import elapsed
 
-_MOST_POINTS = 110_000
+_MOST_POINTS = 60_000
 """Of one camera's cloud."""
 HISTORY_BYTES = 256 * 2**20
 

@@ -19,8 +19,8 @@ from dspdh_ros.view.scene import LAYERS, Scene
 from dspdh_ros.view.snapshots import Snapshot, take_snapshot
 
 _log = logging.getLogger(__name__)
-_PERIOD = 1 / 15
-"""The least time between two updates of the page, in seconds."""
+_PERIOD, _MOST_LOAD = 0.05, 0.15
+"""The least seconds between two updates of the page, and the share of one core that they may take."""
 
 
 class Viewer:
@@ -33,7 +33,7 @@ class Viewer:
 
         self._cell, self._monitor = cell, monitor
         self._latest: Snapshot | None = None
-        self._wake, self._closed = threading.Event(), threading.Event()
+        self._wake, self._added, self._closed = threading.Event(), threading.Event(), threading.Event()
         self.server = Server(settings.view_host, settings.view_port)
         self.url, gui = self.server.url, self.server.gui
         self._scene, self.playback = Scene(self.server, cell), None if live else Playback(gui, self._wake.set)
@@ -48,7 +48,7 @@ class Viewer:
         self._scene.show(None)
         self.server.on_client_connect(lambda _: self._wake.set())
         self.server.on_client_disconnect(lambda _: self._wake.set())
-        self._thread = threading.Thread(target=self._keep_up, name="view", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="view", daemon=True)
         self._thread.start()
 
     @property
@@ -62,6 +62,7 @@ class Viewer:
         if self.playback:
             self.playback.history.add(snapshot)
         if self.watched:
+            self._added.set()
             self._wake.set()
 
     def serve_until_interrupted(self) -> None:
@@ -73,13 +74,20 @@ class Viewer:
             _log.info("The view stays at %s until you press Ctrl-C.%s", self.url, thinned)
             self._closed.wait()
 
+    def _serve(self) -> None:
+        try:
+            self._keep_up()
+        finally:  # after a failure too, since a page that is no longer updated must not look connected
+            self.server.stop()
+
     def _keep_up(self) -> None:
         shown: Snapshot | None = None
+        period = _PERIOD
         while self._wake.wait() and not self._closed.is_set():
             self._wake.clear()
-            began, watched = time.monotonic(), self.watched
+            began, used, watched = time.monotonic(), time.thread_time(), self.watched
             if self.playback:
-                snapshot = self.playback.advance(_PERIOD)
+                snapshot = self.playback.advance(period)
             else:
                 if not watched:  # the next visitor must not be shown an old image as the present
                     self._latest = None
@@ -89,7 +97,11 @@ class Viewer:
                 shown = snapshot
             if watched and self.playback and self.playback.playing:
                 self._wake.set()
-            self._closed.wait(began + _PERIOD - time.monotonic())
+            period = max(_PERIOD, (time.thread_time() - used) / _MOST_LOAD)
+            self._closed.wait(began + period - time.monotonic())
+            if not self.playback:  # draw just after an image, when the node is idle
+                self._added.clear()
+                self._added.wait(_PERIOD)
 
     def show(self, snapshot: Snapshot | None) -> None:
         """Put a snapshot on the page."""
@@ -104,7 +116,6 @@ class Viewer:
         self._closed.set()
         self._wake.set()
         self._thread.join()
-        self.server.stop()
 
 
 @contextmanager

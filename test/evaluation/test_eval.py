@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from browser import MARKUP, open_page
-from support import ROOT, csv_points, dspdh, read_csv
+from support import ROOT, camera_yaml, csv_points, dspdh, read_csv
 
 from dspdh_ros.reasons import Reason
 
@@ -68,15 +68,19 @@ def test_fail_above_sets_the_exit_code_and_silence_does_not_pass(bag):
 
 
 @pytest.mark.slow
-def test_without_truth_it_still_reports_what_it_can(bag, tmp_path, capsys):
-    assert (
-        dspdh("eval", bag, "--prefix", "other/", "--json", tmp_path / "out.json", "--report", tmp_path / "r.html") == 0
-    )
+def test_without_truth_it_still_reports_what_it_can(film, tmp_path, capsys):
+    for number, moment in enumerate(film[1]):
+        np.save(tmp_path / f"{number}.npy", moment.depth)
+    (tmp_path / "camera.yaml").write_text(camera_yaml(film[0].camera))
+    reading = "--camera", tmp_path / "camera.yaml", "--fps", 30
+    assert dspdh("eval", tmp_path, *reading, "--json", tmp_path / "out.json", "--report", tmp_path / "r.html") == 0
     figures = json.loads((tmp_path / "out.json").read_text())
     assert figures["add_cm"] is None and figures["frames_without_truth"] == 30 and figures["detection_rate"] == 1
     assert (
         0 < figures["jitter_mm"] < 5 and 0 < figures["residual_mm"] < 6 and "No ground truth" in capsys.readouterr().out
     )
+    with open_page((tmp_path / "r.html").as_uri()) as page:
+        assert "No ground truth" in page.inner_text(".headline") and "not_observable" in page.inner_text(".reasons")
 
 
 @pytest.mark.slow
