@@ -1,86 +1,221 @@
-"""Measures the self-filter, the clearance and the encoder check on simulated cells."""
+"""Measures the self-filter, the clearance and the encoder check on seeded, simulated cells.
+
+In each cell the scene is learnt while somebody walks past. The robot then works alone, and then people reach for it
+from random directions: plainly, in clothes that return no depth, behind a board, or behind a part-covered lens. It
+exits with 1 if a clearance is ever more than 2 cm above the truth. Frames in which the nearest part of the person
+returns no depth before a background that returns none either are counted apart, since they show nothing of it.
+"""
 
 import argparse
+import sys
+import time
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from dspdh_ros import DspdhError, EncoderCheck, Estimator, Monitor
-from dspdh_ros.geometry import apply
-from dspdh_ros.safety.grid import full_grid
+from dspdh_ros import Camera, DspdhError, EncoderCheck, Estimator, Monitor
+from dspdh_ros.geometry import Array, apply, look_at
+from dspdh_ros.robot.mesh import BOX, SHAPES, Mesh
+from dspdh_ros.safety.fixed_scene import FAR
+from dspdh_ros.safety.grid import coarse_grid, full_grid
+from dspdh_ros.safety.monitor import Look, warm_up
 from dspdh_ros.settings import SIMULATED_CAMERAS
-from dspdh_ros.simulation.props import Props, direction
+from dspdh_ros.simulation.props import Props, add_person, between, direction
+from dspdh_ros.simulation.scene import Scene
 from dspdh_ros.simulation.takes import Studio
 
-LEARN, QUIET, HAND, FAULT = 60, 200, 30, 15
+LEARN, QUIET, APPROACH, FAULT = 60, 60, 28, 15
 """Frames of each phase in a cell."""
+KINDS = ("plain", "dark", "speckled", "dark hand", "board", "covered lens")
+TOLERANCE, NEAR = 0.02, 0.35
+PROBE = Camera(16, 16, 60.0, 60.0, 7.5, 7.5)
+"""A narrow view along a path."""
+Figures = dict[str, list[float]]
 
 
-def watch(estimator: Estimator, monitor: Monitor, studio: Studio, figures: dict[str, list[float]]) -> None:
-    robot, camera = estimator.robot, studio.camera
-    sensor, scenes, check = studio.sensor(), studio.at_work(), EncoderCheck(robot)
-    samples, links = robot.surface.sample(100_000)
-    rays = np.dstack([full_grid(camera).rays, np.ones((camera.height, camera.width))])
-    elbow, faulty, flagged = len(robot.names) // 4 + 1, np.flatnonzero(robot.shaping)[1], False
-    for frame in range(-LEARN, QUIET + HAND + FAULT):
-        scene, approaching = next(scenes), QUIET <= frame < QUIET + HAND
-        if frame == QUIET:
-            eye = np.linalg.inv(scene.camera_from_base)[:3, 3]
-            way = direction(studio.rng, 0.5 * eye / np.linalg.norm(eye) + (0, 0, 1), 0.2)
-        if approaching:
-            goal, arm = robot.locate(robot.kinematics.forward(scene.positions))[elbow], Props()
-            gap = 0.7 - 0.5 * (frame - QUIET) / HAND
-            arm.limb([goal + way * (gap + 0.35), goal + way * gap], 0.035)
-            scene = scene.with_props(arm)
-        moment = studio.shoot((frame + LEARN) / 30, scene, sensor)
-        look = monitor.look(moment.depth, camera, estimator.estimate(moment.depth, camera, moment.seconds))
-        fault = np.radians(10) * (frame >= QUIET + HAND) * (np.arange(len(scene.positions)) == faulty)
-        warnings = check.update(look.pose, scene.positions + fault)
-        if frame < 0:
-            monitor.learn(look)
-            if frame == -1:
-                monitor.finish_learning()
-            continue
-        if approaching or frame % 20 == 0:
-            skin = KDTree(apply(studio.world.link_poses(scene)[links], samples))
-            points, instance, read = rays * moment.clean.depth[..., None], moment.clean.instance, moment.depth > 0
-        if frame < QUIET:
-            figures["frames with an alarm"].append(np.isfinite(look.clearance.distance))
-            figures["frames not known"].append(np.isnan(look.clearance.distance))
-            figures["frames with an encoder warning"].append(bool(warnings))
+def surface(props: Props) -> Array:
+    """Points on some props."""
+    pieces = [(apply(place, SHAPES[shape][0]), SHAPES[shape][1]) for shape, place in zip(*props.placed(), strict=True)]
+    return Mesh.of(pieces).sample(1500)[0]
+
+
+class Trial:
+    """One robot in one room. With `encoders`, the estimator also has the joint states and the camera's pose."""
+
+    def __init__(self, estimator: Estimator, monitor: Monitor, studio: Studio, encoders: bool) -> None:
+        self.estimator, self.monitor, self.studio, self.encoders = estimator.fork(), monitor, studio, encoders
+        self.robot, self.rng, self.frame = estimator.robot, studio.rng, 0
+        self.sensor, self.scenes = studio.sensor(), self._with_gripper(studio.at_work())
+        self.scene = next(self.scenes)
+        self.eye = np.linalg.inv(self.scene.camera_from_base)[:3, 3]
+        self.samples, self.links = self.robot.surface.sample(20_000)
+        if len(self.gripper.placed()[0]):
+            self.samples = np.vstack([self.samples, surface(self.gripper)])
+            self.links = np.append(self.links, np.full(len(self.samples) - len(self.links), self.flange))
+        if encoders:
+            self.estimator.base_from_camera = np.linalg.inv(self.scene.camera_from_base)
+
+    def _with_gripper(self, scenes: Iterator[Scene]) -> Iterator[Scene]:
+        """An arm whose description ends at the flange gets a gripper that nobody declares."""
+        kinematics, self.gripper = self.robot.kinematics, Props()
+        self.flange = len(kinematics.links) - 1
+        if self.robot.name == "xarm7":
+            self.gripper.upright(BOX, (0, 0, 0), between(self.rng, 0.1, 0.22), 0.035, between(self.rng, 0.035, 0.06))
+        for scene in scenes:
+            held = scene.with_props(self.gripper)
+            held.carriers[len(scene.carriers) :] = self.flange
+            yield held
+
+    def skin(self) -> Array:
+        """Points on the robot now, in its base's frame."""
+        return apply(self.robot.kinematics.forward(self.scene.positions)[self.links], self.samples)
+
+    def shoot(self, *things: Props) -> Array:
+        """The next image."""
+        self.frame, self.scene = self.frame + 1, next(self.scenes)
+        scene = self.scene
+        for props in things:
+            scene = scene.with_props(props)
+        self.moment = self.studio.shoot(self.frame / 30, scene, self.sensor)
+        return self.moment.depth
+
+    def look(self, depth: Array) -> Look:
+        names, camera = self.robot.kinematics.variables, self.studio.camera
+        readings = dict(zip(names, self.scene.positions, strict=True)) if self.encoders else None
+        return self.monitor.look(depth, camera, self.estimator.estimate(depth, camera, self.frame / 30, readings))
+
+    def learn(self) -> None:
+        across = np.array([-self.eye[1], self.eye[0], 0]) / np.hypot(*self.eye[:2])
+        self.monitor.scene = None
+        for frame in range(LEARN):
+            walker, foot = Props(), np.append(0.7 * self.eye[:2], self.scene.floor) + across * (frame - 30) / 15
+            if 12 < frame < 48:
+                add_person(walker, np.random.default_rng(self.studio.seed), foot, 0)
+            self.monitor.learn(self.look(self.shoot(walker)))
+        self.monitor.finish_learning()
+        self.monitor.prepare()
+
+    def alone(self, figures: Figures) -> None:
+        rays = np.dstack([full_grid(self.studio.camera).rays, np.ones(self.moment.depth.shape)])
+        for frame in range(QUIET):
+            look = self.look(self.shoot())
+            began = time.thread_time()
+            found, _ = look.clearance, look.filtered
+            figures["alone: CPU ms for both"].append(1000 * (time.thread_time() - began))
+            figures["alone: a number"].append(not np.isnan(found.distance))
+            if np.isnan(found.distance):
+                continue
+            figures["alone: 0.25 m or more, or limited by the view"].append(
+                found.distance >= 0.25 or found.limit == "view_edge"
+            )
             if frame % 20 == 0:
+                clean, read, skin = self.moment.clean, look.depth > 0, KDTree(self.skin())
+                points = apply(np.linalg.inv(self.scene.camera_from_base), rays * clean.depth[..., None])
                 far = read & np.isinf(skin.query(points, distance_upper_bound=0.1)[0])
-                figures["robot pixels removed"].append(
-                    (look.mask > 0)[read & (instance >= 0) & (instance < len(scene.links))].mean()
-                )
-                figures["pixels beyond 10 cm kept"].append((look.mask == 0)[far].mean())
-        elif approaching:
-            hand = instance >= len(scene.links) + len(scene.shapes) - 2
-            if hand.any():
-                error = look.clearance.distance - skin.query(points[hand])[0].min()
-                figures["hand: frames not known"].append(np.isnan(error))
-                figures["hand: error in cm"] += [100 * abs(error)] * (not np.isnan(error))
-        elif not flagged and (robot.kinematics.variables[faulty] in warnings or frame == QUIET + HAND + FAULT - 1):
-            flagged = True
-            figures["seconds to flag a 10 degree fault"].append((frame - QUIET - HAND + 1) / 30 if warnings else np.inf)
+                on_robot = read & (clean.instance >= 0) & (clean.instance < len(self.scene.links))
+                figures["filter: robot pixels removed"].append((look.mask > 0)[on_robot].mean())
+                figures["filter: pixels beyond 10 cm kept"].append((look.mask == 0)[far].mean())
+
+    def _free_path(self) -> tuple[Array, Array]:
+        """A point of the robot above its base's plane, and a direction in which no wall or furniture is in the way."""
+        skin, room = self.skin(), replace(self.scene, links=self.scene.links[:0])
+        room = replace(room, placements=room.placements * (room.carriers == 0)[:, None, None])
+        for _ in range(200):
+            goal, way = self.rng.choice(skin[skin[:, 2] > 0.15]), direction(self.rng) * (1, 1, 0)
+            way = way / np.linalg.norm(way) + (0, 0, between(self.rng, 0, 0.5))
+            way /= np.linalg.norm(way)
+            ahead = self.studio.world.render(replace(room, camera_from_base=look_at(goal, goal + way)), PROBE).depth
+            if not ((ahead > 0) & (ahead < 1.8)).any():
+                break
+        return goal, way
+
+    def approach(self, kind: str, figures: Figures) -> None:
+        """Somebody reaches for a point of the robot, and draws back."""
+        rng, camera, board, (goal, way) = self.rng, self.studio.camera, Props(), self._free_path()
+        if kind == "board":
+            middle = self.eye + between(rng, 0.3, 0.7) * (goal + between(rng, 0.3, 0.6) * way - self.eye)
+            board.upright(BOX, middle - (0, 0, 0.25), 0.5, 0.01, between(rng, 0.05, 0.15), np.arctan2(*self.eye[1::-1]))
+        speed = between(rng, 0.5, 0.9)
+        for frame in range(APPROACH):
+            tip = goal + way * (0.08 + speed * abs(1 - frame / (0.7 * APPROACH)))
+            shoulder, person, hand = tip + 0.7 * way, Props(), Props()
+            person.limb([shoulder, tip + 0.4 * way - (0, 0, 0.04), tip + 0.16 * way], 0.048, 0.8)
+            person.limb([shoulder + 0.15 * way - (0, 0, 0.6), shoulder + 0.15 * way], 0.16)
+            hand.rod(BOX, tip, tip + 0.16 * way, 0.04, 0.014, spin=goal[0] * 100)
+            depth = self.shoot(board, person, hand)
+            instance, last = self.moment.clean.instance, len(self.scene.links) + len(self.moment.scene.shapes) - 1
+            on_person = instance >= last - len(person.placed()[0])
+            if kind in ("dark", "speckled", "dark hand"):
+                lost = {"dark": on_person, "dark hand": instance == last}.get(kind)
+                depth[on_person & (rng.random(depth.shape) < 0.6) if lost is None else lost] = 0
+            elif kind == "covered lens":
+                column = camera.project(apply(self.scene.camera_from_base, np.array([goal, goal + 0.25 * way])))[:, 0]
+                depth[:, (np.arange(camera.width) - column[1]) * (column[1] - column[0]) > 0] = 0
+            found = self.look(depth).clearance
+            points = np.vstack([surface(person), surface(hand)])
+            distances = KDTree(self.skin()).query(points, eps=0.01)[0]
+            truth, nearest = distances.min(), points[distances.argmin()]
+            figures["approach: a number"].append(not np.isnan(found.distance))
+            if np.isnan(found.distance):
+                continue
+            excess = min(found.distance, self.monitor.settings.max_clearance) - truth
+            if kind in ("dark", "dark hand") and self._has_no_background(nearest):
+                figures["approach: dark before a blank background, and too far"].append(excess > TOLERANCE)
+                continue
+            figures["approach: cm above the truth"].append(100 * excess)
+            if excess > TOLERANCE:
+                print(f"seed {self.studio.seed}, frame {self.frame}, {kind}: {found.distance:.3f} at {truth:.3f} m")
+            if truth < NEAR:
+                figures[f"approach: within 10 cm of a truth under {NEAR} m, {kind}"].append(abs(excess) < 0.1)
+
+    def _has_no_background(self, point: Array) -> bool:
+        """Whether the fixed scene has no readings behind a point. A dark thing there leaves the image as it was."""
+        grid, seen = coarse_grid(self.studio.camera), apply(self.scene.camera_from_base, point[None])
+        if not grid.camera.sees(seen)[0]:
+            return False
+        column, row = (grid.camera.project(seen)[0] / grid.step).astype(int)
+        return bool(abs(self.monitor.scene.views[0].near[row, column]) > FAR / 2)
+
+    def encoder_fault(self, figures: Figures) -> None:
+        """Ten degrees in the second joint."""
+        faulty, check = np.flatnonzero(self.robot.shaping)[1], EncoderCheck(self.robot)
+        for frame in range(-FAULT, FAULT):
+            pose = self.look(self.shoot()).pose
+            fault = np.radians(10) * (frame >= 0) * (np.arange(len(self.scene.positions)) == faulty)
+            if self.robot.kinematics.variables[faulty] in check.update(pose, self.scene.positions + fault):
+                figures["encoders: seconds to flag 10 degrees"].append((frame + 1) / 30)
+                return
+        figures["encoders: seconds to flag 10 degrees"].append(np.inf)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="baxter")
-    parser.add_argument("--sensor", choices=SIMULATED_CAMERAS, default="kinect2")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 25), help="a cell for each")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="xarm7")
+    parser.add_argument("--sensors", choices=SIMULATED_CAMERAS, nargs="+", default=["kinect2", "kinect1", "realsense"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 50), help="a cell for each")
     arguments = parser.parse_args()
-    estimator, figures = Estimator(arguments.model), defaultdict(list)
+    estimator, figures = Estimator(arguments.model, threads=1), defaultdict(list)
     monitor = Monitor(estimator)
+    warm_up()
     for seed in arguments.seeds:
+        studio = Studio(estimator.robot, arguments.sensors[seed % len(arguments.sensors)], seed, parallel=False)
+        trial = Trial(estimator, monitor, studio, encoders=seed % 2 == 1)
         try:
-            watch(estimator, monitor, Studio(estimator.robot, arguments.sensor, seed, parallel=False), figures)
+            trial.learn()
         except DspdhError as error:
             print(f"seed {seed}: {error}")
-    for name, values in figures.items():
-        print(f"{name:36} mean {np.mean(values):.4f}, from {min(values):.4f} to {max(values):.4f}, of {len(values)}")
+            continue
+        trial.alone(figures)
+        if not trial.encoders:
+            trial.encoder_fault(figures)
+        for kind in KINDS:
+            trial.approach(kind, figures)
+    for name, values in sorted(figures.items()):
+        print(f"{name:62} mean {np.mean(values):.4f}, from {min(values):.4f} to {max(values):.4f}, of {len(values)}")
+    sys.exit(bool(max(figures["approach: cm above the truth"], default=np.inf) > 100 * TOLERANCE))
 
 
 if __name__ == "__main__":

@@ -30,8 +30,10 @@ FIXED, BLANK, ROBOT, EXCUSED, IN_ZONE, DOUBTFUL, IN_MARGIN, NEW, REVEALED, HOLE 
 """
 SCENE_TOLERANCE = np.float32(0.02)
 """Metres by which a reading must be nearer than the scene's noise allows."""
-_SMALLEST_PATCH = 8e-4
-"""Square metres of new readings: about two fingers."""
+_SMALLEST_PATCH, _HAND_END_ON = 8e-4, 40e-4
+"""Square metres of new readings that count: about two fingers, and with a noisy camera up to a hand seen end on."""
+_QUIET = 0.0025
+"""Metres of noise above which a camera's own blobs outgrow the smallest patch."""
 _FEWEST_ON_SURFACE = 4
 """Of the nine cells round a reading, itself included."""
 _WEAK_EVIDENCE = 0.3
@@ -54,9 +56,10 @@ class Changes(NamedTuple):
     """The cells of patches whose readings lie on a surface, and are not flying pixels."""
 
 
-def find_changes(classes: Array, depth: Array, pitch: float, robot_depth: float) -> Changes:
-    """The patches among the classed cells."""
-    patches, areas, hole_areas = _label_patches(classes, depth, pitch, robot_depth)
+def find_changes(classes: Array, depth: Array, pitch: float, robot_depth: float, noise: float) -> Changes:
+    """The patches among the classed cells. `noise` is the median residual of the readings on the robots."""
+    smallest = min(_SMALLEST_PATCH * max(noise / _QUIET, 1) ** 2, _HAND_END_ON)
+    patches, areas, hole_areas = _label_patches(classes, depth, pitch, robot_depth, smallest)
     return Changes(classes, patches, areas, hole_areas, *_fronts(patches, depth))
 
 
@@ -112,15 +115,16 @@ def continues(z: float, other: float) -> bool:
 @njit(cache=True)
 def _is_core(classes: Array, depth: Array, v: int, u: int) -> bool:
     """Whether a changed cell, two or more from the image's edge, is in the middle of a patch."""
-    changed = surface = 0
+    changed = surface = lost = 0
     for row in range(v - 1, v + 2):
         for column in range(u - 1, u + 2):
             kind = classes[row, column]
-            changed += kind >= NEW
+            changed, lost = changed + (kind >= NEW), lost + (kind in (BLANK, EXCUSED))
             surface += (IN_MARGIN <= kind <= NEW) and continues(depth[v, u], depth[row, column])
     if surface == 9:
         return True
-    if changed < 9 and (surface < 6 or classes[v, u] != NEW):  # six make a surface that is two cells wide
+    # Six make a surface that is two cells wide. Dark cloth gives fewer, with no readings between them.
+    if changed < 9 and (classes[v, u] != NEW or surface < (4 if changed + lost == 9 else 6)):
         return False
     for row in range(v - 2, v + 3):
         for column in range(u - 2, u + 3):
@@ -141,7 +145,9 @@ def _in_block(classes: Array, v: int, u: int) -> bool:
 
 
 @njit(cache=True, nogil=True)
-def _label_patches(classes: Array, depth: Array, pitch: float, robot_depth: float) -> tuple[Array, Array, Array]:
+def _label_patches(
+    classes: Array, depth: Array, pitch: float, robot_depth: float, smallest: float
+) -> tuple[Array, Array, Array]:
     rows, columns = classes.shape
     core = np.zeros((rows, columns), np.bool_)
     for v in range(2, rows - 2):
@@ -162,19 +168,23 @@ def _label_patches(classes: Array, depth: Array, pitch: float, robot_depth: floa
                 area, holes = area + size, holes + size * (z <= 0)
                 if classes[v, u] >= IN_MARGIN:
                     evidence += size * (1.0 if classes[v, u] <= NEW else _WEAK_EVIDENCE)
-                for row in range(max(v - 1, 0), min(v + 2, rows)):
-                    for column in range(max(u - 1, 0), min(u + 2, columns)):
+                # A surface is followed across lost readings.
+                beside = depth[max(v - 1, 0), u] * depth[min(v + 1, rows - 1), u]
+                reach = 1 if z <= 0 or beside * depth[v, max(u - 1, 0)] * depth[v, min(u + 1, columns - 1)] > 0 else 2
+                for row in range(max(v - reach, 0), min(v + reach + 1, rows)):
+                    for column in range(max(u - reach, 0), min(u + reach + 1, columns)):
                         kind = classes[row, column]
                         if kind < IN_ZONE or patches[row, column]:
                             continue
+                        adjoins = abs(row - v) <= 1 and abs(column - u) <= 1
                         if (
-                            (core[v, u] and kind >= NEW)
-                            or (kind == HOLE and _in_block(classes, row, column))
+                            (adjoins and core[v, u] and kind >= NEW)
+                            or (adjoins and kind == HOLE and _in_block(classes, row, column))
                             or (kind != HOLE and z > 0 and continues(z, depth[row, column]))
                         ):
                             patches[row, column], queue[count, 0], queue[count, 1] = len(areas), row, column
                             count += 1
-            if evidence >= _SMALLEST_PATCH:
+            if evidence >= smallest:
                 areas.append(area)
                 hole_areas.append(holes)
             else:

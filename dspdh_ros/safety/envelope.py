@@ -1,6 +1,7 @@
 """The space that a robot takes up: its links, its attachments, and the tools that were learnt on its flanges."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -43,15 +44,20 @@ class Clusters(NamedTuple):
     """(C,): the solid that each cluster belongs to."""
 
 
+@dataclass(frozen=True, eq=False)
 class Placed:
     """A robot's envelope at one instant, in one camera's optical frame."""
 
-    def __init__(self, solids: Sequence[Solid], links: Array, poses: Array, margin: float, whole: bool) -> None:
-        self.solids, self.links, self.margin = tuple(solids), links, margin
-        self.poses = poses
-        """(S, 4, 4): `camera_from_link` of each solid."""
-        self.whole = whole
-        """Whether the place of every part is known. Those that are not known are left out."""
+    solids: tuple[Solid, ...]
+    links: Array
+    """(S,): the link that carries each solid."""
+    poses: Array
+    """(S, 4, 4): its `camera_from_link`."""
+    margin: float
+    noise: float
+    """The median distance of the robot's readings from its surface, or 0 if it is not seen."""
+    whole: bool
+    """Whether the place of every part is known. Those that are not known are left out."""
 
     @cached_property
     def clusters(self) -> Clusters:
@@ -67,7 +73,7 @@ class Placed:
 
     def moved(self, new_from_old: Array) -> "Placed":
         """The same in another frame."""
-        return Placed(self.solids, self.links, new_from_old @ self.poses, self.margin, self.whole)
+        return replace(self, poses=new_from_old @ self.poses)
 
 
 @lru_cache(maxsize=32)
@@ -203,10 +209,11 @@ class Envelope:
         bodies = [*self.bodies, *tools, *(body for name in self.attached for body in self._loads[name].bodies)]
         placed = [body for body in bodies if known[body.link]]
         links = np.array([body.link for body in placed], np.int64)
+        noise = pose.residual if pose.residual > 0 else 0.0
         # Readings that scatter further round the surface than a Kinect's need a wider margin.
-        widening = min(max(7 * (pose.residual - 0.003), 0), _NOISE_MARGIN) if pose.residual > 0 else 0.0
-        solids = [body.exact if turned[body.link] else body.swept for body in placed]
-        return Placed(solids, links, poses[links], self._margin + widening, len(placed) == len(bodies))
+        margin = self._margin + min(max(7 * (noise - 0.003), 0), _NOISE_MARGIN)
+        solids = tuple(body.exact if turned[body.link] else body.swept for body in placed)
+        return Placed(solids, links, poses[links], margin, noise, len(placed) == len(bodies))
 
     def doubt(self, pose: Pose) -> float:
         """Metres by which the placed envelope may be off: the largest bound of a keypoint."""

@@ -52,14 +52,14 @@ class SceneView:
         """The cells at the edge of the view, as a mask.
 
         Stereo cameras never read a band at one side, and some others the corners. So the view is the convex hull of the
-        readings, unless that is too small to be anything but a background that is out of range.
+        readings, unless that is small or has wide gaps, which come from a background that is out of range.
         """
         view = np.zeros(self.near.shape, np.uint8)
-        read = cv2.findNonZero((self.near < FAR / 2).view(np.uint8))
-        if read is not None:
-            cv2.fillConvexPoly(view, cv2.convexHull(read), (1,))
+        read = self.near < FAR / 2
+        if read.any():
+            cv2.fillConvexPoly(view, cv2.convexHull(cv2.findNonZero(read.view(np.uint8))), (1,))
         down, across = (np.linspace(-1, 1, size) for size in view.shape)
-        if not view[np.hypot(down[:, None], across) < _SURELY_IN_VIEW].all():
+        if not view[np.hypot(down[:, None], across) < _SURELY_IN_VIEW].all() or read.sum() < 0.85 * view.sum():
             view[:] = 1
         return np.asarray((view > 0) & grown(np.pad(view == 0, 1, constant_values=True), 1)[1:-1, 1:-1])
 

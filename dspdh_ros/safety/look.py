@@ -189,7 +189,7 @@ class Look:
         if (np.linalg.norm(self._bases[:, :3, 3] / self._scale - view.bases, axis=1) > _BASE_MOVED).any():
             return Reason.SCENE_MOVED
         scatter = [
-            max(learnt.get(pose.link_names[link], _UNLEARNT_SCATTER * robot.margin), _RESIDUALS * pose.residual)
+            max(learnt.get(pose.link_names[link], _UNLEARNT_SCATTER * robot.margin), _RESIDUALS * robot.noise)
             for learnt, pose, robot in zip(view.scatter, self.poses, self._robots, strict=True)
             for link in robot.links
         ]

@@ -44,7 +44,8 @@ class Occupancy:
         near, self._cover = nearness(robots, depth * self._scale, self.grid), robot_cover(robots, self.grid)
         scene, raw_zones = (view.near, view.far, view.reliable), zones * (scale, scale, scale, 1)
         classes = classify(depth, self.grid.rays, scene, near.gap, near.solid, self.scatter, self._cover, raw_zones)
-        self.changes = find_changes(classes, depth, self.grid.pitch, self._robot_depth)
+        noise = max(robot.noise for robot in robots)
+        self.changes = find_changes(classes, depth, self.grid.pitch, self._robot_depth, noise)
         self.intruding = (classes == IN_MARGIN) & (self.changes.patches > 0)
         """The cells within a robot's margin that show something else."""
         self.touched = np.unique(near.solid[self.intruding])
@@ -54,7 +55,8 @@ class Occupancy:
         """Work out the hidden space. Call it once, before anything below; `seconds` is the time since the last."""
         up = camera_from_base[:3, 2]
         plane = np.append(up * self._scale, -up @ camera_from_base[:3, 3])
-        shadows = watch.update(self.changes, self._depth, self._view.near, self.grid, plane, self._robot_depth, seconds)
+        depths = self._robot_depth, float(self._range[1])
+        shadows = watch.update(self.changes, self._depth, self._view.near, self.grid, plane, depths, seconds)
         self._end = shadows.end * self._scale
         self._seen, self._front, self._limits = _combine(self.changes, shadows.front, self._view.border, self._scale)
 

@@ -22,6 +22,7 @@ STANDING = 0.08
 """Metres above the plane of a robot's base from which a fixed thing is high enough to hide a hand."""
 _RIM = 2
 """Cells between two things that touch in the image, in which the sensor may have lost or mixed its readings."""
+_STEPS = ((0, 1), (0, -1), (1, 0), (-1, 0), (0, _RIM), (0, -_RIM), (_RIM, 0), (-_RIM, 0))
 _HAND, _BODY = 0.003, 0.1
 """Square metres that a patch must once have had to be missed when it vanishes: away from the shadows, and at one.
 
@@ -63,29 +64,37 @@ class ShadowWatch:
         self._earlier = None
 
     def update(
-        self, changes: Changes, depth: Array, scene: Array, grid: Grid, plane: Array, robot_depth: float, seconds: float
+        self,
+        changes: Changes,
+        depth: Array,
+        scene: Array,
+        grid: Grid,
+        plane: Array,
+        depths: tuple[float, float],
+        seconds: float,
     ) -> Shadows:
         """The shadows of an image, `seconds` after the earlier one.
 
-        `scene` is `SceneView.near`, and `plane` gives a raw point's height above the base.
+        `scene` is `SceneView.near`, and `plane` gives a raw point's height above the base. `depths` are that of the
+        robots, and that beyond which nothing matters.
         """
         hiding, end = _hiding(changes.classes, changes.patches, depth, scene, grid.rays, plane)
         entries = _entries(changes, hiding, depth, scene) if len(changes.areas) > 1 else np.empty((0, 4))
         entering = np.zeros(len(changes.areas), bool)
         entering[entries[:, 3].astype(int)] = True
-        cell = grid.pitch * robot_depth
+        cell, farthest = grid.pitch * depths[0], depths[1]
         self._follow(changes, entering, hiding, cell, seconds)
         for cells, z in self._vanished:
             rows, columns = np.nonzero(cells)
             entries = np.vstack([entries, np.column_stack([rows, columns, np.full((len(rows), 2), z)])])
         entries = entries[np.argsort(entries[:, 2], kind="stable")]
-        front = _spread(entries, hiding, changes.classes, depth, REACH / cell)
+        front = _spread(entries, hiding, changes.classes, depth, REACH / cell, farthest)
         if (changes.hole_areas >= _DARK_BODY).any():
             dark = (changes.hole_areas >= _DARK_BODY)[changes.patches] & (changes.classes == HOLE)
             blank = opened((changes.classes == BLANK) | ((changes.classes == EXCUSED) & hiding))
             starts = np.argwhere(grown(dark, 2 * _RIM) & blank)
             entries = np.column_stack([starts, np.zeros((len(starts), 2))])
-            front = np.minimum(front, _spread(entries, blank, changes.classes, depth, REACH / cell))
+            front = np.minimum(front, _spread(entries, blank, changes.classes, depth, REACH / cell, farthest))
         return Shadows(front, end)
 
     def _follow(self, changes: Changes, entering: Array, hiding: Array, cell: float, seconds: float) -> None:
@@ -160,26 +169,27 @@ def _entries(changes: Changes, hiding: Array, depth: Array, scene: Array) -> Arr
 
 
 @njit(cache=True, nogil=True)
-def _spread(entries: Array, hiding: Array, classes: Array, depth: Array, radius: float) -> Array:
+def _spread(entries: Array, hiding: Array, classes: Array, depth: Array, radius: float, farthest: float) -> Array:
     """Flood the shadows from each entry, the nearest first, to `radius` cells and `REACH` metres from it."""
     rows, columns = hiding.shape
     front, queue = np.full((rows, columns), np.inf, np.float32), np.empty((rows * columns, 2), np.int32)
     for entry in entries:
         top, left, nearest = int(entry[0]), int(entry[1]), entry[2] - REACH
-        if front[top, left] < np.inf:
+        if front[top, left] < np.inf or nearest > farthest:
             continue
         front[top, left], queue[0, 0], queue[0, 1] = max(depth[top, left], nearest), top, left
         done, count = 0, 1
         while done < count:
             v, u, done = queue[done, 0], queue[done, 1], done + 1
-            for row in range(max(v - _RIM, 0), min(v + _RIM + 1, rows)):
-                for column in range(max(u - _RIM, 0), min(u + _RIM + 1, columns)):
-                    if not hiding[row, column] or front[row, column] < np.inf:
-                        continue
-                    # The flood does not fall from a thing on to the wall behind it.
-                    if classes[row, column] == FIXED and depth[row, column] > max(entry[2], depth[v, u]) + 0.05:
-                        continue
-                    if (row - top) ** 2 + (column - left) ** 2 <= radius**2:
-                        front[row, column] = max(depth[row, column], nearest)
-                        queue[count, 0], queue[count, 1], count = row, column, count + 1
+            # The flood does not fall from a thing on to the wall behind it.
+            deepest = min(max(entry[2], depth[v, u]) + 0.05, farthest)
+            for down, across in _STEPS:
+                row, column = v + down, u + across
+                if not (0 <= row < rows and 0 <= column < columns and hiding[row, column]):
+                    continue
+                if front[row, column] < np.inf or (classes[row, column] == FIXED and depth[row, column] > deepest):
+                    continue
+                if (row - top) ** 2 + (column - left) ** 2 <= radius**2:
+                    front[row, column] = max(depth[row, column], nearest)
+                    queue[count, 0], queue[count, 1], count = row, column, count + 1
     return front

@@ -5,19 +5,21 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dspdh_ros.safety.fixed_scene import FixedScene, SceneView
+from dspdh_ros.safety.fixed_scene import FAR, FixedScene, SceneView
 from dspdh_ros.safety.grid import coarse_grid
 from dspdh_ros.safety.solid import SLICE
 
 _SMALLEST = 0.005
 """Square metres of a thing that is worth naming."""
 _MOST_NAMED = 4
+_MUCH_BLANK = 0.2
+"""The share of an image without readings that is worth a warning."""
 _SIDES = (("at the top left", "at the top", "at the top right"), ("at the left", "in the middle", "at the right"),
           ("at the bottom left", "at the bottom", "at the bottom right"))  # fmt: skip
 
 
 def summarise(scene: FixedScene, names: Sequence[str]) -> str:
-    """A line for each tool, for each robot with things near it, and for each camera that learnt nothing."""
+    """A line for each tool, for each robot with things near it, and for each camera that learnt little."""
     lines, things = [], [list[str]() for _ in names]
     for name, tools in zip(names, scene.tools, strict=True):
         for link, profile in tools.items():
@@ -30,6 +32,12 @@ def summarise(scene: FixedScene, names: Sequence[str]) -> str:
         if view is None:
             lines.append(f"Camera {number} had too few frames with the robots known, so it gives no clearance.")
             continue
+        blank = float(np.mean(view.near > FAR / 2))
+        if blank > _MUCH_BLANK:
+            lines.append(
+                f"There are no readings in {blank:.0%} of {image}. Somebody whose clothes return no depth can go "
+                "unnoticed there: put a wall or a screen behind the robot."
+            )
         for robot, words in _things(view):
             things[robot].append(f"{words} of {image}")
     for name, found in zip(names, things, strict=True):
