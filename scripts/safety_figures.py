@@ -15,6 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from dspdh_ros import Camera, DspdhError, EncoderCheck, Estimator, Monitor
 from dspdh_ros.geometry import Array, apply, look_at
@@ -40,6 +41,15 @@ def surface(props: Props) -> Array:
     """Points on some props."""
     pieces = [(apply(place, SHAPES[shape][0]), SHAPES[shape][1]) for shape, place in zip(*props.placed(), strict=True)]
     return Mesh.of(pieces).sample(1500)[0]
+
+
+def closest(skin: Array, points: Array) -> tuple[float, Array]:
+    """The least distance between two sets of points, and the point of the second at which it is."""
+    rough = cdist(points, skin[::100]).min(1)
+    points = points[rough < rough.min() + 0.06]
+    reach = rough.min() + np.linalg.norm(points - points[0], axis=1).max()
+    distances = cdist(points, skin[np.linalg.norm(skin - points[0], axis=1) <= reach]).min(1)
+    return float(distances.min()), points[distances.argmin()]
 
 
 class Trial:
@@ -155,9 +165,7 @@ class Trial:
                 column = camera.project(apply(self.scene.camera_from_base, np.array([goal, goal + 0.25 * way])))[:, 0]
                 depth[:, (np.arange(camera.width) - column[1]) * (column[1] - column[0]) > 0] = 0
             found = self.look(depth).clearance
-            points = np.vstack([surface(person), surface(hand)])
-            distances = KDTree(self.skin()).query(points, eps=0.01)[0]
-            truth, nearest = distances.min(), points[distances.argmin()]
+            truth, nearest = closest(self.skin(), np.vstack([surface(person), surface(hand)]))
             figures["approach: a number"].append(not np.isnan(found.distance))
             if np.isnan(found.distance):
                 continue

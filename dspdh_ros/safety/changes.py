@@ -48,8 +48,6 @@ class Changes(NamedTuple):
     """int32: each cell's patch, counted from 1; 0 where there is none."""
     areas: Array
     """Square metres of each patch, by its number. Those nearer than the robots are counted at the robots' depth."""
-    hole_areas: Array
-    """The part of each that has no readings."""
     front: Array
     """In a patch, the depth from which the cell's ray may be occupied: 0 in the middle of a hole."""
     surface: Array
@@ -59,8 +57,8 @@ class Changes(NamedTuple):
 def find_changes(classes: Array, depth: Array, pitch: float, robot_depth: float, noise: float) -> Changes:
     """The patches among the classed cells. `noise` is the median residual of the readings on the robots."""
     smallest = min(_SMALLEST_PATCH * max(noise / _QUIET, 1) ** 2, _HAND_END_ON)
-    patches, areas, hole_areas = _label_patches(classes, depth, pitch, robot_depth, smallest)
-    return Changes(classes, patches, areas, hole_areas, *_fronts(patches, depth))
+    patches, areas = _label_patches(classes, depth, pitch, robot_depth, smallest)
+    return Changes(classes, patches, areas, *_fronts(patches, depth))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -147,25 +145,25 @@ def _in_block(classes: Array, v: int, u: int) -> bool:
 @njit(cache=True, nogil=True)
 def _label_patches(
     classes: Array, depth: Array, pitch: float, robot_depth: float, smallest: float
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
     rows, columns = classes.shape
     core = np.zeros((rows, columns), np.bool_)
     for v in range(2, rows - 2):
         for u in range(2, columns - 2):
             core[v, u] = classes[v, u] >= IN_MARGIN and _is_core(classes, depth, v, u)
     patches, queue = np.zeros((rows, columns), np.int32), np.empty((rows * columns, 2), np.int32)
-    areas, hole_areas = [0.0], [0.0]
+    areas = [0.0]
     for top in range(rows):
         for left in range(columns):
             if not core[top, left] or patches[top, left]:
                 continue
             patches[top, left], queue[0, 0], queue[0, 1] = len(areas), top, left
-            done, count, area, holes, evidence = 0, 1, 0.0, 0.0, 0.0
+            done, count, area, evidence = 0, 1, 0.0, 0.0
             while done < count:
                 v, u, done = queue[done, 0], queue[done, 1], done + 1
                 z = depth[v, u]
                 size = (pitch * max(z, robot_depth)) ** 2
-                area, holes = area + size, holes + size * (z <= 0)
+                area += size
                 if classes[v, u] >= IN_MARGIN:
                     evidence += size * (1.0 if classes[v, u] <= NEW else _WEAK_EVIDENCE)
                 # A surface is followed across lost readings.
@@ -186,11 +184,10 @@ def _label_patches(
                             count += 1
             if evidence >= smallest:
                 areas.append(area)
-                hole_areas.append(holes)
             else:
                 for n in range(count):
                     patches[queue[n, 0], queue[n, 1]] = -1
-    return np.maximum(patches, np.int32(0)), np.array(areas), np.array(hole_areas)
+    return np.maximum(patches, np.int32(0)), np.array(areas)
 
 
 @njit(cache=True, nogil=True)

@@ -84,7 +84,8 @@ def measure(
     views += [(robot.moved(o.other_from_camera), np.linalg.inv(o.other_from_camera), o.evidence, o.age) for o in others]
     seen = joint = None
     for placed, camera_from_view, evidence, age in views:
-        found = _in_frame(nearest(placed, evidence.seen, within), camera_from_view)
+        found = nearest(placed, evidence.seen, (seen.distance if seen else within) + SPEED * age)
+        found = _in_frame(found, camera_from_view)
         seen = _nearer(seen, found)
         joint = _nearer(joint, _aged(found and found._replace(limit=Limit.SEEN), age))
         if others:

@@ -118,7 +118,7 @@ def _carve(rows: Array, starts: Array, m: Array, table: Array, free: Array) -> t
                 depth = dz * z + m[2, 3]
                 u, v = (du * z + m[0, 3]) / depth, (dv * z + m[1, 3]) / depth
                 if depth > 0.1 and 0 <= u < table.shape[1] and 0 <= v < table.shape[0]:
-                    cell = table[int(v), int(u)]
+                    cell = table[np.uint32(v), np.uint32(u)]
                     if cell >= 0 and depth < free[cell]:
                         in_run = False
                         continue
@@ -146,7 +146,7 @@ def nearest(robot: Placed, segments: Segments, within: float) -> Nearest | None:
     return Nearest(float(distance), limit, int(robot.clusters.links[index]), robot_point.astype(float), point)
 
 
-@njit(cache=True, inline="always", fastmath=True)
+@njit(cache=True, inline="always", fastmath=True, error_model="numpy")
 def _to_segment(x: float, y: float, start: float, end: float, px: float, py: float, pz: float) -> tuple[float, float]:
     """A point's distance from a segment, and the depth of the segment's nearest point."""
     z = min(max((px * x + py * y + pz) / (x * x + y * y + np.float32(1)), start), end)
@@ -160,6 +160,7 @@ def _search(
     """Branch and bound, over tiles of segments and clusters of the robot's points. `spheres` is (4, C)."""
     tiles, count = len(starts) - 1, spheres.shape[1]
     bounds, least = np.empty((tiles, count), np.float32), np.empty(tiles, np.float32)
+    axes = np.empty((tiles, 5), np.float32)  # a cone round each tile's segments
     for tile in range(tiles):
         members = rows[starts[tile] : starts[tile + 1]]
         x, y = np.float32(members[:, 0].mean()), np.float32(members[:, 1].mean())
@@ -167,33 +168,44 @@ def _search(
         for member in members:
             width = max(width, np.sqrt((member[0] - x) ** 2 + (member[1] - y) ** 2))
         width += spread
+        axes[tile, 0], axes[tile, 1], axes[tile, 2], axes[tile, 3], axes[tile, 4] = x, y, start, end, width
         for c in range(count):
             distance, z = _to_segment(x, y, start, end, spheres[0, c], spheres[1, c], spheres[2, c])
             bounds[tile, c] = distance - spheres[3, c] - width * (z + distance)
         least[tile] = bounds[tile].min()
-    points, moved = np.empty((len(clusters.points), 3), np.float32), np.zeros(count, np.bool_)
+    most, point = np.diff(starts).max(), np.zeros(3, np.float32)
+    xs, ys, fronts, ends = [np.empty(most, np.float32) for _ in range(4)]
+    numbers = np.empty(most, np.int64)
     best_row, best_point, best_depth = -1, 0, np.float32(0)
     for tile in np.argsort(least):
         if least[tile] > best - _CLOSE_ENOUGH or best <= 0:
             break
-        candidates = np.flatnonzero(bounds[tile] < best)
-        for c in candidates[np.argsort(bounds[tile][candidates])]:
+        first = bounds[tile].argmin()  # the likeliest cluster goes first, which tightens the bound for the others
+        for turn in range(count):
+            c = first if turn == 0 else 0 if turn == first else turn
             if bounds[tile, c] > best - _CLOSE_ENOUGH:
-                break
+                continue
+            m, local = poses[clusters.solids[c]], clusters.points[clusters.starts[c] : clusters.starts[c + 1]]
+            size = 0
             for n in range(starts[tile], starts[tile + 1]):
                 x, y, start, end = rows[n, 0], rows[n, 1], rows[n, 2], rows[n, 3]
                 distance, z = _to_segment(x, y, start, end, spheres[0, c], spheres[1, c], spheres[2, c])
-                if distance - spheres[3, c] - spread * (z + spheres[3, c]) > best - _CLOSE_ENOUGH:
+                if distance - spheres[3, c] - spread * (z + spheres[3, c]) <= best - _CLOSE_ENOUGH:
+                    xs[size], ys[size], fronts[size], ends[size], numbers[size], size = x, y, start, end, n, size + 1
+            for i in range(len(local) if size else 0):
+                px = m[0, 0] * local[i, 0] + m[0, 1] * local[i, 1] + m[0, 2] * local[i, 2] + m[0, 3]
+                py = m[1, 0] * local[i, 0] + m[1, 1] * local[i, 1] + m[1, 2] * local[i, 2] + m[1, 3]
+                pz = m[2, 0] * local[i, 0] + m[2, 1] * local[i, 1] + m[2, 2] * local[i, 2] + m[2, 3]
+                distance, z = _to_segment(axes[tile, 0], axes[tile, 1], axes[tile, 2], axes[tile, 3], px, py, pz)
+                if distance - axes[tile, 4] * (z + distance) > best - _CLOSE_ENOUGH:
                     continue
-                if not moved[c]:
-                    moved[c], m, local = True, poses[clusters.solids[c]], clusters.points
-                    for i in range(clusters.starts[c], clusters.starts[c + 1]):
-                        for k in range(3):
-                            points[i, k] = (
-                                m[k, 0] * local[i, 0] + m[k, 1] * local[i, 1] + m[k, 2] * local[i, 2] + m[k, 3]
-                            )
-                for i in range(clusters.starts[c], clusters.starts[c + 1]):
-                    distance, z = _to_segment(x, y, start, end, points[i, 0], points[i, 1], points[i, 2])
+                closer = False
+                for k in range(size):  # this loop vectorises, and seldom finds anything
+                    distance, z = _to_segment(xs[k], ys[k], fronts[k], ends[k], px, py, pz)
+                    closer |= distance - spread * z < best
+                for k in range(size if closer else 0):
+                    distance, z = _to_segment(xs[k], ys[k], fronts[k], ends[k], px, py, pz)
                     if distance - spread * z < best:
-                        best, best_row, best_point, best_depth = distance - spread * z, n, i, z
-    return best, best_row, best_point, best_depth, points[best_point].copy()
+                        best, best_row, best_depth = distance - spread * z, numbers[k], z
+                        best_point, point[0], point[1], point[2] = clusters.starts[c] + i, px, py, pz
+    return best, best_row, best_point, best_depth, point

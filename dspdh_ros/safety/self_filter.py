@@ -55,15 +55,15 @@ def nearness(robots: Sequence[Placed], depth: Array, grid: Grid) -> Nearness:
 def _mark(
     gaps: Array, solids: Array, number: int, depth: Array, rays: Array, table: Array, m: Array, limit: int, box: Array
 ) -> None:
-    for v in range(box[1], box[3]):
-        for u in range(box[0], box[2]):
+    for v in range(np.uint32(box[1]), np.uint32(box[3])):  # unsigned indices are quicker
+        for u in range(np.uint32(box[0]), np.uint32(box[2])):
             z = depth[v, u]
             x, y = rays[v, u, 0] * z, rays[v, u, 1] * z
             i = m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3]
             j = m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3]
             k = m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3]
             if (z > 0) & (min(i, j, k) >= 0) & (i < table.shape[0]) & (j < table.shape[1]) & (k < table.shape[2]):
-                gap = table[int(i), int(j), int(k)]
+                gap = table[np.uint32(i), np.uint32(j), np.uint32(k)]
                 if gap <= limit and gap < gaps[v, u]:
                     gaps[v, u], solids[v, u] = gap, number
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from dspdh_ros.geometry import Array
-from dspdh_ros.safety.changes import BLANK, EXCUSED, FIXED, HOLE, IN_MARGIN, IN_ZONE, ROBOT, Changes
+from dspdh_ros.safety.changes import EXCUSED, FIXED, IN_MARGIN, IN_ZONE, ROBOT, Changes
 from dspdh_ros.safety.fixed_scene import FAR
 from dspdh_ros.safety.grid import Grid, grown, opened
 
@@ -30,7 +30,7 @@ A patch that only ever appears beside a robot is more likely to be an error of i
 """
 _HAND_LENGTH = 0.2
 _DARK_BODY = 0.03
-"""Square metres of hole that may be a person, who cannot be seen at all where the scene has no readings either."""
+"""Square metres of hole from which it may be a whole person, and not only a hand."""
 
 
 class Shadows(NamedTuple):
@@ -89,12 +89,8 @@ class ShadowWatch:
             entries = np.vstack([entries, np.column_stack([rows, columns, np.full((len(rows), 2), z)])])
         entries = entries[np.argsort(entries[:, 2], kind="stable")]
         front = _spread(entries, hiding, changes.classes, depth, REACH / cell, farthest)
-        if (changes.hole_areas >= _DARK_BODY).any():
-            dark = (changes.hole_areas >= _DARK_BODY)[changes.patches] & (changes.classes == HOLE)
-            blank = opened((changes.classes == BLANK) | ((changes.classes == EXCUSED) & hiding))
-            starts = np.argwhere(grown(dark, 2 * _RIM) & blank)
-            entries = np.column_stack([starts, np.zeros((len(starts), 2))])
-            front = np.minimum(front, _spread(entries, blank, changes.classes, depth, REACH / cell, farthest))
+        if len(changes.areas) > 1:
+            _extend_holes(front, changes, depth, cell)
         return Shadows(front, end)
 
     def _follow(self, changes: Changes, entering: Array, hiding: Array, cell: float, seconds: float) -> None:
@@ -120,6 +116,18 @@ class ShadowWatch:
                     remembered.append(_Vanished(room, float(earlier.front[cells].min())))
         solid[0] = False
         self._vanished, self._earlier, self._solid, self._entering = remembered, changes, solid, entering
+
+
+def _extend_holes(front: Array, changes: Changes, depth: Array, cell: float) -> None:
+    """Something that returns no depth may go on where the scene has no readings either. Marks that in `front`."""
+    dark = (changes.patches > 0) & (changes.front == 0)
+    if dark.any():
+        blank = opened(depth <= 0) & ~dark
+        starts = np.argwhere(grown(dark, _RIM) & blank)
+        large = np.bincount(changes.patches[dark]).max() * cell**2 >= _DARK_BODY
+        entries, length = np.zeros((len(starts), 4)), REACH if large else _HAND_LENGTH
+        entries[:, :2] = starts
+        np.minimum(front, _spread(entries, blank, changes.classes, depth, length / cell, 0.0), out=front)
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
