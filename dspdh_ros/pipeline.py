@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dspdh_ros.cell import Cell
+from dspdh_ros.cells.fusion import in_own_frame
 from dspdh_ros.cells.rig import CameraState
 from dspdh_ros.errors import FrameError
 from dspdh_ros.geometry import Array
@@ -81,9 +82,12 @@ class Pipeline:
             reason = Reason.FROZEN if frame.error.kind == Reason.FROZEN else Reason.BAD_FRAME
             return self.nothing(frame, camera, Status.BAD_FRAME, reason)
         seconds, tracker = time.perf_counter() - began, cell.tracker
-        own, camera_from_first = (poses, np.eye(4)) if camera == 0 else cell.seen_by(camera, stamp)
+        own = poses
+        if camera:
+            now = tracker.clock.time(stamp or 0.0)
+            own = [in_own_frame(tracker, robot, pose, now, camera) for robot, pose in enumerate(poses)]
         look = self.monitor.look_at_cell(
-            frame.depth, frame.camera, own, camera, camera_from_first, frame.origin.seconds
+            frame.depth, frame.camera, own, camera, cell.camera_from_first(camera), frame.origin.seconds
         )
         checks = zip(self._checks, poses, reports, tracker.results, strict=True)
         warnings = [check.update(pose, report.positions, result) for check, pose, report, result in checks]

@@ -36,7 +36,9 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
     if reason or not track:
         return blank
     witnesses = tracker.witnesses(cell.clock.now)
-    knowledge = reduce(Knowledge.joined, (_carried(cell, track, c, a, now, frame) for c, a in witnesses.items()))
+    knowledge = reduce(
+        Knowledge.joined, (_carried(cell, robot, track, seen, now, frame) for seen in witnesses.values())
+    )
     main = max(witnesses.values(), key=lambda witness: (witness.keypoints.sum(), witness.memory.stamp))
     if len(witnesses) > 1:
         knowledge = knowledge.only_on(description, np.all([witness.sound for witness in witnesses.values()], axis=0))
@@ -71,16 +73,27 @@ def forecast(cell: CellTracker, robot: int, stamp: float) -> Pose:
     return fused_pose(cell, robot, cell.clock.time(stamp), stamp)
 
 
-def _carried(cell: CellTracker, track: Track, camera: int, seen: Assessment, time: float, frame: int) -> Knowledge:
+def in_own_frame(cell: CellTracker, robot: int, pose: Pose, time: float, camera: int) -> Pose:
+    """A robot's `pose` at a time, which is in the first camera's frame, in that of another camera."""
+    track = cell.trackers[robot].track
+    if not (track and pose.known.any() and {0, camera} <= track.views.keys()) or cell.rig.is_in_doubt(camera):
+        return fused_pose(cell, robot, time, pose.stamp, camera)
+    moved = pose.seen_from(track.views[camera] @ np.linalg.inv(track.views[0]))
+    return replace(moved, depth_scale=track.cameras[camera].depth_scale)
+
+
+def _carried(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> Knowledge:
     """What one camera's latest image showed, as it stands at another time and in another camera's frame."""
-    knowledge, fit, age = Knowledge.of(seen), seen.fit, abs(time - seen.memory.stamp)
-    if not age and camera == frame:
-        return knowledge
+    fit, camera, age = seen.fit, seen.fit.problem.camera, abs(time - seen.memory.stamp)
+    source, knowledge = cell.knowledge.get((robot, camera, frame), (None, None))
+    if source is not seen or knowledge is None:
+        knowledge = Knowledge.of(seen)
+        if camera != frame:
+            knowledge = knowledge.widened(_between_cameras(cell, track, seen, frame))
+        cell.knowledge[robot, camera, frame] = seen, knowledge
     if age:
         knowledge = knowledge.widened(joint_error_bounds(fit, track.belief.drift(age)))
-    if camera != frame:
-        knowledge = knowledge.widened(_between_cameras(cell, track, seen, frame))
-    return knowledge.where_precise(fit.fitter.robot)
+    return knowledge.where_precise(fit.fitter.robot) if age or camera != frame else knowledge
 
 
 def _frame_from_cell(cell: CellTracker, track: Track, camera: int, frame: int) -> Array | None:

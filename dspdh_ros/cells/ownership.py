@@ -14,6 +14,7 @@ from dspdh_ros.tracking.tracker import Result, Tracker
 
 _ACROSS, _DEEP = 0.012, 0.04
 """Metres beside a sample of a robot's surface, and before or behind it, within which a reading is the robot's."""
+_STRIDE = 4
 _OCCLUDER = 1
 """What stands in place of another robot's reading: one right at the lens, which hides all and supports nothing."""
 
@@ -76,8 +77,13 @@ def _took_the_place(tracker: Tracker, other: Tracker) -> bool:
 def _claim(
     samples: Samples, links: Array, poses: Array, image: DepthImage, unit: float, index: int, owner: Array, gap: Array
 ) -> None:
-    """Paint a square round each sample of the masked links."""
-    points, _, carriers, extents, first_outline = samples
+    """Paint a square round every few samples of the masked links."""
+    points, carriers, extents = (
+        samples.points[::_STRIDE],
+        samples.links[::_STRIDE],
+        samples.extents[::_STRIDE] * _STRIDE,
+    )
+    first_outline = -(-samples.first_outline // _STRIDE)
     pixels, count = image.pixels, len(carriers)
     u, v, z = np.empty(count), np.empty(count), np.empty(count)
     for n in range(count):

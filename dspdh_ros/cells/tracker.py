@@ -18,7 +18,9 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import FARTHEST, NEAREST
+from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking.knowledge import Knowledge
 from dspdh_ros.tracking.track import Observation
 from dspdh_ros.tracking.tracker import PATIENCE, Result, Tracker
 
@@ -45,6 +47,8 @@ class CellTracker:
         self.lookouts = [Lookout() for _ in self.finders]
         self.results: list[Result | None] = [None] * len(self.finders)
         """Of the latest image."""
+        self.knowledge: dict[tuple[int, int, int], tuple[Assessment, Knowledge]] = {}
+        """A cache for `fusion`, by robot, camera and the camera whose frame it is in."""
         self._namings = [Naming(len(group)) for group in self._groups]
         self._placers: dict[int, Placer] = {}
         self._image: DepthImage | None = None

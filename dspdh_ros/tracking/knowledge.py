@@ -101,10 +101,9 @@ def _joint_limits(robot: Robot) -> Array:
 
 def joint_error_bounds(fit: Fit, covariance: Array) -> Bounds:
     """The bounds that follow from a covariance of the joints alone."""
-    keypoints, origins, orientations = (
-        POINT_BOUND * uncertainty.spread(np.ascontiguousarray(jacobian[..., 6:]), covariance)
-        for jacobian in fit.jacobians
-    )
+    whole = np.zeros((6 + len(covariance),) * 2)
+    whole[6:, 6:] = covariance
+    keypoints, origins, orientations = (POINT_BOUND * uncertainty.spread(jacobian, whole) for jacobian in fit.jacobians)
     joints = ANGLE_BOUND * np.sqrt(np.diag(covariance).clip(0))
     return Bounds(keypoints[: len(fit.fitter.robot.names)], origins, orientations, joints)
 
