@@ -13,16 +13,18 @@ from dspdh_ros.calibration_file import as_transform, load_calibration
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.cells.fusion import forecast, fused_pose
 from dspdh_ros.cells.rig import CameraState
-from dspdh_ros.cells.tracker import CellTracker
+from dspdh_ros.cells.tracker import CellTracker, why_empty
 from dspdh_ros.cells.workspace import make_finder
-from dspdh_ros.errors import DspdhError
+from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
+from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import as_depth
+from dspdh_ros.sensing.freeze import FreezeCheck
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import Settings, StreamSettings
 
@@ -81,6 +83,7 @@ class Cell:
 
     def reset(self) -> None:
         """Forget all earlier images, and the cameras' poses that were found in them."""
+        self._freezes = [FreezeCheck() for _ in self.camera_names]
         self.stamps: list[float | None] = [None] * len(self.camera_names)
         """Of each camera's latest image."""
         self.tracker = CellTracker(self._finders, len(self.camera_names))
@@ -99,7 +102,7 @@ class Cell:
         """Every robot's pose at the stamp of an image of the camera `name`, in the first camera's optical frame.
 
         `joint_states` are by robot and then by joint. They tell like robots apart, and with the setting `encoders`
-        they are also measurements. Raises `FrameError` for an unusable image.
+        they are also measurements. Raises `FrameError` for an unusable image, or for a driver that repeats one.
         """
         index, given = _index(name, self.camera_names, "camera"), joint_states or {}
         for robot in given:
@@ -158,6 +161,13 @@ class Cell:
         bases: Sequence[Array | None],
     ) -> list[Pose]:
         """`estimate` by indices, with each robot's `camera_from_base` from TF. A calibration goes before that."""
+        image, freeze = DepthImage.of(depth, camera), self._freezes[index]
+        frozen = stamp is not None and freeze.update(depth, stamp)
+        if stamp is not None and (frozen or freeze.age) and not why_empty(image):  # a covered lens repeats itself too
+            if frozen:
+                raise FrameError(Reason.FROZEN.value, "the driver repeats one image: restart it")
+            if len(self._freezes) > 1:  # a copy would hold the other cameras back
+                return self.poses(self.tracker.clock.time(stamp), stamp)
         if self.settings.keypoints_only:
             return [self.estimators[0].estimate(depth, camera, stamp)]
         calibration, self.tracker.live = self.calibrations[index], self.live
@@ -166,7 +176,7 @@ class Cell:
             Supplied(positions if self.settings.encoders else np.full_like(positions, np.nan), base)
             for positions, base in zip(readings, bases, strict=True)
         ]
-        time = self.tracker.update(DepthImage.of(depth, camera), index, stamp, offered, readings)
+        time = self.tracker.update(image, index, stamp, offered, readings)
         self.stamps[index] = stamp
         return self.poses(time, stamp)
 

@@ -16,7 +16,6 @@ from dspdh_ros.reasons import Reason
 from dspdh_ros.robot_check import RobotCheck
 from dspdh_ros.safety.monitor import Look, Monitor
 from dspdh_ros.sensing.frames import BadFrame, Frame
-from dspdh_ros.sensing.freeze import FreezeCheck
 
 _CAMERA_FAULTS = {
     CameraState.SILENT: "sends no usable images",
@@ -61,7 +60,6 @@ class Pipeline:
     def __init__(self, cell: Cell, monitor: Monitor | None = None, check_encoders: bool = True) -> None:
         self.cell, self.monitor = cell, monitor or make_monitor(cell)
         self._checks = [RobotCheck(robot, check_encoders or cell.settings.encoders) for robot in cell.robots]
-        self._freezes = [FreezeCheck() for _ in cell.camera_names]
         cell.reset()
 
     def step(
@@ -115,13 +113,8 @@ class Pipeline:
         return faults
 
     def _estimate(self, frame: Frame, reports: Sequence[Reported], camera: int, stamp: float | None) -> list[Pose]:
-        cell, freeze = self.cell, self._freezes[camera]
-        if stamp is not None and freeze.update(frame.depth, stamp):
-            raise FrameError(Reason.FROZEN.value, "the driver repeats one image: restart it")
-        if stamp is not None and freeze.age and len(self._freezes) > 1:  # a copy would hold the other cameras back
-            return cell.poses(cell.tracker.clock.time(stamp), stamp)
         bases = [None if base is None or np.isnan(base).any() else np.array(base, order="C") for _, base in reports]
-        return cell.step(camera, frame.depth, frame.camera, stamp, [report.positions for report in reports], bases)
+        return self.cell.step(camera, frame.depth, frame.camera, stamp, [report.positions for report in reports], bases)
 
 
 def make_monitor(cell: Cell, **settings: Any) -> Monitor:

@@ -5,6 +5,8 @@ from dspdh_ros.sensing.frames import NOMINAL_GAP
 
 MAX_GAP = 1.0
 """Seconds between stamps past which two images are unrelated."""
+_ALONE = 0.5
+"""Seconds for which a camera on another clock must be the only one that sends, before the timeline follows it."""
 
 
 class Clock:
@@ -12,6 +14,8 @@ class Clock:
 
     def __init__(self) -> None:
         self._stamps: dict[int, float] = {}
+        self._refused: dict[int, float] = {}
+        """The first stamp of each camera that has been refused since an image was last accepted."""
         self._start = 0.0
         self.now = 0.0
         """The time of the newest image."""
@@ -28,19 +32,35 @@ class Clock:
     def tick(self, camera: int, stamp: float | None) -> tuple[float, bool]:
         """An image's time, and whether it continues the images before it.
 
-        Raises `FrameError` if it is so far behind the other cameras that it must be on another clock.
+        Raises `FrameError` if its stamp is far from those of other cameras that are still sending.
         """
         last, newest = self._stamps.get(camera), self.newest
-        if stamp is None or newest is None or stamp > newest + MAX_GAP or (last is not None and stamp < last):
-            self._stamps, self._start, self.now = {} if stamp is None else {camera: stamp}, stamp or 0.0, 0.0
-            return 0.0, False
-        if stamp < newest - MAX_GAP:
-            self._stamps.pop(camera, None)
-            raise FrameError(
-                "other_clock",
-                f"this camera's stamps are {newest - stamp:.1f} s behind another camera's: synchronise their clocks, "
-                "or give it a time_offset in the cell file",
-            )
-        self._start -= NOMINAL_GAP * (stamp == last)  # some drivers give every image the same stamp
+        if stamp is None or newest is None:
+            return self._restart(camera, stamp)
+        if not abs(stamp - newest) <= MAX_GAP:
+            self._refuse_unless_all_have_jumped(camera, stamp, newest)
+            return self._restart(camera, stamp)
+        if last is not None and stamp < last:
+            return self._restart(camera, stamp)
+        if stamp == last:  # some drivers give every image the same stamp
+            self._start -= NOMINAL_GAP
+        self._refused.clear()
         self._stamps[camera], self.now = stamp, max(self.now, self.time(stamp))
         return self.time(stamp), True
+
+    def _refuse_unless_all_have_jumped(self, camera: int, stamp: float, newest: float) -> None:
+        """The first camera's own jump counts for all, as at a pause in a recording."""
+        sending = {other for other, own in self._stamps.items() if own >= newest - MAX_GAP}
+        alone = abs(stamp - self._refused.setdefault(camera, stamp)) > _ALONE
+        if alone or sending <= self._refused.keys() or (camera == 0 and camera in sending):
+            return
+        raise FrameError(
+            "other_clock",
+            f"this camera's stamps are {abs(newest - stamp):.1f} s {'behind' if stamp < newest else 'ahead of'} the "
+            "other cameras': synchronise their clocks, or give it a time_offset in the cell file",
+        )
+
+    def _restart(self, camera: int, stamp: float | None) -> tuple[float, bool]:
+        self._stamps, self._refused = {} if stamp is None else {camera: stamp}, {}
+        self._start, self.now = stamp or 0.0, 0.0
+        return 0.0, False

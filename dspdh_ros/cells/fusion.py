@@ -44,15 +44,16 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
         knowledge = knowledge.only_on(description, np.all([witness.sound for witness in witnesses.values()], axis=0))
     if time > now:
         knowledge = knowledge.widened(joint_error_bounds(main.fit, track.belief.drift(time - now)))
-    frame_from_cell = _frame_from_cell(cell, track, main.fit.problem.camera, frame)
+    in_doubt = cell.rig.is_in_doubt(frame) or frame in tracker.missed_move
+    frame_from_cell = None if in_doubt else _frame_from_cell(cell, track, main.fit.problem.camera, frame)
     pose = tracked_pose(blank, track, knowledge, main, np.eye(4) if frame_from_cell is None else frame_from_cell, time)
     if pose.status is not Status.TRACKING:
         return pose
-    if frame_from_cell is None:
-        return _joints_only(pose)
     result, other = cell.results[robot], cell.lookouts[robot].other
     moved = any(witness.memory.rejected_camera_pose for witness in witnesses.values())
     knocked = result and result.knocked and result.assessment.memory.offered.camera_from_base is None
+    if frame_from_cell is None:
+        return replace(_joints_only(pose), camera_moved=bool(moved or knocked))
     return replace(
         pose,
         camera_moved=bool(moved or knocked),
@@ -98,8 +99,6 @@ def _carried(cell: CellTracker, robot: int, track: Track, seen: Assessment, time
 
 def _frame_from_cell(cell: CellTracker, track: Track, camera: int, frame: int) -> Array | None:
     """The track's own view from the camera `frame`; or else the rig's, through a `camera` that sees the robot."""
-    if cell.rig.is_in_doubt(frame):
-        return None
     if frame in track.views:
         return track.views[frame]
     ours, theirs = cell.rig.camera_from_cell(camera), cell.rig.camera_from_cell(frame)

@@ -8,12 +8,18 @@ import numpy as np
 
 from dspdh_ros.cells.ownership import track_together
 from dspdh_ros.geometry import Array, align, apply
+from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.track import Observation, Phase
+from dspdh_ros.tracking.knowledge import joint_error_bounds
+from dspdh_ros.tracking.track import Observation
 from dspdh_ros.tracking.tracker import Tracker
 
-_IMAGES = 5
-"""How many images of both sides are compared."""
+_IMAGES, _HISTORY = 5, 90
+"""How many images of both sides are compared, and how many are kept to show a motion."""
+_STAMP_ERROR = 0.05
+"""Seconds by which a driver's stamps may be off, as when it stamps an image on arrival."""
+_MOVED = 0.1
+"""Metres by which a keypoint must move for the motion to identify a robot."""
 _THINNEST = 0.03
 """The least spread, in metres, of the keypoints across their main direction. Along a line they leave a turn open."""
 _SAME_POSE = 0.1
@@ -27,39 +33,62 @@ class Placer:
         self._own = [Tracker(copy(finder), live, shares_time=True) for finder in finders]
         for tracker in self._own:  # a workspace is in the first camera's frame
             tracker.finder.in_workspace = lambda camera_from_base: True
-        self._pairs: dict[tuple[int, int], deque[Array]] = defaultdict(lambda: deque(maxlen=_IMAGES))
-        """For one of these trackers and one of the cell's: rows of a keypoint in both frames, and its bound."""
+        self._pairs: dict[tuple[int, int], deque[Array]] = defaultdict(lambda: deque(maxlen=_HISTORY))
+        """For one of these trackers and one of the cell's, an array per image: see `_paired`."""
 
     def update(self, observations: Sequence[Observation], trackers: Sequence[Tracker]) -> Array | None:
         """`camera_from_cell`, once one pose explains the robots better than any other."""
-        observation = observations[0]
+        stamp, found = observations[0].stamp, []
+        tracked = [tracker.why_not_confirmed(stamp) is None for tracker in trackers]
         for own, result in enumerate(track_together(self._own, observations)):
-            for index, tracker in enumerate(trackers):
-                track, witnesses = tracker.track, tracker.witnesses(observation.stamp).values()
-                alike = result and tracker.finder.fitter is result.assessment.fit.fitter
-                if not (result and alike and track and track.phase is Phase.CONFIRMED and witnesses):
-                    self._pairs.pop((own, index), None)
+            alike = [i for i, tracker in enumerate(trackers) if tracker.finder.fitter is self._own[own].finder.fitter]
+            for index in alike:
+                pairs = self._pairs[own, index]
+                if not (result and tracked[index]):
+                    pairs.clear()
                     continue
-                ours, theirs = result.assessment, max(witnesses, key=lambda witness: witness.keypoints.sum())
-                state, both = (
-                    track.belief.state_after(observation.stamp - track.stamp),
-                    ours.keypoints & theirs.keypoints,
-                )
-                in_cell = ours.fit.fitter.robot.locate(track.belief.space.poses(state))
-                rows = [ours.fit.keypoints, in_cell, np.hypot(ours.bounds.keypoints, theirs.bounds.keypoints)]
-                self._pairs[own, index].append(np.column_stack(rows)[: len(both)][both])
-        found = [pose for pairs in self._pairs.values() if len(pairs) == _IMAGES and (pose := _laid(np.vstack(pairs)))]
+                pairs.append(_paired(result.assessment, trackers[index], stamp))
+                # While a like robot is missing, this camera may be seeing that one, parked in the same pose.
+                if pose := _matched(pairs, needs_motion=not all(tracked[i] for i in alike)):
+                    found.append(pose)
         return _agreed(found)
+
+
+def _paired(ours: Assessment, tracker: Tracker, stamp: float) -> Array:
+    """A row for each keypoint: its place in this camera, in the cell, and its bound, which is NaN if it is unknown."""
+    assert tracker.track
+    belief, count = tracker.track.belief, len(ours.keypoints)
+    theirs = max(tracker.witnesses(stamp).values(), key=lambda witness: witness.keypoints.sum())
+    seconds, robot = stamp - tracker.track.stamp, ours.fit.fitter.robot
+    in_cell, later = (robot.locate(belief.space.poses(belief.state_after(seconds + s))) for s in (0, _STAMP_ERROR))
+    drift = joint_error_bounds(theirs.fit, belief.drift(abs(seconds))).keypoints
+    parts = ours.bounds.keypoints, theirs.bounds.keypoints, np.linalg.norm(later - in_cell, axis=1), drift
+    bounds = np.linalg.norm([part[:count] for part in parts], axis=0)
+    bounds[~(ours.keypoints & theirs.keypoints)] = np.nan
+    return np.column_stack([ours.fit.keypoints[:count], in_cell[:count], bounds])
+
+
+def _matched(pairs: deque[Array], needs_motion: bool) -> tuple[Array, Array] | None:
+    """Compare the latest images and, if the robot must have moved alike on both sides, the oldest as well."""
+    if len(pairs) < _IMAGES:
+        return None
+    latest = list(pairs)[-_IMAGES:]
+    if not needs_motion:
+        return _laid(np.vstack(latest))
+    first, last = pairs[0], pairs[-1]
+    moves = np.linalg.norm((last - first)[:, 3:6], axis=1)
+    return _laid(np.vstack([first] * _IMAGES + latest)) if (moves > _MOVED + first[:, 6] + last[:, 6]).any() else None
 
 
 def _laid(rows: Array) -> tuple[Array, Array] | None:
     """The pose that the pairs of keypoints give and their places in the cell, if they fit within their bounds."""
+    rows = rows[np.isfinite(rows[:, 6])]
     seen, in_cell, bounds = rows[:, :3], rows[:, 3:6], rows[:, 6]
     if len(rows) < 3 * _IMAGES or np.linalg.eigvalsh(np.cov(in_cell.T))[1] < _THINNEST**2:
         return None
     camera_from_cell = align(in_cell, seen, bounds**-2)
     fitting = np.linalg.norm(apply(camera_from_cell, in_cell) - seen, axis=1) < bounds
-    return (camera_from_cell, in_cell) if fitting.mean() > 0.8 else None
+    return (camera_from_cell, in_cell) if fitting.mean() > 0.9 else None
 
 
 def _agreed(found: list[tuple[Array, Array]]) -> Array | None:

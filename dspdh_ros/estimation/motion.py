@@ -65,6 +65,11 @@ class Belief:
         return self.covariance[self._speeds.stop :, self._speeds.stop :]
 
     @property
+    def was_disturbed(self) -> bool:
+        """Whether the latest correction started from a `disturbed` belief."""
+        return self.camera_errors is not None and self.averaged == 1
+
+    @property
     def velocity_spreads(self) -> Array:
         """Each joint's standard deviation."""
         return np.sqrt(np.diag(self.covariance)[self._speeds])

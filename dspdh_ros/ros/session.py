@@ -137,7 +137,7 @@ class Session:
         return bool(outcome.look and any(kind in CLEARANCE for kind in heard.values()) and outcome.look.clearances)
 
     def _is_prepared(self) -> bool:
-        """The self-filter is made ready beside the frames when somebody first listens, so that they do not wait for it."""
+        """The self-filter is prepared in a thread when somebody first listens, so that no frame waits for it."""
         self._prepared = self._prepared or ThreadPoolExecutor(1).submit(self._pipeline.monitor.prepare)
         return self._prepared.done()
 

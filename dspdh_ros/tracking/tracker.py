@@ -12,7 +12,7 @@ from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
 from dspdh_ros.tracking.assessment import Assessment, assess
 from dspdh_ros.tracking.blame import beats, doubts_encoders
-from dspdh_ros.tracking.contest import OVERTAKEN, contested
+from dspdh_ros.tracking.contest import OVERTAKEN, challenged, contested
 from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.follower import Step
@@ -65,7 +65,11 @@ class Tracker:
         """Of each camera's latest image, if the track was verified in it."""
         self.displaced: set[int] = set()
         """The cameras that show the robot's place empty, although another one vouches for it."""
+        self.missed_move: set[int] = set()
+        """The cameras that have not seen the robot since another saw its base move. That one may have been knocked."""
         self._tried: dict[int, float] = {}
+        self._pulled: dict[int, float] = {}
+        """The stamps of each camera's last try, and of the last image with which it pulled the base loose."""
 
     def current(self, stamp: float) -> Track | None:
         """The track, unless it has been waited for too long."""
@@ -105,12 +109,13 @@ class Tracker:
         shift = np.linalg.norm(assessment.fit.state.base[:3, 3] - place)
         moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
         moved &= camera in (last or track).views  # before that, the camera's own pose is only roughly known
-        if moved and witnesses:
+        if witnesses and (moved or self._keeps_pulling(track, observation)):
             self.displaced.add(camera)
             return None
         if track.belief.camera_errors is None:
             self.assessments.clear()
         self.assessments[camera], self._missing_since = assessment, np.inf
+        self.missed_move = (set(track.views) if moved else self.missed_move) - {camera}
         proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
         phase = Phase.CONFIRMED if proven or first or track.evidence > CERTAIN else Phase.TENTATIVE
         knocked = moved and stamp - track.at_rest_since >= _SETTLED
@@ -141,10 +146,20 @@ class Tracker:
         """Drop what a camera showed, because its pose no longer holds."""
         self.assessments.pop(camera, None)
         self.displaced.discard(camera)
+        self.missed_move.discard(camera)
         if track := self.track:
             cameras = {index: memory for index, memory in track.cameras.items() if index != camera}
             views = {index: view for index, view in track.views.items() if index != camera}
             self.track = replace(track, belief=track.belief.with_camera_replaced(camera), cameras=cameras, views=views)
+
+    def _keeps_pulling(self, track: Track, observation: Observation) -> bool:
+        """Whether a camera has pulled the base loose twice in a short time. Small steps would else move it anywhere."""
+        if not track.belief.was_disturbed:
+            return False
+        if observation.stamp - self._pulled.get(observation.camera, -np.inf) < _SEARCH_PERIOD:
+            return True
+        self._pulled[observation.camera] = observation.stamp
+        return False
 
     def _restarted(self, track: Track, last: Track | None, observation: Observation) -> Track:
         """A belief that was made from this image alone gets back what is known of the cameras' poses."""
@@ -185,6 +200,8 @@ class Tracker:
     def _searched(self, track: Track, step: Step) -> Track:
         """The followed state stays unless a search beats it, since it has the past on its side."""
         observation, fit = step.observation, track.cameras[step.observation.camera].fit
+        if not observation.offered.count:  # there is no supplied measurement to blame, so a search nearby will do
+            return _with_search_done(challenged(track, self.finder.explainer.search, observation), observation)
         found = self.finder.explain(observation, step.detections[0], fit.state.base)
         if found.evidence > TO_FIND - _HISTORY and step.is_same(found.fit):
             more_believed = found.fit.problem.supplied.count - fit.problem.supplied.count

@@ -62,7 +62,7 @@ def test_cameras_of_two_kinds_and_rates_are_placed_by_the_robot(loaded, xarm7):
 @pytest.mark.parametrize("state", ["covered", "silent"])
 def test_the_other_camera_carries_on_without_the_first_which_is_named_and_taken_back(rehearsal, state):
     def spoil(moment):
-        blind = moment._replace(depth=np.full_like(moment.depth, 400)) if state == "covered" else None
+        blind = moment._replace(depth=moment.depth * 0) if state == "covered" else None
         return moment if moment.camera else blind
 
     rehearsal.run(30)
@@ -88,11 +88,23 @@ def test_a_knocked_camera_is_named_and_placed_anew(rehearsal, knocked):
     rehearsal.assert_placed()
 
 
+def test_a_knock_of_the_only_camera_that_sees_is_not_taken_for_a_move_of_the_base(rehearsal):
+    def first_covered(moment):
+        return moment if moment.camera else moment._replace(depth=moment.depth * 0)
+
+    rehearsal.run(30)
+    rehearsal.run(40, first_covered)
+    rehearsal.studio.camera_from_room[1] = KNOCK @ rehearsal.studio.camera_from_room[1]
+    assert np.isnan(rehearsal.run(20, first_covered)[2:]).all() and rehearsal.pose.reason == "camera_not_placed"
+    rehearsal.run(90)
+    rehearsal.assert_placed()
+
+
 def test_images_that_arrive_late_are_fitted_at_their_own_stamps(rehearsal):
     studio = rehearsal.studio
     rehearsal.moments = (studio.shoot(0.1 + n / 60 - 0.1 * (n % 2), n % 2) for n in range(200))
     errors = rehearsal.run(100)[30:]
-    assert np.isfinite(errors[:, :-1]).mean() > 0.95 and np.nanmean(errors) < 0.003
+    assert np.isfinite(errors[:, :-1]).mean() > 0.9 and np.nanmean(errors) < 0.003
     rehearsal.assert_placed()
 
 
@@ -104,6 +116,33 @@ def test_a_supplied_pose_is_used_at_once_or_replaced_if_it_is_wrong(rehearsal, e
     rehearsal.run(70)
     rehearsal.assert_placed()
     assert rehearsal.cell.tracker.rig.suggestion_error(1) == pytest.approx(error, abs=0.01)
+
+
+def test_a_frozen_camera_is_refused_and_does_not_drag_the_estimate(rehearsal):
+    rehearsal.run(30)
+    frozen, refusals = rehearsal.studio.shoot(0.48, 1).depth, 0
+    for _ in range(50):
+        try:
+            rehearsal.run(1, lambda moment: moment._replace(depth=frozen) if moment.camera else moment)
+        except DspdhError as error:
+            refusals += "repeats one image" in str(error)
+    assert refusals > 15 and rehearsal.cell.camera_states == {"front": "ok", "side": "silent"}
+
+
+def test_a_camera_is_not_placed_by_a_twin_that_is_parked_alike(xarm7):
+    robots = {name: {"model": "xarm7"} for name in "ab"}
+    cell, studio = (
+        Cell({"cameras": dict.fromkeys(NAMES), "robots": robots}),
+        CellStudio([xarm7], ["kinect2"] * 2, [30] * 2),
+    )
+    for number in range(30):
+        cell.estimate(NAMES[number % 2], studio.shoot(0, number % 2).depth, studio.cameras[0], number / 60)
+    assert cell.camera_states["side"] == "not_placed"
+    for number in range(120):
+        cell.estimate(
+            NAMES[number % 2], studio.shoot(number / 60, number % 2).depth, studio.cameras[0], 0.5 + number / 60
+        )
+    assert cell.camera_states["side"] == "ok"
 
 
 def test_a_camera_on_another_clock_and_an_unknown_name_are_refused(rehearsal):

@@ -135,7 +135,7 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
         [actual[name] for name in state.name], abs=0.08
     )
     bounds = rig.last("~/joint_uncertainty")
-    assert bounds.name == state.name and 0 < min(bounds.position) and len(state.velocity) == len(state.name)
+    assert bounds.name == state.name and min(bounds.position) > 0 and len(state.velocity) == len(state.name)
     assert (np.frombuffer(rig.last("~/uncertainty").data, np.float32)[3::4] < 0.05).all()
     base = rig.last("~/base_pose").pose
     assert base.pose.position.z == pytest.approx(truth[0, 2, 3], abs=0.004) and 0 < base.covariance[0] < 1e-4
