@@ -20,6 +20,8 @@ from dspdh_ros.tracking.track import Track
 
 _CAUTION = 1.5
 """The factor on the filter's bounds on a camera's pose, since a camera repeats its errors from image to image."""
+_NEGLIGIBLE = 0.004
+"""Seconds by which a camera's stamps may be off without a correction of the pose in its image."""
 _BORROWED = np.radians(0.5), 0.012
 """The 95% bounds, in radians and metres, on a camera's pose that TF, a calibration or other robots gave."""
 
@@ -75,17 +77,20 @@ def forecast(cell: CellTracker, robot: int, stamp: float) -> Pose:
 
 
 def in_own_frame(cell: CellTracker, robot: int, pose: Pose, time: float, camera: int) -> Pose:
-    """A robot's `pose` at a time, which is in the first camera's frame, in that of another camera."""
+    """A robot's `pose` at a time, which is in the first camera's frame, as another camera's image shows it."""
     track = cell.trackers[robot].track
-    if not (track and pose.known.any() and {0, camera} <= track.views.keys()) or cell.rig.is_in_doubt(camera):
-        return fused_pose(cell, robot, time, pose.stamp, camera)
+    delay = track.belief.delay(camera) if track else 0.0
+    seen_by_both = track and pose.known.any() and {0, camera} <= track.views.keys()
+    if not (track and seen_by_both) or abs(delay) > _NEGLIGIBLE or cell.rig.is_in_doubt(camera):
+        return fused_pose(cell, robot, time - delay, pose.stamp, camera)
     moved = pose.seen_from(track.views[camera] @ np.linalg.inv(track.views[0]))
     return replace(moved, depth_scale=track.cameras[camera].depth_scale)
 
 
 def _carried(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> Knowledge:
     """What one camera's latest image showed, as it stands at another time and in another camera's frame."""
-    fit, camera, age = seen.fit, seen.fit.problem.camera, abs(time - seen.memory.stamp)
+    fit, camera = seen.fit, seen.fit.problem.camera
+    age = abs(time - seen.memory.stamp + track.belief.delay(camera))
     source, knowledge = cell.knowledge.get((robot, camera, frame), (None, None))
     if source is not seen or knowledge is None:
         knowledge = Knowledge.of(seen)

@@ -45,6 +45,10 @@ class Naming:
         """A running average for each name and each track."""
         self._compared, self._complete_since = -np.inf, np.inf
 
+    def forget_places(self) -> None:
+        """Have the robots named anew."""
+        self._homes[:] = np.nan
+
     def update(
         self, trackers: Sequence[Tracker], observations: Sequence[Observation], readings: Sequence[Array], left: Array
     ) -> Array:
@@ -56,7 +60,8 @@ class Naming:
         at_home = np.linalg.norm(self._homes[:, None] - places, axis=2) < trackers[0].finder.apart
         self.named &= found & np.diag(at_home)
         self._mismatches[:, ~found] = np.nan
-        self._complete_since = min(self._complete_since, stamp) if found.all() else np.inf
+        complete = not any(tracker.why_not_confirmed(stamp) for tracker in trackers)
+        self._complete_since = min(self._complete_since, stamp) if complete else np.inf
         if (found & ~self.named).any() or stamp - self._compared >= _PERIOD:
             self._compare(trackers, observations[0], readings)
             costs = _HOME * at_home + self._told(trackers, observations, places)
@@ -67,7 +72,7 @@ class Naming:
             found, places, own = found[order], places[order], np.diag(costs)
             clear = (own < 0) & ((costs < own + 0.5).sum(0) == 1)
             waited = np.isnan(self._mismatches).all() or stamp - self._complete_since >= _WAIT
-            self.named = found & (own < _IMPOSSIBLE / 2) & (clear | (found.all() and waited))
+            self.named = found & (own < _IMPOSSIBLE / 2) & (clear | (complete and waited))
         self._homes[self.named] = places[self.named]
         return order
 

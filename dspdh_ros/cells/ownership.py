@@ -31,7 +31,7 @@ class Owners:
         """The readings on a confirmed robot, where it should be now, if this camera last saw it."""
         track, seen = tracker.track, tracker.assessments.get(observation.camera)
         if track and seen and track.phase is Phase.CONFIRMED:
-            state = track.belief.state_after(observation.stamp - track.stamp)
+            state = track.belief.state_after(observation.stamp - track.stamp - track.belief.delay(observation.camera))
             poses = track.belief.space.poses(state._replace(base=track.views[observation.camera] @ state.base))
             unit = self._image.unit * seen.memory.depth_scale
             _claim(seen.fit.depth.samples, seen.fit.supported, poses, self._image, unit, index, self._owner, self._gap)

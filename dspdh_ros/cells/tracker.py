@@ -11,7 +11,7 @@ from dspdh_ros.cells.lookout import Lookout
 from dspdh_ros.cells.naming import Naming
 from dspdh_ros.cells.ownership import Owners, track_together
 from dspdh_ros.cells.placement import Placer
-from dspdh_ros.cells.rig import Rig
+from dspdh_ros.cells.rig import CameraState, Rig
 from dspdh_ros.cells.workspace import workspace_of
 from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.geometry import Array
@@ -77,7 +77,12 @@ class CellTracker:
             self._forget_robots()
         self._image, self.results = image, [None] * len(self.trackers)
         if (camera_from_cell := self.rig.camera_from_cell(camera)) is None:
-            self._place(camera, [Observation(image, time, supplied.nothing()) for supplied in offered])
+            self.rig.note(camera, time, False, False)
+            if camera == 0 and time - self._tracked > PATIENCE:  # there is nothing left to place it by
+                self.rig.restart_from_first()
+                self._forget_robots()
+            else:
+                self._place(camera, image, time, offered, self.live)
             return time
         views = [
             (track.views if (track := tracker.current(time)) else {}).get(camera, camera_from_cell)
@@ -90,6 +95,10 @@ class CellTracker:
         self.results = track_together(self.trackers, observations)
         self._identify(observations, readings)
         self._judge_camera(observations[0])
+        if self.rig.state(camera, time) is CameraState.COVERED and self._may_be_misplaced(image):
+            self._place(camera, image, time, offered, live=True)
+        elif self.rig.camera_from_cell(camera) is not None:
+            self._placers.pop(camera, None)
         return time
 
     def why_not_reported(self, robot: int) -> Reason | None:
@@ -113,6 +122,9 @@ class CellTracker:
         first = self.rig.camera_from_cell(0)
         for group, naming in zip(self._groups, self._namings, strict=True):
             trackers, own = [self.trackers[i] for i in group], [observations[i] for i in group]
+            results = [self.results[i] for i in group]
+            if any(r and r.knocked for r in results) and not any(r and not r.knocked for r in results):
+                naming.forget_places()  # the camera has moved, so one robot may now stand where another did
             order = naming.update(
                 trackers, own, [readings[i] for i in group], -(np.eye(4) if first is None else first)[0, :3]
             )
@@ -127,6 +139,11 @@ class CellTracker:
                 self.results[index] = self.lookouts[index].update(
                     tracker, result, observations[index], readings[index], rest
                 )
+        for tracker in self.trackers:
+            alike = (
+                o for o, t in zip(self.lookouts, self.trackers, strict=True) if t.finder.fitter is tracker.finder.fitter
+            )
+            tracker.strangers = [lookout.other for lookout in alike if lookout.other is not None]
 
     def _without_robots(self, observation: Observation) -> DepthImage:
         owners = Owners(observation.image)
@@ -153,15 +170,14 @@ class CellTracker:
         poses = robot.kinematics.forward(belief.state.positions, observation.camera_from_cell @ belief.state.base)
         return bool(observation.image.sees(robot.locate(poses)).mean() > 0.5)
 
-    def _place(self, camera: int, observations: list[Observation]) -> None:
-        time = observations[0].stamp
-        self.rig.note(camera, time, False, False)
-        if camera == 0 and time - self._tracked > PATIENCE:  # there is nothing left to place it by
-            self.rig.restart_from_first()
-            self._forget_robots()
-            return
+    def _may_be_misplaced(self, image: DepthImage) -> bool:
+        """A camera that misses what the others see may be looking in the wrong place, and not be covered at all."""
+        return any(tracker.witnesses(self.clock.now) for tracker in self.trackers) and not why_empty(image)
+
+    def _place(self, camera: int, image: DepthImage, time: float, offered: Sequence[Supplied], live: bool) -> None:
+        observations = [Observation(image, time, supplied.nothing()) for supplied in offered]
         if camera not in self._placers:
-            self._placers[camera] = Placer(self.finders, self.live)
+            self._placers[camera] = Placer(self.finders, live)
         if (camera_from_cell := self._placers[camera].update(observations, self.trackers)) is not None:
             self.rig.place(camera, camera_from_cell)
             self._forget_camera(camera)

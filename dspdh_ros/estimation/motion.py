@@ -25,6 +25,10 @@ _DISTURBED = np.repeat([np.radians(2), 0.04], 3)
 camera's pose is as uncertain until the camera has seen the robot."""
 _CREEP, _MOST_CREEP = np.repeat([np.radians(0.02), 0.0003], 3), np.repeat([np.radians(0.07), 0.001], 3)
 """How far a camera's pose may creep in a second and at most, as seen at the base. It lets old errors be forgotten."""
+_DELAY_SPREAD = 0.03
+"""The standard deviation, in seconds, of the error of a camera's stamps relative to the first camera's."""
+_PER_CAMERA = 7
+"""The errors of a camera that the belief holds: six of its pose, and the delay of its stamps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,8 @@ class Belief:
     """Joints move at a constant velocity under white acceleration. The base and the biases stand still.
 
     With several cameras it also holds the error of each camera's pose, as an increment of the base that only this
-    camera sees. An image that is `lag` seconds late measures `base + error[camera]` and `joints - lag * velocity`.
+    camera sees, and the delay of its stamps. An image that is `lag` seconds older than the belief then measures
+    `base + error[camera]` and `joints - (lag + delay[camera]) * velocity`.
     """
 
     space: StateSpace
@@ -49,7 +54,9 @@ class Belief:
     camera_errors: Array | None = None
     """(cameras, 6): what the latest correction found. They are taken out of the cameras' poses at once."""
     lagged_covariance: Array | None = None
-    """Of the state at the stamp of a late image, after the correction by it."""
+    """Of the state when an image that is not the newest was taken, after the correction by it."""
+    delays: Array | None = None
+    """With several cameras, the seconds by which each one's stamps are late."""
 
     @classmethod
     def first(cls, space: StateSpace, state: State, information: Array) -> "Belief":
@@ -79,9 +86,11 @@ class Belief:
 
         They are those of the `earlier` belief. Without one, this camera defines the cell's frame.
         """
-        others = np.arange(len(self.state.biases) // BIASES) != camera
-        errors = earlier.camera_covariance if earlier else np.diag(np.kron(others, _DISTURBED**2))
-        belief = replace(self, covariance=block_diag(self.covariance, errors), camera=camera)
+        cameras = np.arange(len(self.state.biases) // BIASES)
+        spreads = np.column_stack([np.outer(cameras != camera, _DISTURBED), (cameras > 0) * _DELAY_SPREAD])
+        errors = earlier.camera_covariance if earlier else np.diag(spreads.ravel() ** 2)
+        delays = earlier.delays if earlier else np.zeros(len(cameras))
+        belief = replace(self, covariance=block_diag(self.covariance, errors), camera=camera, delays=delays)
         to_cell = np.eye(len(belief.covariance))
         to_cell[:6, self._error(camera)] = -np.eye(6)
         return replace(belief, covariance=to_cell @ belief.covariance @ to_cell.T)
@@ -97,6 +106,10 @@ class Belief:
         ours, theirs = self._error(camera), self._error(other)
         mixed = self.covariance[ours, theirs]
         return self.covariance[ours, ours] + self.covariance[theirs, theirs] - mixed - mixed.T
+
+    def delay(self, camera: int) -> float:
+        """Seconds by which a camera's stamps are late."""
+        return 0.0 if self.delays is None else float(self.delays[camera])
 
     def state_after(self, seconds: float) -> State:
         """The mean that much later, or earlier."""
@@ -126,10 +139,12 @@ class Belief:
         covariance[speeds, joints] += self.agitation * seconds**2 / 2
         covariance[speeds, speeds] += self.agitation * seconds
         if len(errors := np.arange(self._speeds.stop, len(covariance))):
-            room = np.resize(_MOST_CREEP**2, len(errors)) - covariance[errors, errors]
-            covariance[errors, errors] += room.clip(0, np.resize(_CREEP**2 * seconds, len(errors)))
+            room = np.resize(np.append(_MOST_CREEP, 0) ** 2, len(errors)) - covariance[errors, errors]
+            covariance[errors, errors] += room.clip(0, np.resize(np.append(_CREEP, 0) ** 2 * seconds, len(errors)))
         state, velocity, averaged = self.state_after(seconds), self.velocity * decay, self.averaged / fading
-        return Belief(space, state, velocity, covariance, self.agitation, averaged, self.camera, self.lag)
+        return Belief(
+            space, state, velocity, covariance, self.agitation, averaged, self.camera, self.lag, delays=self.delays
+        )
 
     def disturbed(self) -> "Belief":
         """The same, if the base or the camera may have just moved, or the depth scale is in doubt."""
@@ -153,6 +168,7 @@ class Belief:
         fitted = inverse(prior.information + information + np.eye(space.size))
         covariance = rest @ self.covariance @ rest.T + gain @ (fitted + self._lag_noise) @ gain.T
         share, speeding = 1 - np.exp(-seconds / _AGITATION_SECONDS), change[self._speeds]
+        errors = change[self._speeds.stop :].reshape(-1, _PER_CAMERA)
         return Belief(
             space,
             space.advance(self.state, change[: space.size]),
@@ -162,8 +178,9 @@ class Belief:
             self.averaged + 1,
             self.camera,
             self.lag,
-            change[self._speeds.stop :].reshape(-1, 6),
-            fitted if self.lag else None,
+            errors[:, :6],
+            fitted if self._age else None,
+            None if self.delays is None else self.delays + errors[:, 6],
         )
 
     def state_covariance(self) -> Array:
@@ -178,7 +195,13 @@ class Belief:
         return slice(self.space.size, self.space.size + len(self.velocity))
 
     def _error(self, camera: int) -> slice:
-        return slice(self._speeds.stop + 6 * camera, self._speeds.stop + 6 * camera + 6)
+        start = self._speeds.stop + _PER_CAMERA * camera
+        return slice(start, start + 6)
+
+    @property
+    def _age(self) -> float:
+        """Seconds by which the image at hand was taken before the belief's time."""
+        return self.lag + self.delay(self.camera)
 
     @cached_property
     def _shown(self) -> Array:
@@ -186,19 +209,21 @@ class Belief:
         matrix = np.eye(self.space.size, len(self.covariance))
         if self.camera_covariance.size:
             matrix[:6, self._error(self.camera)] = np.eye(6)
-            matrix[self.space.joints, self._speeds] = -self.lag * np.eye(len(self.velocity))
+            matrix[self.space.joints, self._speeds] = -self._age * np.eye(len(self.velocity))
+            moving = abs(self.velocity) > 2 * self.velocity_spreads  # a velocity that is only noise shows no delay
+            matrix[self.space.joints, self._error(self.camera).stop] = -self.velocity * moving
         return matrix
 
     @property
     def _shown_state(self) -> State:
-        return self.state_after(-self.lag) if self.lag else self.state
+        return self.state_after(-self._age) if self._age else self.state
 
     @property
     def _lag_noise(self) -> Array | float:
-        if not self.lag:
+        if not self._age:
             return 0.0
         variances = np.zeros(self.space.size)
-        variances[self.space.joints] = self.agitation * self.lag**3 / 3
+        variances[self.space.joints] = self.agitation * abs(self._age) ** 3 / 3
         return np.diag(variances)
 
     @cached_property

@@ -29,20 +29,26 @@ class Acquisition:
         self.tried: list[Explanation] = []
         """All that the latest image gave, verified or not."""
         self.why_nothing, self._explained = Reason.NOT_FOUND, 0.0
+        self._accept: Callable[[Explanation], bool] = bool
 
-    def find(self, observation: Observation) -> Explanation | None:
-        """The best verified robot. Voting goes before the general network, and after a robot's own."""
+    def find(self, observation: Observation, accept: Callable[[Explanation], bool] = bool) -> Explanation | None:
+        """The best verified robot that `accept` allows. Voting precedes the general network, and follows a robot's."""
+        self._accept = accept
         by_network = self._in_one_view if self._live or self._images else self._in_every_view
         ways: list[Callable[[Observation], None]] = [by_network, self._by_voting]
         self._images, self.tried = self._images + 1, []
         voting_first = self._finder.is_general and observation.offered.camera_from_base is None
         for way in ways[:: -1 if voting_first else 1]:
             way(observation)
-            if self._finder.verified(self.tried):
+            if self._wanted:
                 break
-        best = best_of(self._finder.verified(self.tried))
+        best = best_of(self._wanted)
         self._explain([] if best else self.tried, observation.stamp)
         return best
+
+    @property
+    def _wanted(self) -> list[Explanation]:
+        return list(filter(self._accept, self._finder.verified(self.tried)))
 
     def _explain(self, refused: list[Explanation], stamp: float) -> None:
         if any(explanation.evidence > TO_FIND for explanation in refused):
@@ -65,9 +71,9 @@ class Acquisition:
         for views in finder.rounds(observation):
             for view in views:
                 self.tried += finder.explanations(observation, view(), self.tried)
-                if any(explanation.evidence > CERTAIN for explanation in finder.verified(self.tried)):
+                if any(explanation.evidence > CERTAIN for explanation in self._wanted):
                     break
-            if finder.verified(self.tried):
+            if self._wanted:
                 break
 
     def _in_one_view(self, observation: Observation) -> None:

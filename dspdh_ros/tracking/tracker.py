@@ -1,6 +1,7 @@
 """Following one robot through the images of a cell's cameras."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.state import BIASES, State
 from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
+from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
 from dspdh_ros.tracking.assessment import Assessment, assess
@@ -67,6 +69,8 @@ class Tracker:
         """The cameras that show the robot's place empty, although another one vouches for it."""
         self.missed_move: set[int] = set()
         """The cameras that have not seen the robot since another saw its base move. That one may have been knocked."""
+        self.strangers: list[Array] = []
+        """Where other robots of its kind stand, in the cell's frame. They are not taken while ours is hidden."""
         self._tried: dict[int, float] = {}
         self._pulled: dict[int, float] = {}
         """The stamps of each camera's last try, and of the last image with which it pulled the base loose."""
@@ -95,7 +99,7 @@ class Tracker:
             shown = last if belief.camera == last.belief.camera and belief.lag == last.belief.lag else None
             track, assessment = self._continued(shown or replace(last, belief=belief), observation, earlier, witnesses)
         else:
-            found = self.acquisition.find(observation)
+            found = self.acquisition.find(observation, partial(self._is_no_stranger, observation=observation))
             track, assessment = found and start_track(found, observation), None
         if track is None:
             if not witnesses:
@@ -115,10 +119,11 @@ class Tracker:
         if track.belief.camera_errors is None:
             self.assessments.clear()
         self.assessments[camera], self._missing_since = assessment, np.inf
-        self.missed_move = (set(track.views) if moved else self.missed_move) - {camera}
         proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
         phase = Phase.CONFIRMED if proven or first or track.evidence > CERTAIN else Phase.TENTATIVE
         knocked = moved and stamp - track.at_rest_since >= _SETTLED
+        cameras = set(range(len(track.belief.state.biases) // BIASES))
+        self.missed_move = (cameras if knocked else self.missed_move) - {camera}
         track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
         self.track = with_views_refined(track, observation)
         return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
@@ -126,7 +131,7 @@ class Tracker:
     def why_not_confirmed(self, stamp: float) -> Reason | None:
         """None if a camera vouches for a confirmed track."""
         if not (track := self.current(stamp)):
-            return self.acquisition.why_nothing
+            return Reason.LOST if self.strangers else self.acquisition.why_nothing
         if track.phase is Phase.TENTATIVE:
             return Reason.CONFIRMING
         return None if track.phase is Phase.CONFIRMED and self.witnesses(stamp) else Reason.LOST
@@ -146,11 +151,15 @@ class Tracker:
         """Drop what a camera showed, because its pose no longer holds."""
         self.assessments.pop(camera, None)
         self.displaced.discard(camera)
-        self.missed_move.discard(camera)
+        self.missed_move.clear()
         if track := self.track:
             cameras = {index: memory for index, memory in track.cameras.items() if index != camera}
             views = {index: view for index, view in track.views.items() if index != camera}
             self.track = replace(track, belief=track.belief.with_camera_replaced(camera), cameras=cameras, views=views)
+
+    def _is_no_stranger(self, found: Explanation, observation: Observation) -> bool:
+        places = (apply(observation.camera_from_cell, place) for place in self.strangers)
+        return all(np.linalg.norm(found.fit.state.base[:3, 3] - place) > self.finder.apart for place in places)
 
     def _keeps_pulling(self, track: Track, observation: Observation) -> bool:
         """Whether a camera has pulled the base loose twice in a short time. Small steps would else move it anywhere."""
@@ -220,7 +229,7 @@ class Tracker:
         found += [] if self.finder.verified(found) else self.acquisition.voted(observation)
         best = best_of([e for e in found if e.evidence > needed and step.is_same(e.fit)])
         if best is None and step.memory and _is_vacated(step.memory.fit, observation):
-            best = best_of([e for e in found if e.evidence > TO_FIND])
+            best = best_of([e for e in found if e.evidence > TO_FIND and self._is_no_stranger(e, observation)])
         return best and start_track(best, observation, step.track)
 
 

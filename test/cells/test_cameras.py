@@ -108,6 +108,14 @@ def test_images_that_arrive_late_are_fitted_at_their_own_stamps(rehearsal):
     rehearsal.assert_placed()
 
 
+def test_the_delay_of_a_cameras_stamps_is_estimated_and_not_taken_for_a_turn(rehearsal):
+    for moment in rehearsal.studio.film(90):
+        stamp = moment.seconds + 0.04 * moment.camera
+        rehearsal.cell.estimate(NAMES[moment.camera], moment.depth, rehearsal.studio.cameras[0], stamp)
+    assert rehearsal.cell.tracker.trackers[0].track.belief.delay(1) == pytest.approx(0.04, abs=0.015)
+    rehearsal.assert_placed()
+
+
 @pytest.mark.parametrize("error", [0.0, 0.5])
 def test_a_supplied_pose_is_used_at_once_or_replaced_if_it_is_wrong(rehearsal, error):
     rehearsal.cell.set_camera_pose("side", rigid(translation=(error, 0, 0)) @ rehearsal.true_pose)

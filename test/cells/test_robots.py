@@ -85,6 +85,18 @@ def test_without_a_cell_the_second_robot_is_reported_and_joint_states_choose(pai
     np.testing.assert_allclose(pose.other_robot, studio.camera_from_base(0, 1 - meant)[:3, 3], atol=0.03)
 
 
+def test_a_known_twin_is_not_taken_while_the_followed_robot_is_hidden(pair, xarm_estimator):
+    (studio, moments), cell = pair, Cell.of(xarm_estimator)
+    states = {"": dict(zip(cell.robots[0].kinematics.variables, moments[0].positions[0], strict=True))}
+    found = []
+    for number in range(22):
+        moment = studio.shoot(0, 0)
+        depth = without_left(pair, moment.depth) if 1 < number < 16 else moment.depth
+        (pose,) = cell.estimate("", depth, studio.cameras[0], number / 5, states).values()
+        found.append(pose.reason or which(pose, studio, moment))
+    assert set(found[2:16]) == {"lost"} and found[0] == found[-1] == 0
+
+
 def test_robots_of_two_kinds(xarm7):
     ur5 = Estimator("ur5", device="cpu").robot
     studio = CellStudio([ur5, xarm7], ["kinect2"], [30], seed=1)
