@@ -1,5 +1,6 @@
 """Calibrating every camera of a cell against its first robot. The command and the node's service share this."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cell import Cell
 from dspdh_ros.cells.ownership import Owners
 from dspdh_ros.errors import DspdhError, FrameError
+from dspdh_ros.estimation.error_model import POINT_BOUND
 from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
@@ -21,6 +23,8 @@ from dspdh_ros.tracking.track import Observation
 
 _FEWEST_TRACKED = 5
 """Images in which a camera must have tracked some robot for its pose in the cell to count as measured."""
+_CAUTION = 2.0
+"""The factor on the filter's bounds on such a pose, since a camera repeats its errors from image to image."""
 
 
 class CellResult(NamedTuple):
@@ -137,18 +141,30 @@ class CellCalibrator:
         return result
 
     def _through(self, camera: int, direct: dict[str, Calibration]) -> tuple[str, Calibration] | None:
-        """A camera's calibration from that of another, whose name comes first, and their poses in the cell."""
+        """A camera's calibration from that of another, whose name comes first, through a robot that both see."""
         cell, rig = self._cell, self._cell.tracker.rig
         usable = [index for index, n in enumerate(self._tracked) if n >= _FEWEST_TRACKED and not rig.is_in_doubt(index)]
-        other = next((index for index in usable if cell.camera_names[index] in direct), None)
-        if other is None or camera not in usable:
+        tracks = [tracker.track for tracker in cell.tracker.trackers if tracker.track]
+        links = [
+            (other, track)
+            for other in usable
+            for track in tracks
+            if cell.camera_names[other] in direct and {camera, other} <= track.views.keys() & track.cameras.keys()
+        ]
+        if camera not in usable or not links:
             return None
-        known, own, theirs = direct[cell.camera_names[other]], rig.camera_from_cell(camera), rig.camera_from_cell(other)
-        assert own is not None and theirs is not None
-        base_from_cell = known.base_from_camera @ theirs
-        (place,), turn = rig.bounds(camera, other, np.linalg.inv(base_from_cell)[:3, 3], np.zeros(1))
+        other, track = links[0]
+        known = direct[cell.camera_names[other]]
+        base_from_cell = known.base_from_camera @ track.views[other]
+        # The two cameras' relative pose holds at the robot that both see, so its turn adds to the error elsewhere.
+        variances = np.diag(track.belief.covariance_between(camera, other)).reshape(2, 3).sum(1)
+        turn, place = _CAUTION * POINT_BOUND * np.sqrt(variances.clip(0))
+        fits = [track.cameras[index].fit for index in (camera, other)]
+        biases = [fit.fitter.errors.bias_bound(fit.distance, fit.noise.patch, 0.0) for fit in fits]
+        lever = np.linalg.norm((base_from_cell @ track.belief.state.base)[:3, 3])
+        place = math.hypot(place, turn * lever, *biases)
         return cell.camera_names[other], Calibration(
-            base_from_cell @ np.linalg.inv(own),
+            base_from_cell @ np.linalg.inv(track.views[camera]),
             known.base_frame,
             self._origins[camera].frame_id,
             frames=self._tracked[camera],
