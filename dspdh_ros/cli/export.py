@@ -25,7 +25,7 @@ def main(arguments: argparse.Namespace) -> None:
         raise DspdhError(f"{arguments.out} is not empty: choose a new folder for --out")
     subject = Subject.named(arguments.robot)
     network, history = stored_network(arguments.weights, arguments.architecture, subject)
-    history = history + arguments.history or ["Not recorded."]
+    history = (history + arguments.history) or ["Not recorded."]
     verdict = export(network, arguments.architecture, subject, history, arguments.out)
     if not Path(arguments.weights).is_file():
         take_error_model(open_folder(arguments.weights), arguments.out)

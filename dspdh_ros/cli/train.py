@@ -17,9 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", type=Path, metavar="FOLDER", help="train on a synthetic SimBa folder, not on the simulator")
     add("--batch", type=positive(int), metavar="N", help="frames per step and process (default: by preset and device)")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="where to train (default: auto)")
-    add("--seed", type=seed, default=0, help="of the weights and the scenes (default: 0)")
-    add("--validation-frames", type=positive(int), default=200, metavar="N", help="(default: 200)")
-    add("--checkpoint-seconds", type=positive(float), default=120, metavar="N", help="also validates (default: 120)")
+    add("--seed", type=seed, default=0, help="the seed of the weights and the scenes (default: 0)")
+    add(
+        "--validation-frames", type=positive(int), default=200, metavar="N", help="frames to validate on (default: 200)"
+    )
+    add(
+        "--checkpoint-seconds",
+        type=positive(float),
+        default=120,
+        metavar="N",
+        help="how often to validate and save a checkpoint (default: 120)",
+    )
 
 
 def main(arguments: argparse.Namespace) -> None:

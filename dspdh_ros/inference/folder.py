@@ -32,7 +32,7 @@ class ModelFolder:
     architecture: str
     layout: Layout
     history: list[str]
-    """How the weights came about, oldest step first."""
+    """A sentence for each step of the training, oldest first."""
 
     @property
     def has_int8(self) -> bool:
@@ -46,7 +46,7 @@ class ModelFolder:
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        """Of the graph's input and outputs, for a whole image of the model camera."""
+        """The shapes of the graph's input and outputs, for a whole image of the model camera."""
         layout, camera = self.layout, self.layout.camera
         rows, columns = camera.height // layout.stride, camera.width // layout.stride
         return {
@@ -56,8 +56,12 @@ class ModelFolder:
         }
 
     def write(self) -> None:
-        """Complete a folder that already holds the graph and the weights."""
-        files = GRAPH, WEIGHTS, *[SURFACE] * bool(self.robot), *[INT8_GRAPH] * self.has_int8
+        """Write the robot's files and the manifest into a folder that already holds the graph and the weights."""
+        files = [GRAPH, WEIGHTS]
+        if self.robot:
+            files.append(SURFACE)
+        if self.has_int8:
+            files.append(INT8_GRAPH)
         manifest: dict[str, Any] = {
             "format": 1 if self.robot else 2,
             **(write_robot(self.robot, self.folder) if self.robot else {"robot": None, "arm_points": ARM_POINTS}),
@@ -97,7 +101,8 @@ def _read(folder: Path) -> ModelFolder:
             f"{FORMAT}: upgrade dspdh_ros"
         )
     has_robot = manifest["robot"] is not None
-    for name in {GRAPH, *[SURFACE] * has_robot, *manifest["sha256"]}:
+    required = [GRAPH, SURFACE] if has_robot else [GRAPH]
+    for name in {*required, *manifest["sha256"]}:
         if _digest(folder / name) != manifest["sha256"][name]:
             raise ModelError(f"{folder / name} is damaged (wrong checksum): copy or export the model again")
     layout = Layout(**{**manifest["layout"], "camera": Camera(**manifest["layout"]["camera"])})

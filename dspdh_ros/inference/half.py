@@ -9,22 +9,24 @@ from onnx import helper
 def half_precision(path: Path, shapes: dict[str, list[int]]) -> bytes:
     """The graph with everything from its first convolution to its last in fp16, and with fixed `shapes`.
 
-    Scaling the input and lifting the uz heatmap stay in fp32: in fp16 they would move joints by millimetres.
+    The input's scaling and the computing of uz stay in fp32, since fp16 would move joints by millimetres there.
     """
     model = onnx.load(path)
     for value in (*model.graph.input, *model.graph.output):
         for dimension, size in zip(value.type.tensor_type.shape.dim, shapes[value.name], strict=True):
             dimension.dim_value = size
     nodes = list(model.graph.node)
-    after: set[str] = set()
+    # A tensor becomes fp16 if it lies both downstream and upstream of a convolution.
+    downstream: set[str] = set()
     for node in nodes:
-        if node.op_type == "Conv" or after & set(node.input):
-            after |= set(node.output)
-    before: set[str] = set()
+        if node.op_type == "Conv" or downstream & set(node.input):
+            downstream |= set(node.output)
+    upstream: set[str] = set()
     for node in reversed(nodes):
-        if node.op_type == "Conv" or before & set(node.output):
-            before |= {*node.input, *node.output}
-    halved, casts = after & before, set()
+        if node.op_type == "Conv" or upstream & set(node.output):
+            upstream |= {*node.input, *node.output}
+    halved = downstream & upstream
+    casts = set()
     del model.graph.node[:]
     for node in nodes:
         inside = node.output[0] in halved

@@ -11,9 +11,9 @@ from dspdh_ros.sensing.camera import Camera
 
 DECODERS = ("centroid", "argmax")
 _WINDOW = 3
-"""Cells on each side of a peak that its centroid is taken over."""
-_WEAKEST = 0.08
-"""Lesser peaks of a channel are listed only above this height."""
+"""A peak's centroid is taken over this many cells on each side of it."""
+_MIN_PEAK = 0.08
+"""Apart from a channel's highest peak, only peaks above this height are listed."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Layout:
         return self.z_start + self.z_step * np.arange(self.z_bins)
 
     def rays(self) -> Array:
-        """(3, height, width) float32, which times a depth image is the XYZ image."""
+        """Each pixel's ray, as (3, height, width) float32. Multiplied by a depth image, it gives the XYZ image."""
         camera = self.camera
         v, u = np.mgrid[: camera.height, : camera.width]
         return np.array([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones_like(u)], np.float32)
@@ -53,17 +53,18 @@ class Peaks(NamedTuple):
     """Each channel's highest peaks, highest first."""
 
     points: Array
-    """(J, N, 3) in the model camera's frame."""
+    """(J, N, 3) in the model camera's optical frame, in metres."""
     heights: Array
-    """(J, N); 0 where a channel has fewer peaks."""
+    """(J, N): each peak's height, or 0 where a channel has fewer peaks."""
     cut: Array
-    """(J, N): the peak lies on an edge of a heatmap, so the joint may be beyond it."""
+    """(J, N): whether the peak lies on an edge of a heatmap, so that the joint may be beyond it."""
 
 
 def decode(uv: Array, uz: Array, layout: Layout, count: int = 1, decoder: str | None = None) -> Peaks:
     """Read up to `count` separate peaks from each channel."""
     found = _read_peaks(uv, uz, count, 12 // layout.stride, (decoder or layout.decoder) == "centroid")
-    z, (rows, columns) = layout.z_start + layout.z_step * found[..., 2:3], uv.shape[1:]
+    z = layout.z_start + layout.z_step * found[..., 2:3]
+    rows, columns = uv.shape[1:]
     rays = layout.camera.rays(found[..., :2] * layout.stride + layout.centre)
     edge = np.array([0.5, 0.5, layout.sigma / layout.z_step])
     cut = ((found[..., :3] < edge) | (found[..., :3] > (columns - 1, rows - 1, layout.z_bins - 1) - edge)).any(2)
@@ -71,22 +72,23 @@ def decode(uv: Array, uz: Array, layout: Layout, count: int = 1, decoder: str | 
 
 
 @njit(cache=True, nogil=True)
-def _read_peaks(uv: Array, uz: Array, count: int, apart: int, centroid: bool) -> Array:
-    """(J, count, 4): column, row, depth bin and height."""
+def _read_peaks(uv: Array, uz: Array, count: int, separation: int, centroid: bool) -> Array:
+    """(J, count, 4): each peak's column, row, depth bin and height. Peaks are more than `separation` cells apart."""
     joints, rows, columns = uv.shape
     found = np.zeros((joints, count, 4))
     for joint in range(joints):
         heat = uv[joint]
-        summits = np.full(columns, -np.inf, np.float32)
+        column_maxima = np.full(columns, -np.inf, np.float32)
         for row in range(rows):
             for column in range(columns):
-                summits[column] = max(summits[column], heat[row, column])
+                column_maxima[column] = max(column_maxima[column], heat[row, column])
         for rank in range(count):
-            height, u, v = (-np.inf if rank == 0 else _WEAKEST), -1, -1
+            height = -np.inf if rank == 0 else _MIN_PEAK
+            u = v = -1
             for column in range(columns):
-                if summits[column] > height:
+                if column_maxima[column] > height:
                     for row in range(rows):
-                        if heat[row, column] > height and _is_new(heat, found[joint, :rank], row, column, apart):
+                        if heat[row, column] > height and _is_new(heat, found[joint, :rank], row, column, separation):
                             height, u, v = heat[row, column], column, row
             if u < 0:
                 break
@@ -100,10 +102,10 @@ def _read_peaks(uv: Array, uz: Array, count: int, apart: int, centroid: bool) ->
 
 
 @njit(cache=True)
-def _is_new(heat: Array, earlier: Array, row: int, column: int, apart: int) -> bool:
+def _is_new(heat: Array, earlier: Array, row: int, column: int, separation: int) -> bool:
     """Whether a cell is a local maximum, away from the peaks already taken."""
     for peak in earlier:
-        if abs(peak[0] - column) <= apart and abs(peak[1] - row) <= apart:
+        if abs(peak[0] - column) <= separation and abs(peak[1] - row) <= separation:
             return False
     if len(earlier):
         for v in range(max(row - 1, 0), min(row + 2, heat.shape[0])):
@@ -115,16 +117,19 @@ def _is_new(heat: Array, earlier: Array, row: int, column: int, apart: int) -> b
 
 @njit(cache=True, fastmath=True)
 def _centroid(uv: Array, uz: Array, row: int, column: int) -> tuple[float, float, float]:
-    """(u, v) from uv squared around the peak, and the depth bin from uz squared in the same columns."""
+    """A peak's (u, v, depth bin): the centroids of uv squared around it, and of uz squared in the same columns."""
     rows, columns = uv.shape
     mass = depth_mass = 1e-30
     u = v = z = 0.0
     for x in range(max(column - _WINDOW, 0), min(column + _WINDOW + 1, columns)):
         for y in range(max(row - _WINDOW, 0), min(row + _WINDOW + 1, rows)):
             weight = float(uv[y, x]) ** 2
-            mass, u, v = mass + weight, u + weight * x, v + weight * y
+            mass += weight
+            u += weight * x
+            v += weight * y
         for y in range(len(uz)):
             weight = float(uz[y, x]) ** 2
-            depth_mass, z = depth_mass + weight, z + weight * y
+            depth_mass += weight
+            z += weight * y
     # With nothing in uz, the joint lies beyond the depth bins.
     return u / mass, v / mass, z / depth_mass if depth_mass > 1e-4 * mass else len(uz)

@@ -38,18 +38,22 @@ class Model(ModelFolder):
 
     @property
     def judged(self) -> Array:
-        """The keypoints by which the network's findings are judged. It often misplaces a robot's own helpers."""
+        """The indices of the keypoints by which a detection is scored.
+
+        A robot's own network often misplaces the helper keypoints, so those are left out.
+        """
         return np.array(self.channels if self.general else range(len(self.robot.names)), int)
 
     @property
     def trained_distance(self) -> tuple[float, float]:
-        """The range in which the network was trained, after `scale`."""
+        """The range of distances at which the network was trained, in metres after scaling by `scale`."""
         return STANDARD_DISTANCES if self.general else self.robot.camera_distance
 
     @cached_property
     def errors(self) -> ErrorModel:
-        """Its own error model or, if none was fitted for it, a shipped model's."""
-        own, shipped = self.folder / ERROR_MODEL, GENERAL if self.general else "xarm7"
+        """The model's own error model or, if none was fitted for it, that of a shipped model."""
+        own = self.folder / ERROR_MODEL
+        shipped = GENERAL if self.general else "xarm7"
         try:
             return ErrorModel.load(own if own.exists() else find_folder(shipped) / ERROR_MODEL)
         except (ValueError, TypeError) as error:

@@ -23,8 +23,14 @@ except ModuleNotFoundError as error:
     raise DeviceError("ONNX Runtime is not installed: install dspdh_ros[cpu] or dspdh_ros[gpu]") from error
 
 _PROVIDERS = {"tensorrt": "TensorrtExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_GPU_BACKENDS = {
+    "auto": ("tensorrt", "cuda", "torch"),
+    "cuda": ("cuda", "torch"),
+    "cpu": (),
+}
+"""The back ends that are tried, in order, for a device. Any other device is the name of its only back end."""
 WINDOW_STEP = 32
-"""The compact network halves its image five times."""
+"""A window's sides are multiples of this many pixels, because the compact network halves its image five times."""
 _log = logging.getLogger(__name__)
 
 
@@ -32,7 +38,7 @@ class Runtime(Protocol):
     """One network on one device, for one thread."""
 
     device: str
-    """What runs it, in words."""
+    """The device, back end and precision, as text for the user."""
     takes_windows: bool
     """Whether the image may be smaller than the model camera's, in steps of `WINDOW_STEP` pixels."""
 
@@ -41,13 +47,13 @@ class Runtime(Protocol):
 
 
 def open_runtime(model: ModelFolder, device: str, threads: int = 0, int8: bool = True) -> Runtime:
-    """A warmed-up runtime. Only `auto` may end on the CPU when a GPU cannot be had, and it logs why."""
+    """Open and warm up a runtime. If no GPU can be used, `auto` logs why and takes the CPU; a GPU device raises."""
     if device not in DEVICES:
         raise DeviceError(f"unknown device {device!r}; choose from {', '.join(DEVICES)}")
     reasons = []
-    for route in {"auto": ("tensorrt", "cuda", "torch"), "cuda": ("cuda", "torch"), "cpu": ()}.get(device, (device,)):
+    for backend in _GPU_BACKENDS.get(device, (device,)):
         try:
-            runtime = _torch_runtime(model, device) if route == "torch" else _GpuRuntime(model, route)
+            runtime = _torch_runtime(model, device) if backend == "torch" else _GpuRuntime(model, backend)
             break
         except DeviceError as error:
             reasons.append(str(error))
@@ -60,7 +66,7 @@ def open_runtime(model: ModelFolder, device: str, threads: int = 0, int8: bool =
 
 
 def int8_is_safe() -> bool:
-    """On x86 without VNNI, ONNX Runtime's int8 sums either overflow or are no faster than fp32."""
+    """Whether int8 suits this CPU. On x86 without VNNI, its sums either overflow or are no faster than fp32."""
     features = llvm.get_host_cpu_features()
     return "sse2" not in features or bool(features.get("avx512vnni") or features.get("avxvnni"))
 
@@ -68,7 +74,7 @@ def int8_is_safe() -> bool:
 def _torch_runtime(model: ModelFolder, device: str) -> Runtime:
     if not importlib.util.find_spec("torch"):
         raise DeviceError("torch is not installed")
-    # Importing torch costs seconds and hundreds of megabytes, which `auto` spends only where a GPU may be.
+    # Importing torch costs seconds and hundreds of megabytes, so `auto` does it only if there is an NVIDIA driver.
     if device == "auto" and not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg", "/dev/nvgpu")):
         raise DeviceError("there is no NVIDIA driver")
     try:
@@ -79,7 +85,7 @@ def _torch_runtime(model: ModelFolder, device: str) -> Runtime:
 
 
 class CpuRuntime:
-    """The fp32 or the int8 graph."""
+    """Runs the fp32 or the int8 graph on the CPU."""
 
     def __init__(self, model: ModelFolder, int8: bool, threads: int = 0) -> None:
         self.device = f"cpu (ONNX Runtime, {'int8' if int8 else 'fp32'})"
@@ -100,47 +106,47 @@ class CpuRuntime:
 
 
 class _GpuRuntime:
-    """The fp16 graph on buffers that stay on the GPU, replayed as a CUDA graph where that can be captured."""
+    """Runs the fp16 graph on buffers that stay on the GPU, as a CUDA graph if one can be captured."""
 
     takes_windows = False
 
-    def __init__(self, model: ModelFolder, route: str) -> None:
-        if _PROVIDERS[route] not in ort.get_available_providers():
-            raise DeviceError(f"this ONNX Runtime has no {route} provider")
+    def __init__(self, model: ModelFolder, backend: str) -> None:
+        if _PROVIDERS[backend] not in ort.get_available_providers():
+            raise DeviceError(f"this ONNX Runtime has no {backend} provider")
         if hasattr(ort, "preload_dlls"):  # Jetson builds can be older than 1.21
             ort.preload_dlls()
         from dspdh_ros.inference.half import half_precision
 
         self._shapes = model.shapes
         graph = half_precision(model.folder / GRAPH, self._shapes)
-        if route == "tensorrt":
+        if backend == "tensorrt":
             tensorrt.load_libraries()
-            tensorrt.with_engine_cache(graph + ort.__version__.encode(), partial(self._start, graph, route))
+            tensorrt.with_engine_cache(graph + ort.__version__.encode(), partial(self._start, graph, backend))
         else:
-            self._start(graph, route)
+            self._start(graph, backend)
 
-    def _start(self, graph: bytes, route: str, engines: Path | None = None) -> None:
+    def _start(self, graph: bytes, backend: str, engines: Path | None = None) -> None:
         for capture in (True, False):
             try:
-                self._open(graph, route, engines, capture)
-                self.device = f"{route} (ONNX Runtime, fp16{', CUDA graph' * capture})"
+                self._open(graph, backend, engines, capture)
+                self.device = f"{backend} (ONNX Runtime, fp16{', CUDA graph' if capture else ''})"
                 return
             except Exception as error:  # ONNX Runtime's errors share no base class
                 failure = " ".join(str(error).split())
-        raise DeviceError(f"the {route} provider did not start: {failure}")
+        raise DeviceError(f"the {backend} provider did not start: {failure}")
 
-    def _open(self, graph: bytes, route: str, engines: Path | None, capture: bool) -> None:
-        providers: list[Any] = [(_PROVIDERS["cuda"], {"enable_cuda_graph": capture and route == "cuda"})]
-        if route == "tensorrt":
+    def _open(self, graph: bytes, backend: str, engines: Path | None, capture: bool) -> None:
+        providers: list[Any] = [(_PROVIDERS["cuda"], {"enable_cuda_graph": capture and backend == "cuda"})]
+        if backend == "tensorrt":
             options = {
                 "trt_engine_cache_enable": True,
                 "trt_timing_cache_enable": True,
                 "trt_cuda_graph_enable": capture,
             }
-            # No trt_fp16_enable: the graph states its own types, and that would let the lift drop to fp16.
-            providers.insert(0, (_PROVIDERS[route], {**options, "trt_engine_cache_path": str(engines)}))
+            # trt_fp16_enable stays off. The graph states its own types, and the option would compute uz in fp16.
+            providers.insert(0, (_PROVIDERS[backend], {**options, "trt_engine_cache_path": str(engines)}))
         self._session = ort.InferenceSession(graph, providers=providers, enable_fallback=0)
-        if self._session.get_providers()[0] != _PROVIDERS[route]:
+        if self._session.get_providers()[0] != _PROVIDERS[backend]:
             raise DeviceError("its libraries or a GPU are missing")
         shapes = list(self._shapes.values())
         self._xyz, *self._maps = (ort.OrtValue.ortvalue_from_shape_and_type(s, np.float32, "cuda") for s in shapes)

@@ -12,7 +12,7 @@ from dspdh_ros.errors import DeviceError
 from dspdh_ros.files import whole
 
 _LIBRARIES = ("libnvinfer.so.10", "libnvonnxparser.so.10")
-"""What the provider is linked against."""
+"""The libraries that the provider is linked against."""
 
 
 def load_libraries() -> None:

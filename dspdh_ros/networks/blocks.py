@@ -1,4 +1,4 @@
-"""What the architectures share."""
+"""The layers and the base class that all architectures share."""
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -39,10 +39,10 @@ def basic(width: int, kernel: int = 3, inputs: int | None = None) -> Residual:
 
 
 class Network(nn.Module):
-    """XYZ images (N, 3, H, W) in metres, 0 for no reading, to uv and uz heatmaps.
+    """Maps XYZ images (N, 3, H, W) to uv and uz heatmaps. The images are in metres, with 0 for no reading.
 
-    Calling it gives the two branches' outputs in fp32, whatever precision the convolutions ran in;
-    `heatmaps` finishes them.
+    A call returns the two branches' raw outputs in fp32, whatever precision the convolutions ran in.
+    `heatmaps` turns those into heatmaps.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -50,7 +50,7 @@ class Network(nn.Module):
         self.layout = layout
 
     def heatmaps(self, uv: Tensor, uz: Tensor) -> tuple[Tensor, Tensor]:
-        """The heatmaps that `Layout` describes."""
+        """Turn the branches' raw outputs into the heatmaps that `Layout` describes."""
         raise NotImplementedError
 
 

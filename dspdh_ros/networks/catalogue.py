@@ -26,7 +26,7 @@ _ARCHITECTURES: dict[str, tuple[Callable[[int, Layout], Network], Layout]] = {
 
 
 def build(architecture: str, joints: int) -> Network:
-    """An untrained network."""
+    """Build an untrained network with a channel for each of `joints` keypoints."""
     if architecture not in _ARCHITECTURES:
         raise ModelError(f"unknown architecture {architecture!r}; choose from {', '.join(_ARCHITECTURES)}")
     make, layout = _ARCHITECTURES[architecture]
@@ -42,7 +42,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def load(architecture: str, joints: int, path: Path) -> Network:
-    """A trained network, ready to run."""
+    """Load a trained network from a file of weights, in evaluation mode."""
     network = build(architecture, joints)
     try:
         network.load_state_dict(read_weights(path))
@@ -52,13 +52,13 @@ def load(architecture: str, joints: int, path: Path) -> Network:
 
 
 def write_weights(network: Network, path: Path) -> None:
-    """Store convolution kernels in fp16, and the rest, whose range is wider, as it is."""
+    """Store the convolution kernels in fp16. The other tensors have a wider range, and keep their types."""
     state = network.state_dict().items()
     path.write_bytes(save({name: (t.half() if t.ndim == 4 else t).cpu().contiguous() for name, t in state}))
 
 
 def fold_norms(network: nn.Module) -> None:
-    """Merge each BatchNorm into its convolution, for a network that will only be run."""
+    """Merge each BatchNorm into its convolution. The network can no longer be trained afterwards."""
     for module in network.modules():
         if isinstance(getattr(module, "norm", None), nn.BatchNorm2d):
             module.conv = torch.nn.utils.fuse_conv_bn_eval(module.conv, module.norm)  # type: ignore[arg-type,type-var]

@@ -9,9 +9,9 @@ from dspdh_ros.networks.blocks import Conv, Network, basic
 
 
 class Compact(Network):
-    """Its branches give uv logits, and the joint's depth in metres for each uv cell.
+    """A small encoder and decoder. One branch gives uv logits, and the other a depth in metres for each uv cell.
 
-    The uz heatmap is lifted from the two, so that no convolution has to turn image rows into depth rows.
+    The uz heatmap is computed from the two, so that no convolution has to turn image rows into depth rows.
     """
 
     depths: Tensor
@@ -38,7 +38,9 @@ class Compact(Network):
         x16 = self.down16(x8)
         x16 = self.mix16(x16 + functional.interpolate(self.up32(self.down32(x16)), scale_factor=2.0))
         x8 = self.mix8(self.skip8(x8) + functional.interpolate(self.up16(x16), scale_factor=2.0))
-        logits, depth = self.uv_out(self.uv(x8)), self.uz_out(self.uz(x8))
+        logits = self.uv_out(self.uv(x8))
+        depth = self.uz_out(self.uz(x8))
+        # The offsets make an untrained network predict no joint, at a depth of 2 m.
         return functional.pixel_shuffle(logits, 2).float() - 6, functional.pixel_shuffle(depth, 2).float() + 2
 
     def heatmaps(self, uv: Tensor, uz: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,18 +11,20 @@ _WIDTHS = (32, 64, 128, 256)
 
 
 def _resample(source: int, target: int) -> nn.Module:
-    """Carry one resolution's features to another."""
-    wide, narrow = _WIDTHS[source], _WIDTHS[target]
+    """The layers that take features from the resolution `source` to the resolution `target`."""
+    source_width, target_width = _WIDTHS[source], _WIDTHS[target]
     if source == target:
         return nn.Identity()
     if source > target:
-        return nn.Sequential(Conv(wide, narrow, 1, linear=True), nn.Upsample(scale_factor=2.0 ** (source - target)))
-    halvings = [Conv(wide, wide, stride=2) for _ in range(target - source - 1)]
-    return nn.Sequential(*halvings, Conv(wide, narrow, stride=2, linear=True))
+        return nn.Sequential(
+            Conv(source_width, target_width, 1, linear=True), nn.Upsample(scale_factor=2.0 ** (source - target))
+        )
+    halvings = [Conv(source_width, source_width, stride=2) for _ in range(target - source - 1)]
+    return nn.Sequential(*halvings, Conv(source_width, target_width, stride=2, linear=True))
 
 
 class _Exchange(nn.Module):
-    """Four blocks at each resolution, then every resolution added into each of the first `outputs`."""
+    """An HRNet module: four blocks at each resolution, and then all resolutions fused into the first `outputs`."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -37,7 +39,7 @@ class _Exchange(nn.Module):
 
 
 class HRNet32(nn.Module):
-    """Without its last layer: 32 channels at a quarter of the input's size."""
+    """The HRNet-32 backbone without its last layer. It gives 32 channels at a quarter of the input's size."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,7 +64,7 @@ class HRNet32(nn.Module):
 
 
 class Paper(Network):
-    """Its outputs are the heatmaps at a quarter of their size."""
+    """D-SPDH if `branches` is true, and otherwise SPDH. The raw outputs are heatmaps at a quarter of their size."""
 
     scale: Tensor
 

@@ -21,7 +21,7 @@ def half_network(model: ModelFolder) -> Deployed:
 
 
 class TorchRuntime:
-    """Upload, network and download, replayed as one CUDA graph between pinned buffers."""
+    """Replays the upload, the network and the download as one CUDA graph, between pinned host buffers."""
 
     device = "cuda (torch, fp16, CUDA graph)"
     takes_windows = False

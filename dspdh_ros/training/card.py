@@ -13,7 +13,7 @@ _ERROR_MODEL = (
 
 
 def model_card(model: ModelFolder, verdict: str) -> str:
-    """What the model is for and how it was made. `verdict` says how its graphs compare with torch."""
+    """The model's README. `verdict` is the sentence that says how closely its ONNX graphs agree with torch."""
     history = "\n".join(f"{number}. {step}" for number, step in enumerate(model.history, 1))
     training = f"## How the weights were trained\n\n{history}\n\n{verdict}\n\n{_ERROR_MODEL}"
     preset = "" if model.architecture == "compact" else f" --preset {model.architecture}"

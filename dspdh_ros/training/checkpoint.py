@@ -1,4 +1,4 @@
-"""A run's state in one safetensors file, replaced whole or not at all."""
+"""Checkpoints: the state of a training run in one safetensors file, which is replaced atomically."""
 
 import json
 import os
@@ -26,14 +26,14 @@ class Progress:
     """How far a run has come."""
 
     identity: dict[str, Any]
-    """What must be the same for a run to go on from here."""
+    """The options that must be unchanged for a run to resume from this checkpoint."""
     steps: int = 0
     frames: int = 0
     seconds: float = 0.0
     curve: list[dict[str, float]] = field(default_factory=list)
 
     def history(self, name: str, circumstances: str) -> list[str]:
-        """The starting model's history, and this run as its last step, which ends in `circumstances`."""
+        """The starting model's history, plus a sentence about this run that ends with the text `circumstances`."""
         earlier = self.identity["starting model"]
         step = (
             f"Trained for {name} from {'scratch' if earlier is None else 'the weights above'} on {self.frames:,} "
@@ -56,7 +56,7 @@ def write(path: Path, network: Network, optimiser: Optimiser, progress: Progress
 
 
 def read_progress(path: Path) -> Progress:
-    """How far a stored run has come."""
+    """Read how far the run in a checkpoint has come."""
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata()
@@ -68,13 +68,13 @@ def read_progress(path: Path) -> Progress:
 
 
 def read_network(path: Path) -> dict[str, Tensor]:
-    """The network's weights in a checkpoint; none if the file holds only weights."""
+    """Read the network's weights from a checkpoint. The result is empty for a plain file of weights."""
     tensors = read_weights(path).items()
     return {key.removeprefix(_NETWORK): tensor for key, tensor in tensors if key.startswith(_NETWORK)}
 
 
 def resume(path: Path, network: Network, optimiser: Optimiser, identity: dict[str, Any]) -> Progress:
-    """Put a stored run back into the network and the optimiser."""
+    """Restore the network and the optimiser from a checkpoint, and return the run's progress."""
     progress = read_progress(path)
     if changed := [key for key, value in progress.identity.items() if identity.get(key) != value]:
         raise ModelError(

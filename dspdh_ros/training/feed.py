@@ -1,6 +1,7 @@
 """Endless batches of depth images and their joints, from the simulator or from a SimBa folder."""
 
 import atexit
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,22 +19,27 @@ from dspdh_ros.simulation import augment
 from dspdh_ros.simulation.scene import World
 from dspdh_ros.simulation.sensor import random_sensor, sense
 
+VALIDATION_SEED = 2**40
+"""The seed of the validation frames."""
 _POOL = 1024
+"""How many rendered images all workers together keep for reuse."""
 _USES = 3
-"""How often a render is used on average, each time under fresh noise and in another window."""
+"""How often a rendered image is used on average, each time with fresh noise and in another window."""
 
 
 class Shot(NamedTuple):
-    """A depth image of the model camera, and where the keypoints are (NaN where there are none)."""
+    """One labelled frame for training or validation."""
 
     depth: Array
+    """(H, W): the model camera's depth image, in metres."""
     keypoints: Array
+    """(K, 3) in the optical frame, in metres; NaN where there is no label."""
     instance: Array | None = None
-    """The renderer's parts, in a clean image that still needs a sensor's noise."""
+    """(H, W): the rendered piece in each pixel. It is set only if `depth` is clean and still needs sensor noise."""
 
 
 class Source(Protocol):
-    """Where shots come from."""
+    """A source of labelled frames."""
 
     camera: Camera
     window: tuple[int, int] = (224, 192)
@@ -43,16 +49,16 @@ class Source(Protocol):
         """A random shot to train on."""
 
     def read(self, depth: Array, instance: Array, rng: np.random.Generator, harsh: bool = True) -> Array:
-        """What a random sensor makes of a clean image."""
+        """Add the noise of a random sensor to a clean depth image."""
         return sense(depth, instance, self.camera.fx, random_sensor(rng, harsh=harsh), rng)
 
     def validation(self, count: int) -> list[Shot]:
-        """Finished shots that are never trained on, the same on every call."""
+        """Frames that already have their noise, are never trained on, and are the same on every call."""
 
 
 @dataclass
 class Simulated(Source):
-    """Shots from the simulator."""
+    """Frames of one robot from the simulator."""
 
     world: World
     camera: Camera
@@ -63,7 +69,8 @@ class Simulated(Source):
         return Shot(image.depth, self.world.keypoints(scene), image.instance.astype(np.uint8))
 
     def validation(self, count: int) -> list[Shot]:
-        rng, shots = np.random.default_rng(2**40), []
+        rng = np.random.default_rng(VALIDATION_SEED)
+        shots = []
         for _ in range(count):
             depth, keypoints, instance = self.draw(rng, hard=False)
             assert instance is not None
@@ -72,45 +79,54 @@ class Simulated(Source):
 
 
 class Batch(NamedTuple):
-    """What crosses to the training device; the XYZ image and the heatmaps are made there."""
+    """The tensors that are sent to the training device, where the XYZ images and target heatmaps are made."""
 
     images: Tensor
-    """(N, h, w) metres."""
+    """(N, h, w): depth in metres."""
     corners: Tensor
     """(N, 2): the (left, top) of each window in the model camera's image."""
     pixels: Tensor
+    """(N, K, 2): each keypoint's pixel in the window."""
     depth: Tensor
+    """(N, K): each keypoint's depth in metres."""
     seen: Tensor
+    """(N, K): 1 for a keypoint in the field of view, and otherwise 0."""
 
 
 @dataclass
 class Feed(IterableDataset[Batch]):
-    """Holds a bounded pool of shots, so memory does not grow however long it runs."""
+    """Endless augmented batches. They are drawn from a pool of bounded size, so memory does not grow."""
 
     source: Source
     size: int
+    """The number of frames in a batch."""
     seed: list[int]
     crop: bool
+    """Whether to give windows of the size `source.window` instead of whole images."""
     paper: bool
-    """Apply the paper's augmentations to every frame."""
+    """Whether to apply the paper's augmentations to every frame."""
     workers: int = 1
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         if worker:
             cv2.setNumThreads(1)
-            # Leave as a forked worker does. Python's shutdown aborts if the queue's thread is still inside torch.
+            # Exit as a forked worker does. Python's shutdown aborts if the queue's thread is still inside torch.
             atexit.register(os._exit, 0)
         rng = np.random.default_rng([*self.seed, worker.id if worker else 0])
-        capacity, pool = max(_POOL // self.workers, self.size), list[Shot]()
+        capacity = max(_POOL // self.workers, self.size)
+        pool: list[Shot] = []
         while True:
-            fresh = -(-self.size // _USES) if len(pool) >= max(capacity // 4, self.size) else self.size
+            filling = len(pool) < max(capacity // 4, self.size)
+            fresh = self.size if filling else math.ceil(self.size / _USES)
             pool = [*pool, *(self.source.draw(rng) for _ in range(fresh))][-capacity:]
             samples = [self._sample(pool[i], rng) for i in rng.choice(len(pool), self.size, replace=False)]
             yield Batch(*(torch.from_numpy(np.array(column)) for column in zip(*samples, strict=True)))
 
     def _sample(self, shot: Shot, rng: np.random.Generator) -> tuple[Any, ...]:
-        camera, (depth, keypoints, instance) = self.source.camera, shot
+        """Crop and augment one frame, and return its entry for each field of `Batch`."""
+        camera = self.source.camera
+        depth, keypoints, instance = shot
         width, height = self.source.window if self.crop else (camera.width, camera.height)
         left, top = self._corner(camera.project(keypoints), width, height, rng)
         window = np.s_[top : top + height, left : left + width]
@@ -130,14 +146,17 @@ class Feed(IterableDataset[Batch]):
         depth[:y0], depth[y1:], depth[:, :x0], depth[:, x1:] = 0, 0, 0, 0
         pixels = camera.project(keypoints)
         seen = ((pixels >= view[:2] - 0.5) & (pixels < view[2:] - 0.5)).all(1) & (keypoints[:, 2] > 0.25)
-        pixels, z = np.where(seen[:, None], pixels - (left, top), 0), np.where(seen, keypoints[:, 2], 1)
+        pixels = np.where(seen[:, None], pixels - (left, top), 0)
+        z = np.where(seen, keypoints[:, 2], 1)
         return depth, (left, top), pixels.astype(np.float32), z.astype(np.float32), seen.astype(np.float32)
 
     def _corner(self, pixels: Array, width: int, height: int, rng: np.random.Generator) -> tuple[int, int]:
-        """Mostly a window that holds the robot, at any place in it; sometimes one anywhere."""
-        camera, size = self.source.camera, np.array([width, height])
-        room, known = np.array([camera.width, camera.height]) - size, pixels[np.isfinite(pixels[:, 0])]
-        low, high = (known.max(0) + 12 - size, known.min(0) - 12) if len(known) and rng.random() < 0.9 else (0, room)
-        low, high = np.clip(low, 0, room), np.clip(high, 0, room)
+        """A random window's (left, top). Nine in ten windows contain the keypoints, and the rest lie anywhere."""
+        camera = self.source.camera
+        size = np.array([width, height])
+        slack = np.array([camera.width, camera.height]) - size
+        known = pixels[np.isfinite(pixels[:, 0])]
+        low, high = (known.max(0) + 12 - size, known.min(0) - 12) if len(known) and rng.random() < 0.9 else (0, slack)
+        low, high = np.clip(low, 0, slack), np.clip(high, 0, slack)
         left, top = low + (high - low) * rng.random(2)
         return int(left), int(top)

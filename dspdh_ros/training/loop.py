@@ -32,13 +32,15 @@ class Budget:
     frames: float
 
     def used(self, progress: Progress) -> float:
-        """The share that is spent."""
+        """The share of the budget that has been spent."""
         return max(progress.seconds / self.seconds, progress.frames / self.frames)
 
 
 def validate(network: Network, shots: list[Shot], joints: int) -> float:
-    """ADD in cm over all of the first `joints` keypoints that are in view, however weak their peaks."""
-    layout, device, errors = network.layout, next(network.parameters()).device, []
+    """The mean error (ADD) in cm of the first `joints` keypoints. All that are in view count, however faint."""
+    layout = network.layout
+    device = next(network.parameters()).device
+    errors = []
     rays = torch.from_numpy(layout.rays()).to(device)
     network.eval()
     for start in range(0, len(shots), 8):
@@ -50,15 +52,14 @@ def validate(network: Network, shots: list[Shot], joints: int) -> float:
             maps = [x[:, :joints].cpu().contiguous().numpy() for x in network.heatmaps(*outputs)]
         for shot, uv, uz in zip(group, *maps, strict=True):
             truth = shot.keypoints[:joints]
-            errors += list(
-                np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)[layout.camera.sees(truth)]
-            )
+            distances = np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)
+            errors += list(distances[layout.camera.sees(truth)])
     return 100 * float(np.mean(errors))
 
 
 @dataclass
 class Loop:
-    """One process's share of a run."""
+    """The training loop of one process. Under torchrun, each process has its own."""
 
     network: Network
     optimiser: Optimiser
@@ -67,17 +68,16 @@ class Loop:
     budget: Budget
     batch: int
     rate: float
+    """A factor on the recipe's learning rate."""
     seed: int
 
     def run(self, progress: Progress, report: Callable[[float], str], report_seconds: float) -> None:
         """Train until the budget is spent. The first process calls `report(loss)` now and then, and at the end."""
-        device, shared = next(self.network.parameters()).device, distributed.is_initialized()
+        device = next(self.network.parameters()).device
+        shared = distributed.is_initialized()
         rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
         if shared:
-            steps = torch.tensor([progress.steps, -progress.steps], device=device)
-            distributed.all_reduce(steps, distributed.ReduceOp.MAX)
-            if steps.sum():
-                raise DspdhError("the processes see different checkpoints: put --out on a disk that they share")
+            _check_same_step(progress.steps, device)
         model = DistributedDataParallel(self.network) if shared else self.network
         rays = torch.from_numpy(self.network.layout.rays()).to(device)
         began = reported = time.monotonic()
@@ -89,40 +89,45 @@ class Loop:
         ) as bar:
             for batch in self._batches(progress, device, rank):
                 self.network.train(self.budget.used(progress) < self.recipe.free_norms_until)
-                images, _, *truth = (tensor.to(device, non_blocking=True) for tensor in batch)
-                height, width = images.shape[1:]
-                windows = torch.stack([rays[:, v : v + height, u : u + width] for u, v in batch.corners.tolist()])
-                with autocast(device):
-                    outputs = model((windows * images[:, None]).contiguous(memory_format=torch.channels_last))
-                loss = self.recipe.loss(self.network, outputs, Truth(*truth))
-                model.zero_grad()
-                loss.backward()
-                if not torch.nn.utils.clip_grad_norm_(model.parameters(), 50.0).isfinite():
-                    raise DspdhError("training diverged: run the same command again to go on from the last checkpoint")
-                self.optimiser.step(self.rate * self.recipe.rate(self.budget.used(progress)))
-                losses.append(loss.detach())
+                losses.append(self._step(model, batch, rays, progress))
                 clock = torch.tensor(time.monotonic() - began, device=device)
-                if shared:  # all processes must change phase and stop at the same step
+                if shared:  # All processes must change phase and stop at the same step.
                     distributed.broadcast(clock, 0)
-                progress.steps, progress.seconds = progress.steps + 1, clock.item()
-                progress.frames += len(images) * processes
+                progress.steps += 1
+                progress.seconds = clock.item()
+                progress.frames += len(batch.images) * processes
                 bar.update(min(self.budget.used(progress), 1) - bar.n)
                 if time.monotonic() - reported > report_seconds or self.budget.used(progress) >= 1:
                     if rank == 0:
                         bar.write(report(torch.stack(losses).mean().item()))
-                    losses, reported = [], time.monotonic()
+                    losses = []
+                    reported = time.monotonic()
+
+    def _step(self, model: torch.nn.Module, batch: Batch, rays: Tensor, progress: Progress) -> Tensor:
+        """Take one optimiser step and return its loss. `rays` (3, H, W) is on the training device."""
+        images, _, *truth = (tensor.to(rays.device, non_blocking=True) for tensor in batch)
+        height, width = images.shape[1:]
+        windows = torch.stack([rays[:, v : v + height, u : u + width] for u, v in batch.corners.tolist()])
+        with autocast(rays.device):
+            outputs = model((windows * images[:, None]).contiguous(memory_format=torch.channels_last))
+        loss = self.recipe.loss(self.network, outputs, Truth(*truth))
+        model.zero_grad()
+        loss.backward()
+        if not torch.nn.utils.clip_grad_norm_(model.parameters(), 50.0).isfinite():
+            raise DspdhError("training diverged: run the same command again to go on from the last checkpoint")
+        self.optimiser.step(self.rate * self.recipe.rate(self.budget.used(progress)))
+        return loss.detach()
 
     def _batches(self, progress: Progress, device: torch.device, rank: int) -> Iterator[Batch]:
-        """Windows first, whole images to finish. On a CPU the simulator takes turns with the network."""
+        """Yield windows first, and whole images at the end. With few cores, the simulator runs in this process."""
         on_gpu = device.type == "cuda"
-        local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        cores = resources.cores() // local
+        local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = resources.cores() // local_processes
         workers = min(max(cores - 1, 1), 14) if on_gpu else cores // 4
-        if workers:  # each holds three batches in shared memory, of which a container may have only 64 MB
+        if workers:  # Each worker holds three batches in shared memory, of which a container may have only 64 MB.
             camera = self.source.camera
-            workers = min(
-                workers, shutil.disk_usage("/dev/shm").free // (12 * self.batch * camera.width * camera.height * local)
-            )
+            bytes_per_worker = 12 * self.batch * camera.width * camera.height
+            workers = min(workers, shutil.disk_usage("/dev/shm").free // (bytes_per_worker * local_processes))
         for crop, until in ((True, self.recipe.crop_until), (False, 1.0)):
             if self.budget.used(progress) >= until:
                 continue
@@ -135,3 +140,11 @@ class Loop:
                 yield batch
                 if self.budget.used(progress) >= until:
                     break
+
+
+def _check_same_step(steps: int, device: torch.device) -> None:
+    """Refuse to train unless all of torchrun's processes resume from the same step."""
+    extremes = torch.tensor([steps, -steps], device=device)
+    distributed.all_reduce(extremes, distributed.ReduceOp.MAX)
+    if extremes.sum():  # The sum is the largest step less the smallest.
+        raise DspdhError("the processes see different checkpoints: put --out on a disk that they share")

@@ -9,12 +9,12 @@ from torch.nn import functional
 from dspdh_ros.inference.heatmaps import Layout
 from dspdh_ros.networks.blocks import Network
 
-_METRE = 12.0
-"""What an error of one metre costs, beside the heatmaps' cross-entropy."""
+_METRE_WEIGHT = 12.0
+"""The loss for an error of one metre, relative to the heatmaps' cross-entropy."""
 
 
 class Truth(NamedTuple):
-    """The joints of a batch."""
+    """The true keypoints of a batch."""
 
     pixels: Tensor
     """(N, J, 2), in the image that the network is given."""
@@ -25,6 +25,7 @@ class Truth(NamedTuple):
 
 
 def _cells(count: int, layout: Layout, like: Tensor) -> Tensor:
+    """The pixel coordinates of the centres of `count` heatmap cells, on the device of `like`."""
     return torch.arange(count, device=like.device) * layout.stride + layout.centre
 
 
@@ -50,35 +51,36 @@ def uz_target(truth: Truth, layout: Layout) -> Tensor:
 
 
 def paper_loss(network: Network, outputs: tuple[Tensor, Tensor], truth: Truth) -> Tensor:
-    """L2 on both heatmaps."""
+    """The papers' loss: the mean squared error of both heatmaps."""
     uv, uz = network.heatmaps(*outputs)
     loss = functional.mse_loss(uv, uv_target(truth, network.layout, *uv.shape[2:]))
     return loss + functional.mse_loss(uz, uz_target(truth, network.layout))
 
 
 def compact_loss(network: Network, outputs: tuple[Tensor, Tensor], truth: Truth) -> Tensor:
-    """Cross-entropy on uv over the Gaussians' mass, plus L1 in metres on depth and on the centroid."""
-    (logits, depth), layout = outputs, network.layout
+    """The cross-entropy of uv, divided by the targets' total mass, plus L1 losses on depth and on the centroid."""
+    logits, depth = outputs
+    layout = network.layout
     rows, columns = logits.shape[2:]
     target = uv_target(truth, layout, rows, columns)
     mass = target.sum().clamp(min=20.0)
     entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="sum") / mass
 
-    # The rest looks only where the decoder will: 7x7 cells around the joint.
+    # The other losses cover only the cells that the decoder reads: 7x7 around each joint.
     steps = torch.arange(-3, 4, device=logits.device)
     cell = ((truth.pixels - layout.centre) / layout.stride).round().long()
     window = cell[..., None, :] + torch.cartesian_prod(steps, steps)
     inside = (window[..., 0] % columns == window[..., 0]) & (window[..., 1] % rows == window[..., 1])
     index = (window[..., 1] * columns + window[..., 0]) * inside
     logits, depth, target = (x.flatten(2).gather(2, index) for x in (logits, depth, target))
-    counted = truth.seen * inside[..., 24]
+    counted = truth.seen * inside[..., 24]  # Cell 24 is the window's centre.
 
-    def share(weights: Tensor) -> Tensor:
+    def normalised(weights: Tensor) -> Tensor:
         return weights / weights.sum(2, keepdim=True).clamp(min=1e-12)
 
-    spread = (share(target * inside) * (depth - truth.depth[..., None]).abs()).sum(2)
-    weights = share(logits.sigmoid() ** 2 * inside)
+    spread = (normalised(target * inside) * (depth - truth.depth[..., None]).abs()).sum(2)
+    weights = normalised(logits.sigmoid() ** 2 * inside)
     pixel = (weights[..., None] * (window * layout.stride + layout.centre)).sum(2)
     lateral = (pixel - truth.pixels).abs().sum(2) * truth.depth / layout.camera.fx
     axial = ((weights * depth).sum(2) - truth.depth).abs()
-    return entropy + _METRE * ((spread + lateral + axial) * counted).sum() / counted.sum().clamp(min=1)
+    return entropy + _METRE_WEIGHT * ((spread + lateral + axial) * counted).sum() / counted.sum().clamp(min=1)

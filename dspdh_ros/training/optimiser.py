@@ -8,7 +8,7 @@ from dspdh_ros.networks.blocks import Network
 
 
 def autocast(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it; emulated, it is slower than fp32."""
+    """Compute in bfloat16 if the hardware supports it. Emulated bfloat16 is slower than fp32."""
     if device.type == "cuda":
         return torch.autocast("cuda", torch.bfloat16, torch.cuda.is_bf16_supported(including_emulation=False))
     native = any(has for name, has in llvm.get_host_cpu_features().items() if name.endswith("bf16"))
@@ -16,7 +16,7 @@ def autocast(device: torch.device) -> torch.autocast:
 
 
 class _Muon(torch.optim.Optimizer):
-    """Momentum, made orthogonal. torch's own takes no convolution kernels, and always computes in bfloat16."""
+    """Muon (orthogonalised momentum). torch's version rejects convolution kernels and always computes in bfloat16."""
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -26,12 +26,12 @@ class _Muon(torch.optim.Optimizer):
             update = kernel.grad.lerp(momentum, 0.9).flatten(1)
             rows, columns = update.shape
             with autocast(kernel.device):
-                update = _orthogonal(update.T).T if rows > columns else _orthogonal(update)
+                update = _orthogonalise(update.T).T if rows > columns else _orthogonalise(update)
             kernel.mul_(1 - 0.01 * group["lr"])
             kernel.sub_(update.reshape(kernel.shape), alpha=group["lr"] * max(1, rows / columns) ** 0.5)
 
 
-def _orthogonal(wide: Tensor) -> Tensor:
+def _orthogonalise(wide: Tensor) -> Tensor:
     """Four Newton-Schulz steps, which bring the singular values near 1."""
     wide = wide / wide.norm().clamp(min=1e-7)
     for _ in range(4):
@@ -41,7 +41,7 @@ def _orthogonal(wide: Tensor) -> Tensor:
 
 
 class Optimiser:
-    """With `muon` off, plain Adam on everything."""
+    """Muon for the inner convolutions and Adam for the rest or, if `muon` is false, Adam for everything."""
 
     def __init__(self, network: Network, muon: bool) -> None:
         named = dict(network.named_parameters())

@@ -23,17 +23,17 @@ class _Frames(CalibrationDataReader):
 
 
 def quantise(model: onnx.ModelProto, frames: Sequence[Array]) -> onnx.ModelProto:
-    """An fp32 graph with its inner layers in int8, their ranges taken from XYZ images.
+    """Convert the inner layers of an fp32 graph to int8. Their ranges are measured on `frames`, which are XYZ images.
 
-    The first two convolutions and the output ones carry metres, and stay in fp32. Ranges leave out the rarest
-    values; with those in, the steps are coarse enough to cost several per cent of accuracy.
+    The first two convolutions and the output layers carry metres, so they stay in fp32. The ranges leave out the
+    rarest values, which would make the steps coarse enough to cost several per cent of accuracy.
     """
     nodes = list(model.graph.node)
     convolutions = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
     inner = [
         node for node in nodes[convolutions[2] : convolutions[-1]] if not any("_out." in name for name in node.input)
     ]
-    logging.disable(logging.WARNING)  # it advises a preparation step that the exporter has done
+    logging.disable(logging.WARNING)  # The quantiser advises a preprocessing step that the exporter has already done.
     try:
         with TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
             source, target = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")

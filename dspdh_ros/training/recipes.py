@@ -11,20 +11,21 @@ from dspdh_ros.training.losses import Truth, compact_loss, paper_loss
 
 @dataclass(frozen=True)
 class Recipe:
-    """Schedules are functions of the share of the run that is done."""
+    """The training settings of one architecture. Schedules depend on the share of the run that is done, 0 to 1."""
 
     loss: Callable[[Network, tuple[Tensor, Tensor], Truth], Tensor]
     muon: bool
     rate: Callable[[float], float]
+    """The schedule of the learning rate, as a factor on the optimiser's own rate."""
     cpu_batch: int
     gpu_batch: int
     crop_until: float
-    """Until then the network sees only a window round the robot, which halves the cost of a frame."""
+    """Until this share of the run, the network sees only a window round the robot, which halves a frame's cost."""
     free_norms_until: float
-    """After that BatchNorm keeps its statistics. Those of a small batch move every joint by a centimetre or so."""
+    """After this share, BatchNorm is frozen. A small batch's statistics move every joint by about a centimetre."""
     paper_augmentation: bool
     budget: tuple[float | None, int | None]
-    """Minutes and frames of a run that names neither."""
+    """The default limits of a run, in minutes and in frames."""
 
 
 _PAPER = Recipe(

@@ -18,24 +18,29 @@ from dspdh_ros.training import checkpoint
 from dspdh_ros.training.subject import Subject
 
 _FIRST_ARM = "xarm7"
-"""The model that the general network starts from."""
+"""The model whose weights the general network starts from."""
 
 
 def starting_model(init: str | None, architecture: str, subject: Subject) -> ModelFolder | None:
-    """What `--init` names. Otherwise this robot's shipped model, the general network, or the model nearest in size."""
+    """The model that `--init` names or, by default, this robot's own, the general network, or the nearest in size."""
     if init == "none":
         return None
-    names = [init] if init else list(resources.shipped("models", "*")) if subject.robot else [_FIRST_ARM]
+    if init:
+        names = [init]
+    elif subject.robot:
+        names = list(resources.shipped("models", "*"))
+    else:
+        names = [_FIRST_ARM]
     models = [open_folder(name) for name in names]
     fitting = [model for model in models if model.architecture == architecture]
     if init and not fitting:
         raise ModelError(f"{init} is a {models[0].architecture} network, and cannot start a {architecture} one")
 
-    return min(fitting, key=lambda model: _remoteness(model, subject), default=None)
+    return min(fitting, key=lambda model: _start_rank(model, subject), default=None)
 
 
-def _remoteness(model: ModelFolder, subject: Subject) -> tuple[bool, float]:
-    """The lower, the better a start the model is."""
+def _start_rank(model: ModelFolder, subject: Subject) -> tuple[bool, float]:
+    """A sort key that is lowest for the model that is the best one to start from."""
     if not subject.robot or not model.robot:
         return True, -np.inf if _matching_channels(subject, model) else np.inf
     gap = abs(model.robot.camera_distance[1] - subject.robot.camera_distance[1])
@@ -44,7 +49,8 @@ def _remoteness(model: ModelFolder, subject: Subject) -> tuple[bool, float]:
 
 def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Network, list[str]]:
     """The network in a model, a checkpoint or a file of weights, and what is known of its history."""
-    path, count = Path(source), len(subject.channels)
+    path = Path(source)
+    count = len(subject.channels)
     if not path.is_file():
         model = open_folder(source)
         if Subject(model.robot).channels != subject.channels:
@@ -52,7 +58,8 @@ def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Ne
         return catalogue.load(architecture, count, model.folder / WEIGHTS), model.history
     if not (weights := checkpoint.read_network(path)):
         return catalogue.load(architecture, count, path), []
-    progress, network = checkpoint.read_progress(path), catalogue.build(architecture, count)
+    progress = checkpoint.read_progress(path)
+    network = catalogue.build(architecture, count)
     if (progress.identity["keypoints"], progress.identity["architecture"]) != (subject.channels, architecture):
         raise ModelError(f"the checkpoint {path} belongs to a run with another robot or preset")
     network.load_state_dict(weights)
@@ -60,7 +67,10 @@ def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Ne
 
 
 def take_weights(network: Network, subject: Subject, start: ModelFolder) -> bool:
-    """Copy the weights; of the output layers, only channels that mean much the same. Return whether any do."""
+    """Copy the starting model's weights into `network`, and return whether its output layers could be used too.
+
+    Those layers are copied only if each new channel has a counterpart that finds much the same point.
+    """
     weights = catalogue.load(start.architecture, start.channel_count, start.folder / WEIGHTS).state_dict()
     channels = _matching_channels(subject, start)
     for name in [name for name in weights if "_out" in name and not subject.is_known_to(start)]:
@@ -73,14 +83,17 @@ def take_weights(network: Network, subject: Subject, start: ModelFolder) -> bool
 
 
 def take_error_model(source: ModelFolder, folder: Path) -> bool:
-    """For a folder with the same weights. Return whether the source has one."""
+    """Copy the error model to a folder that has the same weights. Return whether the source has one."""
     if exists := (source.folder / ERROR_MODEL).exists():
         shutil.copyfile(source.folder / ERROR_MODEL, folder / ERROR_MODEL)
     return exists
 
 
 def _matching_channels(subject: Subject, start: ModelFolder) -> list[int]:
-    """From the general network to a serial arm's own or back: the starting channel nearest to each new one."""
+    """For each new channel, the starting model's channel whose point is nearest to it.
+
+    The list is empty unless one side is the general network and the other is a serial arm's own network.
+    """
     robot = subject.robot or start.robot
     if not robot or (subject.robot and start.robot) or start.architecture != "compact":
         return []

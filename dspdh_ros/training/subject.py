@@ -17,13 +17,13 @@ from dspdh_ros.training.feed import Simulated, Source
 
 @dataclass(frozen=True)
 class Subject:
-    """A robot, or with None the five arm points of any arm."""
+    """A robot or, if `robot` is None, the five arm points of any serial arm."""
 
     robot: Robot | None
 
     @classmethod
     def named(cls, source: str) -> "Subject":
-        """From the command line: `arm`, or a robot's description."""
+        """The subject for a command-line argument, which is `arm` or a robot's description."""
         return cls(None if source == GENERAL else load_robot(source))
 
     @property
@@ -41,7 +41,7 @@ class Subject:
         return [[k.name, k.link, list(k.offset)] for k in self.robot.keypoints] if self.robot else list(ARM_POINTS)
 
     def is_known_to(self, model: ModelFolder) -> bool:
-        """Whether the model was trained for just this."""
+        """Whether the model was trained for exactly this subject."""
         if not self.robot or not model.robot:
             return self.robot is model.robot
         ours, theirs = self.robot.kinematics, model.robot.kinematics
@@ -50,5 +50,5 @@ class Subject:
         return same_names and all(np.allclose(a, b, atol=1e-9) for a, b in zip(ours.tree, theirs.tree, strict=True))
 
     def simulated(self, camera: Camera) -> Source:
-        """Its shots from the simulator."""
+        """A source of simulated frames of this subject."""
         return Simulated(World(self.robot), camera) if self.robot else Arms(camera)

@@ -24,14 +24,15 @@ from dspdh_ros.training.simba_source import SimbaSource
 from dspdh_ros.training.start import starting_model, take_error_model, take_weights
 from dspdh_ros.training.subject import Subject
 
-_WORTHWHILE = 0.95
-"""A smaller gain on the validation frames may be chance."""
-_GENTLE = 0.05
-"""Share of the learning rate for weights that already know this robot."""
-_RELATED = 0.4
-"""Share of the learning rate for weights that find much the same points on other arms."""
-_FRAMES_PER_TRIAL, _TRIALS = 100, (300, 1000)
-"""The trials for the error model: one for so many frames of training, and the fewest and the most."""
+_CLEAR_GAIN = 0.95
+"""New weights must bring the validation error to this share of the old ones'. A smaller gain may be chance."""
+_SAME_ROBOT_RATE = 0.05
+"""The factor on the learning rate for weights that were trained for this robot."""
+_RELATED_RATE = 0.4
+"""The factor on the learning rate for weights that find much the same points on other arms."""
+_FRAMES_PER_TRIAL = 100
+"""The error model is fitted on one trial for this many frames of training."""
+_MIN_TRIALS, _MAX_TRIALS = 300, 1000
 
 
 @dataclass(frozen=True)
@@ -53,21 +54,19 @@ class Run:
 
 
 def train(run: Run) -> None:
-    """Train, or go on from the checkpoint in `run.out`, and export."""
+    """Train a network, or resume from the checkpoint in `run.out`, and export it."""
     saved = run.out / "training" / "checkpoint.safetensors"
-    if (run.out / MANIFEST).exists() and not saved.exists():
-        raise ModelError(f"{run.out} already holds a model: to train on from it, use --init {run.out} and a new --out")
-    if run.out.exists() and not saved.parent.exists() and (run.out.is_file() or any(run.out.iterdir())):
-        raise DspdhError(f"{run.out} is not empty: choose a new folder for --out")
+    _check_output_folder(run.out, saved)
     subject = Subject.named(run.robot)
     if run.data and not subject.robot:
         raise DspdhError("the general network is trained on the simulator alone: leave out --data")
     torch.manual_seed(run.seed)
-    network, recipe = catalogue.build(run.architecture, len(subject.channels)), RECIPES[run.architecture]
+    network = catalogue.build(run.architecture, len(subject.channels))
+    recipe = RECIPES[run.architecture]
     start = starting_model(run.init, run.architecture, subject)
     related = start is not None and take_weights(network, subject, start)
     known = start is not None and subject.is_known_to(start)
-    if known:  # they only need the last, gentle part of a run
+    if known:  # Such weights need only the last phase of a run: whole images, with BatchNorm frozen.
         recipe = replace(recipe, crop_until=0.0, free_norms_until=0.0)
     camera = network.layout.camera
     source = SimbaSource(run.data, subject.robot, camera) if run.data and subject.robot else subject.simulated(camera)
@@ -96,7 +95,8 @@ def train(run: Run) -> None:
             )
 
         def report(loss: float) -> str:
-            error, minutes = validate(network, shots, len(subject.published)), progress.seconds / 60
+            error = validate(network, shots, len(subject.published))
+            minutes = progress.seconds / 60
             progress.curve.append({"frames": progress.frames, "minutes": minutes, "loss": loss, "validation_cm": error})
             checkpoint.write(saved, network, optimiser, progress)
             write_curves(saved.parent, progress.curve)
@@ -104,7 +104,7 @@ def train(run: Run) -> None:
 
         batch = run.batch or (recipe.gpu_batch if device.type == "cuda" else recipe.cpu_batch)
         limits = Budget(60 * (budget[0] or math.inf), budget[1] or math.inf)
-        rate = _GENTLE if known else _RELATED if related else 1.0
+        rate = _SAME_ROBOT_RATE if known else _RELATED_RATE if related else 1.0
         loop = Loop(network, optimiser, recipe, source, limits, batch, rate, run.seed)
         loop.run(progress, report, run.checkpoint_seconds)
     if not first:
@@ -116,7 +116,7 @@ def train(run: Run) -> None:
         + (f", from {before:.2f} cm" if known else "")
         + f". The command was `{_command(run)}`",
     )
-    kept = start if after > _WORTHWHILE * before else None
+    kept = start if after > _CLEAR_GAIN * before else None
     if kept:
         print(f"The new weights are not clearly better ({after:.2f} against {before:.2f} cm), so the old are kept.")
         take_weights(network, subject, kept)
@@ -128,10 +128,19 @@ def train(run: Run) -> None:
         print(_fit_errors(run, progress.frames))
 
 
+def _check_output_folder(out: Path, saved: Path) -> None:
+    """Refuse a folder that holds anything but an unfinished run, whose checkpoint is `saved`."""
+    if (out / MANIFEST).exists() and not saved.exists():
+        raise ModelError(f"{out} already holds a model: to train on from it, use --init {out} and a new --out")
+    if out.exists() and not saved.parent.exists() and (out.is_file() or any(out.iterdir())):
+        raise DspdhError(f"{out} is not empty: choose a new folder for --out")
+
+
 def _fit_errors(run: Run, trained_frames: int) -> str:
-    """Fit the new model's error model, for a time in proportion to its training. Without one it is still usable."""
-    trials, cause = min(trained_frames // _FRAMES_PER_TRIAL, _TRIALS[1]), "the run was short"
-    if trials >= _TRIALS[0]:
+    """Fit the error model, on more trials after a longer run, and return a message. A model is usable without one."""
+    trials = min(trained_frames // _FRAMES_PER_TRIAL, _MAX_TRIALS)
+    cause = "the run was short"
+    if trials >= _MIN_TRIALS:
         try:
             return write_error_model(str(run.out), trials, run.seed)
         except ModelError as error:
@@ -157,7 +166,7 @@ def _command(run: Run) -> str:
 
 @contextmanager
 def _device(choice: str) -> Iterator[torch.device]:
-    """This process's device, joined to the others if torchrun started it."""
+    """Choose this process's device, and join the process group if torchrun started it."""
     if choice == "cuda" and not torch.cuda.is_available():
         raise DeviceError("--device cuda was asked for, but torch sees no GPU")
     device = torch.device("cpu")

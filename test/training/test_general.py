@@ -52,7 +52,8 @@ def test_it_starts_with_the_xarm7s_channels_at_the_arm_points(general, xarm7):
 
 
 def test_a_description_gets_the_arm_points_as_helpers(general):
-    model, robot = Model.load("panda", general), load_robot("panda")
+    model = Model.load("panda", general)
+    robot = load_robot("panda")
     assert model.general and model.folder == general and model.robot.names == robot.names
     links = [model.robot.keypoints[index].link for index in model.channels]
     assert links == [f"panda_link{number}" for number in (0, 2, 4, 6, 7)]
@@ -76,7 +77,8 @@ def test_a_users_own_folder_keeps_its_name(tmp_path, monkeypatch, name):
 
 
 def test_an_arms_own_network_takes_the_nearest_channels_of_the_general_one(general):
-    subject, start = Subject(load_robot("panda")), open_folder(general)
+    subject = Subject(load_robot("panda"))
+    start = open_folder(general)
     network = catalogue.build("compact", len(subject.channels))
     assert take_weights(network, subject, start)
     theirs = catalogue.load("compact", 5, general / "weights.safetensors").uv_out.weight.unflatten(0, (5, -1))
@@ -86,7 +88,8 @@ def test_an_arms_own_network_takes_the_nearest_channels_of_the_general_one(gener
 
 
 def test_a_checkpoint_gives_its_network_and_history(tmp_path, xarm7):
-    network, path = catalogue.build("compact", 5), tmp_path / "checkpoint.safetensors"
+    network = catalogue.build("compact", 5)
+    path = tmp_path / "checkpoint.safetensors"
     identity = {"keypoints": Subject(None).channels, "architecture": "compact"}
     identity |= {"starting model": ["Earlier."], "kind of data": "simulated"}
     checkpoint.write(path, network, Optimiser(network, muon=True), checkpoint.Progress(identity, 50, 1200, 90.0))

@@ -45,7 +45,8 @@ def test_parameter_counts_match_the_papers_and_the_design():
 def test_each_network_can_overfit_a_few_frames(architecture, xarm7):
     """On a narrow camera with few bins, since the networks are convolutional and a test has little time."""
     torch.manual_seed(0)
-    network, recipe = catalogue.build(architecture, 6), RECIPES[architecture]
+    network = catalogue.build(architecture, 6)
+    recipe = RECIPES[architecture]
     layout = network.layout
     if architecture != "compact":
         layout = network.layout = type(layout)(Camera(64, 64, 60, 60, 31.5, 31.5), 1, 0.6, 0.025, 64, 0.05, "argmax")
@@ -71,7 +72,8 @@ def test_each_network_can_overfit_a_few_frames(architecture, xarm7):
 def test_the_papers_systems_train_on_simba_export_and_run(tmp_path, baxter, architecture):
     studio = Studio(baxter, "kinect2_hd")
     moments = list(studio.film("stills", 2))
-    data, out = write_simba(tmp_path / "simba", studio, moments), tmp_path / "model"
+    data = write_simba(tmp_path / "simba", studio, moments)
+    out = tmp_path / "model"
     assert (
         dspdh("train", "baxter", "--preset", architecture, "--data", data, "--out", out, "--frames", 2, "--batch", 2)
         == 0
@@ -97,7 +99,8 @@ def test_the_feeds_labels_lie_on_the_robot_in_its_windows(xarm7):
 def test_the_simulators_workers_end_each_phase_quietly(xarm7, monkeypatch, capfd):
     """As on a GPU or a large CPU. They are stopped in the middle of a batch, as they are when the network waits."""
     monkeypatch.setattr(resources, "cores", lambda: 8)
-    network, recipe = catalogue.build("compact", 6), RECIPES["compact"]
+    network = catalogue.build("compact", 6)
+    recipe = RECIPES["compact"]
     source = Simulated(Studio(xarm7).world, network.layout.camera)
     loop = Loop(network, Optimiser(network, recipe.muon), recipe, source, Budget(math.inf, 1), 16, 1.0, 0)
     for _ in range(2):
