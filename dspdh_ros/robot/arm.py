@@ -27,7 +27,7 @@ STANDARD_LENGTH = 1.04
 """The length in metres, that of an xArm7, to which the general network expects every arm to be scaled."""
 STANDARD_DISTANCES = (0.9, 2.3)
 """Metres from the camera to the arm's middle, after that scaling, at which the network expects it."""
-_AXES = range(5, 8)
+_AXIS_COUNTS = range(5, 8)
 _PARALLEL = 0.95
 """The cosine above which two axes count as parallel."""
 _SHORTEST_BONE = 0.1
@@ -40,7 +40,7 @@ class NotAnArmError(RobotError):
 
 
 class SerialArm(NamedTuple):
-    """An arm as the general network knows it."""
+    """A serial arm, described by the five points that the general network finds."""
 
     keypoints: tuple[Keypoint, ...]
     """Helper keypoints, in the order of `ARM_POINTS`."""
@@ -72,12 +72,12 @@ class _Axis(NamedTuple):
         return bool(abs(self.direction @ other.direction) > _PARALLEL)
 
     def nearest_to_axis(self, other: "_Axis") -> Array:
-        """The foot of the common normal with an axis that is not parallel."""
+        """The point of this axis that is nearest to another axis, which must not be parallel."""
         across = self.direction - other.direction * (self.direction @ other.direction)
         return np.asarray(self.origin + self.direction * ((other.origin - self.origin) @ across) / (across @ across))
 
     def end_of(self, vertices: Array, inner: Array) -> Array:
-        """The point of the axis that is level with the end of `vertices` that faces away from the point `inner`."""
+        """The point of the axis that is level with whichever end of `vertices` is further from the point `inner`."""
         along = (vertices - inner) @ self.direction
         return self.nearest_to(vertices[along.argmax() if along.max() + along.min() > 0 else along.argmin()])
 
@@ -92,8 +92,8 @@ def find_arm(kinematics: Kinematics, surface: Mesh) -> SerialArm:
     if second.is_parallel_to(first):
         raise NotAnArmError("its first two axes are parallel, so it has no shoulder")
     shoulder = second.nearest_to_axis(first)
-    bend = max(axes[2:-2], key=lambda axis: min(axis.distance_to(shoulder), axis.distance_to(axes[-2].origin)))
-    elbow = bend.nearest_to(shoulder)
+    elbow_axis = max(axes[2:-2], key=lambda axis: min(axis.distance_to(shoulder), axis.distance_to(axes[-2].origin)))
+    elbow = elbow_axis.nearest_to(shoulder)
     wrist = axes[-2].nearest_to(elbow) if axes[-2].is_parallel_to(axes[-3]) else axes[-2].nearest_to_axis(axes[-3])
 
     vertices = [apply(pose, piece) for pose, (piece, _) in zip(poses, surface.pieces(), strict=True)]
@@ -105,8 +105,8 @@ def find_arm(kinematics: Kinematics, surface: Mesh) -> SerialArm:
     bones = np.linalg.norm(np.diff(points, axis=0), axis=1)
     if not bones[1:3].min() > _SHORTEST_BONE * bones.sum():
         raise NotAnArmError("it has no elbow between an upper arm and a forearm")
-    links = [kinematics.tree.parent[first.link], second.link, bend.link, axes[-2].link, last.link]
-    offsets = apply(np.linalg.inv(poses[links]), points).round(5) + 0.0
+    links = [kinematics.tree.parent[first.link], second.link, elbow_axis.link, axes[-2].link, last.link]
+    offsets = apply(np.linalg.inv(poses[links]), points).round(5) + 0.0  # Adding zero turns -0.0 into 0.0.
     keypoints = tuple(
         Keypoint(f"arm_{name}", kinematics.links[link], tuple(offset.tolist()), helper=True)
         for name, link, offset in zip(ARM_POINTS, links, offsets, strict=True)
@@ -117,7 +117,7 @@ def find_arm(kinematics: Kinematics, surface: Mesh) -> SerialArm:
 
 
 def _chain(kinematics: Kinematics) -> list[int]:
-    """The links that the arm's own joints turn, from the base outwards: neither a rail's nor a gripper's."""
+    """The child links of the arm's own joints, from the base outwards. A rail and a gripper are left out."""
     tree = kinematics.tree
     moving = np.flatnonzero(tree.variable >= 0)
     # Mimic joints count, except on side branches that hold nothing else, such as the rods of a parallel linkage.
@@ -128,8 +128,8 @@ def _chain(kinematics: Kinematics) -> list[int]:
     nested = kinematics.below[moving][:, moving]
     chain = [int(link) for link in moving[(nested | nested.T).all(1)]]
     trunk = tuple(chain)
-    # Fingers may branch off the chain's end, but no second arm.
-    if len(chain) < len(moving) and len(chain) < _AXES[0]:
+    # Fingers may branch off the end of the chain, but a second arm may not.
+    if len(chain) < len(moving) and len(chain) < _AXIS_COUNTS[0]:
         raise NotAnArmError("its joints branch into several limbs")
 
     def belongs_to_gripper(link: int) -> bool:
@@ -137,7 +137,7 @@ def _chain(kinematics: Kinematics) -> list[int]:
         coupled = np.flatnonzero(tree.variable == tree.variable[link])
         leader = kinematics.variable_link[tree.variable[link]]
         outermost = kinematics.below[kinematics.variable_link, leader].sum() == 1
-        # Joints that the outermost one drives are a gripper's if they lie side by side, or come after a full wrist.
+        # Coupled outermost joints belong to a gripper if they lie side by side, or if they come after six axes.
         mimicked = len(coupled) > 1 and outermost and (not set(coupled) <= set(trunk) or leader not in trunk[:6])
         return bool(tree.kind[link] != REVOLUTE or mimicked or GRIPPER_NAME.search(joint.name))
 
@@ -147,6 +147,8 @@ def _chain(kinematics: Kinematics) -> list[int]:
         chain.pop(0)
     if (tree.kind[chain] != REVOLUTE).any():
         raise NotAnArmError("it has a sliding joint between its revolute ones")
-    if len(chain) not in _AXES:
-        raise NotAnArmError(f"it has a chain of {len(chain)} revolute joints, not of {_AXES[0]} to {_AXES[-1]}")
+    if len(chain) not in _AXIS_COUNTS:
+        raise NotAnArmError(
+            f"it has a chain of {len(chain)} revolute joints, not of {_AXIS_COUNTS[0]} to {_AXIS_COUNTS[-1]}"
+        )
     return chain

@@ -1,7 +1,7 @@
 """Imported robots, kept on disk so that only the first start has to read and simplify the meshes.
 
-An entry is named by a digest of all that goes into it: the expanded URDF, the robot file, the meshes and the
-importer's code. So no entry is ever out of date, and two processes that make the same one agree.
+An entry is named by a digest of all its inputs: the expanded URDF, the robot file, the meshes and the importer's
+code. So an entry is never out of date, and two processes that make the same entry write the same files.
 """
 
 import json
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 def load_robot(source: str | Path) -> Robot:
-    """The same as `import_robot`, from the cache if it is there. Some named robots are shipped ready imported."""
+    """Like `import_robot`, but cached. Some of the named robots are shipped already imported."""
     shipped = resources.shipped("config/imported", "*")
     if isinstance(source, str) and source in shipped:
         return _read(shipped[source])
@@ -40,13 +40,13 @@ def load_robot(source: str | Path) -> Robot:
     try:
         store(robot, folder, warnings)
     except OSError as error:
-        if not folder.is_dir():  # otherwise another process was quicker
+        if not folder.is_dir():  # If it is there, another process stored the same entry first.
             _log.warning("Cannot cache %s, so the next start will import it again: %s", robot.name, error)
     return robot
 
 
 def store(robot: Robot, folder: Path, warnings: Sequence[str] = ()) -> None:
-    """Write a new folder, whole or not at all. The import's warnings are logged again whenever it is read."""
+    """Write a robot to a new folder atomically. The import's warnings are logged again whenever it is read."""
     with whole(folder) as draft:
         draft.mkdir()
         manifest = {**write_robot(robot, draft), "warnings": warnings}

@@ -1,4 +1,4 @@
-"""CAD meshes to a surface that is quick to draw: only the outside, in as few faces as keep its shape."""
+"""Reducing a CAD mesh to a surface that is quick to render: its outside only, in as few faces as keep its shape."""
 
 import numpy as np
 
@@ -9,18 +9,19 @@ from dspdh_ros.robot.simplify import simplify
 from dspdh_ros.sensing.camera import Camera
 
 _CAMERA = Camera(400, 400, 1160, 1160, 200, 200)
-"""Just frames a sphere from six radii away."""
+"""A sphere at a distance of six radii just fills this camera's image."""
 
 
 def decimate(vertices: Array, faces: Array, tolerance: float) -> tuple[Array, Array]:
-    """One link, simplified to within about `tolerance` metres and without its hidden faces."""
+    """Simplify one link's (vertices, faces) to within about `tolerance` metres, and drop the faces never seen."""
     if not len(faces):
         return vertices, faces
     fewer = simplify(vertices, faces, min(tolerance, 0.02 * np.ptp(vertices, axis=0).max()))
     vertices, faces = _with_used_vertices(vertices, fewer if len(fewer) else faces)
     middle = (vertices.min(0) + vertices.max(0)) / 2
     radius = max(np.linalg.norm(vertices - middle, axis=1).max(), 0.01)
-    mesh, seen = Mesh.of([(vertices, faces)]), np.zeros(len(faces), bool)
+    mesh = Mesh.of([(vertices, faces)])
+    seen = np.zeros(len(faces), bool)
     for direction in np.random.default_rng(0).normal(size=(64, 3)):
         eye = middle + 6 * radius * direction / np.linalg.norm(direction)
         image = render(mesh, look_at(eye, middle)[None], _CAMERA)

@@ -13,13 +13,13 @@ from dspdh_ros.errors import RobotError
 from dspdh_ros.files import decode
 from dspdh_ros.robot.uris import find_package, package_not_found
 
-_XACRO = threading.Lock()
-"""xacro keeps its state in globals."""
+_XACRO_LOCK = threading.Lock()
+"""This lock is needed because xacro keeps its state in globals."""
 _SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
 class _Arguments(dict[str, str]):
-    """A xacro's arguments, which record those that it declares or reads."""
+    """A dictionary of xacro arguments that records which names the xacro declares or reads."""
 
     def __init__(self, given: dict[str, str]) -> None:
         super().__init__(given)
@@ -37,12 +37,12 @@ class _Arguments(dict[str, str]):
 def expand(source: Path | str, title: str, near: Path, arguments: dict[str, str]) -> str:
     """The XML of a file or text, with its macros, includes and substitutions expanded. `title` names it in errors."""
     text = ""
-    with _XACRO:
+    with _XACRO_LOCK:
         # xacro's own $(find) knows only sourced workspaces, and it opens files in the locale's encoding.
         xacro.substitution_args._eval_find = cache(partial(_find_or_defer, near=near))
         xacro.open = _open
         try:
-            text = _open(source).read() if isinstance(source, Path) else _without_remarks(source)
+            text = _open(source).read() if isinstance(source, Path) else _without_comments(source)
             mappings = _Arguments({name: _argument(name, value, text) for name, value in arguments.items()})
             xacro.init_stacks(str(source if isinstance(source, Path) else near / "text"))
             document = xacro.parse(text)
@@ -60,22 +60,22 @@ def expand(source: Path | str, title: str, near: Path, arguments: dict[str, str]
 
 def _open(path: str | Path) -> io.StringIO:
     with open(path, "rb") as file:
-        return io.StringIO(_without_remarks(decode(file.read())), newline=None)
+        return io.StringIO(_without_comments(decode(file.read())), newline=None)
 
 
-def _without_remarks(text: str) -> str:
-    """Blank the comments and the XML declaration, in which RViz's parser forgives mistakes that Python's does not."""
+def _without_comments(text: str) -> str:
+    """Blank the comments and the XML declaration. RViz's parser forgives mistakes in them, and Python's does not."""
     return re.sub(r"(?s)<!--.*?-->|<\?xml\s.*?\?>", lambda match: "\n" * match[0].count("\n"), text)
 
 
 def _argument(name: str, value: str, text: str) -> str:
-    """xacro knows only true and false, so yes, no, on and off become those where the default is one of them."""
+    """Translate yes, no, on and off for an argument whose default is true or false, since xacro knows only those."""
     switch = re.search(rf"""(?i):arg\s+name=["']{re.escape(name)}["']\s+default=["'](true|false)["']""", text)
     return _SWITCHES.get(value.lower(), value) if switch else value
 
 
 def _advice(source: Path | str, text: str, error: Exception) -> str:
-    """What may mend a xacro that failed."""
+    """A sentence to append to the error of a xacro that failed, if there is a likely fix."""
     if text.startswith("version https://git-lfs"):
         return ". It is a Git LFS pointer: run `git lfs pull` in its repository"
     if package := re.search(r"package://([^/\s]+)", str(error)):
@@ -93,7 +93,10 @@ def _advice(source: Path | str, text: str, error: Exception) -> str:
 
 
 def _find_or_defer(package: str, near: Path) -> str:
-    """A missing package is an error only where something is read from it; a Gazebo plugin's is not."""
+    """A package's folder, or its URI if it is missing. That fails only if a file is then read from it.
+
+    So a package that only a Gazebo plugin names need not be installed.
+    """
     try:
         return str(find_package(package, near))
     except RobotError:

@@ -1,4 +1,4 @@
-"""A `Robot` from its description, with whatever the robot file leaves open chosen from the robot's shape."""
+"""Building a `Robot` from its description. What the robot file leaves open is chosen from the robot's shape."""
 
 import logging
 from collections.abc import Iterable
@@ -17,9 +17,11 @@ from dspdh_ros.robot.mesh import Mesh
 from dspdh_ros.robot.robot_file import RobotFile, entry, read_robot_file
 
 _SIZES = (0.2, 6.0)
+"""The plausible range of a robot's size, in metres."""
 _LONGEST_OFFSET = 3.0
-_SPECK = 0.002
-"""A robot with less surface than this share of its size squared has meshes that are scaled down twice."""
+"""The greatest plausible distance of a keypoint from its link's origin, in metres."""
+_MIN_AREA_SHARE = 0.002
+"""If the surface area is below this share of the robot's size squared, the meshes were scaled down twice."""
 _log = logging.getLogger(__name__)
 
 
@@ -29,24 +31,26 @@ def import_robot(source: str | Path) -> Robot:
 
 
 def log_warnings(name: str, warnings: Iterable[str]) -> None:
-    """Tell the user what the import of a robot left out or doubted."""
+    """Log what the import of a robot left out or found doubtful."""
     for warning in warnings:
         _log.warning("Robot %s: %s", name, warning)
 
 
 def build_robot(file: RobotFile) -> tuple[Robot, list[str]]:
     """Read and simplify the meshes, and choose the keypoints. The warnings are logged, and returned too."""
-    from dspdh_ros.robot.shapes import link_meshes  # a start from the cache must not pay for importing trimesh
+    from dspdh_ros.robot.shapes import link_meshes  # It imports trimesh, which a start from the cache does not need.
 
-    config, kinematics, warnings = file.choices, file.urdf.kinematics, list(file.urdf.warnings)
+    config = file.choices
+    kinematics = file.urdf.kinematics
+    warnings = list(file.urdf.warnings)
     pieces = link_meshes(file.urdf, warnings.append)
     warnings = list(dict.fromkeys(warnings))
     log_warnings(file.name, warnings)
-    keypoints = [_keypoint(item, False) for item in entry(config, "keypoints", list)]
-    helpers = [_keypoint(item, True) for item in entry(config, "helpers", list)]
+    keypoints = [_keypoint(item, helper=False) for item in entry(config, "keypoints", list)]
+    helpers = [_keypoint(item, helper=True) for item in entry(config, "helpers", list)]
     optional = tuple(map(str, entry(config, "optional_links", list)))
     for link in (*(keypoint.link for keypoint in keypoints + helpers), *optional):
-        kinematics.link(link)
+        kinematics.link(link)  # This raises for an unknown link.
     survey = _checked_survey(kinematics, Mesh.of(pieces))
     keypoints = keypoints or choose_keypoints(survey)
     if "helpers" not in config:
@@ -69,7 +73,7 @@ def build_robot(file: RobotFile) -> tuple[Robot, list[str]]:
 
 
 def _checked_survey(kinematics: Kinematics, surface: Mesh) -> Survey:
-    """The robot's survey, if its size is plausible."""
+    """Survey the robot, and refuse it if its size is implausible."""
     area = surface.areas().sum()
     if not area > 0:
         raise RobotError("the robot has no surface: all of its shapes are empty")
@@ -81,7 +85,7 @@ def _checked_survey(kinematics: Kinematics, surface: Mesh) -> Survey:
             f"{kinematics.links[int(np.argmax(sizes))]}, at {max(sizes):.3g} m: lengths in a URDF are metres, and "
             'a mesh in millimetres needs scale="0.001 0.001 0.001"'
         )
-    if area < _SPECK * survey.size**2:
+    if area < _MIN_AREA_SHARE * survey.size**2:
         raise RobotError(
             f"the links have only {1e4 * area:.2g} cm² of surface in a robot {survey.size:.2g} m across: "
             "a mesh in metres, or a DAE file that states its unit, needs no scale"

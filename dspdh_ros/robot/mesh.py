@@ -21,7 +21,7 @@ class Mesh(NamedTuple):
 
     @classmethod
     def of(cls, pieces: Sequence[tuple[Array, Array]]) -> "Mesh":
-        """From (vertices, faces) pairs, any of which may be empty."""
+        """Build a mesh from (vertices, faces) pairs, any of which may be empty."""
         return cls(
             np.concatenate([np.reshape(vertices, (-1, 3)) for vertices, _ in pieces]).astype(np.float32),
             np.concatenate([np.reshape(faces, (-1, 3)) for _, faces in pieces]).astype(np.int32),
@@ -40,39 +40,42 @@ class Mesh(NamedTuple):
         return self.vertices[self.faces + self.vertex_start[piece, None]].astype(float), piece
 
     def normals(self) -> Array:
-        """(F, 3), each as long as its face is large."""
+        """(F, 3): each face's normal, whose length is the face's area."""
         corners, _ = self.triangles()
         return np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]) / 2
 
     def areas(self) -> Array:
-        """(F,)"""
+        """(F,): each face's area."""
         return np.linalg.norm(self.normals(), axis=1)
 
     def sample(self, count: int) -> tuple[Array, Array]:
         """Points (count, 3) spread evenly over the area, the same every time, and the piece of each."""
-        (corners, piece), areas = self.triangles(), self.areas()
+        corners, piece = self.triangles()
+        areas = self.areas()
         chosen = np.searchsorted(np.cumsum(areas), (np.arange(count) + 0.5) / count * areas.sum())
         weights = np.random.default_rng(0).dirichlet((1, 1, 1), count)
         return np.einsum("nc,nci->ni", weights, corners[chosen]), piece[chosen]
 
 
-def _lathe(profile: Sequence[tuple[float, float]], sides: int) -> tuple[Array, Array]:
-    """Turn (radius, height) pairs about z."""
+def _revolve(profile: Sequence[tuple[float, float]], sides: int) -> tuple[Array, Array]:
+    """The (vertices, faces) of the surface that a profile of (radius, height) pairs sweeps about the z axis."""
     angles = (np.arange(sides) + 0.5) * 2 * np.pi / sides
     vertices = [(r * math.cos(a), r * math.sin(a), z) for r, z in profile for a in angles]
     faces = []
     for ring in range(len(profile) - 1):
         for side in range(sides):
             a, b = ring * sides + side, ring * sides + (side + 1) % sides
-            faces += [(a, b, a + sides)] * (profile[ring][0] > 0)
-            faces += [(b, b + sides, a + sides)] * (profile[ring + 1][0] > 0)
+            if profile[ring][0] > 0:
+                faces.append((a, b, a + sides))
+            if profile[ring + 1][0] > 0:
+                faces.append((b, b + sides, a + sides))
     return np.array(vertices), np.array(faces)
 
 
 BOX, CYLINDER, BALL = range(3)
 SHAPES = [
-    _lathe([(0, -1), (2**0.5, -1), (2**0.5, 1), (0, 1)], 4),
-    _lathe([(0, -1), (1, -1), (1, 1), (0, 1)], 14),
-    _lathe([(round(math.sin(a), 9), -math.cos(a)) for a in np.linspace(0, np.pi, 8)], 12),
+    _revolve([(0, -1), (2**0.5, -1), (2**0.5, 1), (0, 1)], 4),
+    _revolve([(0, -1), (1, -1), (1, 1), (0, 1)], 14),
+    _revolve([(round(math.sin(a), 9), -math.cos(a)) for a in np.linspace(0, np.pi, 8)], 12),
 ]
-"""Box, cylinder and ball, each from -1 to 1."""
+"""The meshes of a box, a cylinder and a ball, each of which spans -1 to 1."""

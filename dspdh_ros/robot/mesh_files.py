@@ -1,4 +1,4 @@
-"""Mesh files to triangles, as RViz reads them. No part of a file is skipped without a warning.
+"""Reading the triangles of mesh files, as RViz reads them. No part of a file is skipped without a warning.
 
 STL and OBJ are parsed here, because trimesh returns no triangles or the wrong ones for files that RViz draws: a binary
 STL with trailing bytes, or an OBJ with relative indices or a byte order mark.
@@ -23,6 +23,7 @@ GLTF = (".gltf", ".glb")
 Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]], float)
 _STL_HEADER = 84
 _STL_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+_GLTF_TRIANGLE_FAN = 6
 _COLLADA_EXTRAS = re.compile(
     "asset|extra|bind_material|instance_(light|camera)|library_(images|effects|materials|lights|cameras|animations)"
 )
@@ -34,7 +35,8 @@ Warn = Callable[[str], None]
 def read_triangles(path: Path, warn: Warn) -> Array:
     """The corners (F, 3, 3) of the file's triangles, along the file's own axes. There may be none."""
     try:
-        data, suffix = path.read_bytes(), path.suffix.lower()
+        data = path.read_bytes()
+        suffix = path.suffix.lower()
         if data.startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer, not the mesh itself: run `git lfs pull` in its repository")
         if re.match(rb"\s*<(!doctype html|html)", data[:200], re.IGNORECASE):
@@ -42,7 +44,7 @@ def read_triangles(path: Path, warn: Warn) -> Array:
         if suffix not in _READERS:
             raise ValueError("its format is not supported: convert it to STL, DAE, OBJ, PLY, glTF or GLB")
         corners = np.asarray(_READERS[suffix](data, path, warn) if data else [], float).reshape(-1, 3, 3)
-    except Exception as error:  # each format's library has its own
+    except Exception as error:  # Each format's library raises its own errors.
         raise RobotError(f"cannot read the mesh {path}: {error}") from error
     finite = np.isfinite(corners).all((1, 2))
     if not finite.all():
@@ -62,21 +64,21 @@ def files_of(path: Path) -> list[Path]:
 
 def _stl(data: bytes, path: Path, warn: Warn) -> Array:
     count = int.from_bytes(data[80:_STL_HEADER], "little")
-    spare = len(data) - _STL_HEADER - count * _STL_FACET.itemsize
-    # Binary files may begin with "solid" too, so that word alone does not tell.
-    if spare != 0 and re.search(rb"(?i)facet\s+normal|endsolid", data[:2000].replace(b"\0", b"")):
+    extra_bytes = len(data) - _STL_HEADER - count * _STL_FACET.itemsize
+    # Binary files may begin with "solid" too, so that word alone does not identify an ASCII file.
+    if extra_bytes != 0 and re.search(rb"(?i)facet\s+normal|endsolid", data[:2000].replace(b"\0", b"")):
         return _ascii_stl(decode(data), path, warn)
-    if len(data) == 80:  # what SolidWorks exports for a link with no body
+    if len(data) == 80:  # SolidWorks exports a bare header for a link with no body.
         return np.empty(0)
-    if spare < 0:
+    if extra_bytes < 0:
         raise ValueError("it is cut short, or is no STL file: it has fewer bytes than its header states")
-    if count == 0:  # a writer that streams cannot go back to fill in the count
-        count, spare = divmod(spare, _STL_FACET.itemsize)
+    if count == 0:  # A writer that streams cannot go back to fill in the count.
+        count, extra_bytes = divmod(extra_bytes, _STL_FACET.itemsize)
     corners = np.frombuffer(data, _STL_FACET, count, _STL_HEADER)["corners"]
-    if spare and not (abs(corners) < 1e6).all():
+    if extra_bytes and not (abs(corners) < 1e6).all():
         raise ValueError("it is longer than its header states, and damaged: were its line ends converted as text?")
-    if spare >= _STL_FACET.itemsize:
-        warn(f"{path} has {spare} bytes after the {count} triangles that its header states; they are ignored")
+    if extra_bytes >= _STL_FACET.itemsize:
+        warn(f"{path} has {extra_bytes} bytes after the {count} triangles that its header states; they are ignored")
     return corners
 
 
@@ -109,7 +111,7 @@ def _obj(data: bytes, path: Path, warn: Warn) -> Array:
 
 
 def _collada(data: bytes, path: Path, warn: Warn) -> Array:
-    """In metres, by the file's <unit>. Like RViz and Gazebo, this ignores its <up_axis>."""
+    """The triangles in metres, scaled by the file's <unit>. Like RViz and Gazebo, this ignores its <up_axis>."""
     import collada
 
     root = ElementTree.fromstring(decode(data).strip())
@@ -142,19 +144,28 @@ def _gltf_header(data: bytes) -> Any:
 
 def _gltf(data: bytes, path: Path, warn: Warn) -> Array:
     header = _gltf_header(data)
-    unread = [name for name in header.get("extensionsRequired", []) if not re.search("material|texture|light", name)]
-    unread += ["sparse accessors" for accessor in header.get("accessors", []) if "sparse" in accessor]
+    unsupported = [
+        name for name in header.get("extensionsRequired", []) if not re.search("material|texture|light", name)
+    ]
+    unsupported += ["sparse accessors" for accessor in header.get("accessors", []) if "sparse" in accessor]
     modes = [primitive.get("mode") for mesh in header.get("meshes", []) for primitive in mesh["primitives"]]
-    if unread := unread + ["triangle fans"] * (6 in modes):
-        raise ValueError(f"it uses {unread[0]}, which is not supported: export it as plain, uncompressed triangles")
+    if _GLTF_TRIANGLE_FAN in modes:
+        unsupported.append("triangle fans")
+    if unsupported:
+        raise ValueError(
+            f"it uses {unsupported[0]}, which is not supported: export it as plain, uncompressed triangles"
+        )
     roots = header["scenes"][header.get("scene", 0)].get("nodes", []) if header.get("scenes") else []
-    if len(roots) == 1 and not _commutes_with_roll(header["nodes"][roots[0]]):
+    if len(roots) == 1 and not _commutes_with_up_axis(header["nodes"][roots[0]]):
         warn(f"{path} has a transform on its root node. It is read as glTF specifies, and RViz may draw it otherwise")
     return _with_trimesh(data, path, warn)
 
 
-def _commutes_with_roll(node: dict[str, Any]) -> bool:
-    """RViz turns y up to z up before it applies the root node's transform, and not after. Does the order matter?"""
+def _commutes_with_up_axis(node: dict[str, Any]) -> bool:
+    """Whether a root node's transform commutes with the rotation from y up to z up.
+
+    RViz applies the two in the opposite order to ours, so it places the mesh elsewhere if they do not commute.
+    """
     placed = from_quaternion(np.array(node.get("rotation", (0, 0, 0, 1))), node.get("translation", (0, 0, 0)))
     transform = np.reshape(node.get("matrix", np.eye(4)), (4, 4)).T @ placed * (*node.get("scale", (1, 1, 1)), 1)
     return bool(np.allclose(transform @ Z_UP_FROM_Y_UP, Z_UP_FROM_Y_UP @ transform, atol=1e-4))
@@ -185,7 +196,7 @@ def _triangulate(vertices: Array, polygons: Iterable[Sequence[int]]) -> Array:
 
 
 def _clip_ears(ring: Array, normal: Array) -> Array:
-    """Triangles of a concave polygon: cut off, one by one, convex corners that have no other vertex inside."""
+    """Triangulate a concave polygon by ear clipping: cut off convex corners that contain no other vertex."""
     triangles = []
     while len(ring) >= 3:
         for corner in range(len(ring)):

@@ -15,7 +15,7 @@ _ROBOT_FILES = (".yaml", ".yml", ".json")
 
 
 class RobotFile(NamedTuple):
-    """All that an import depends on, but for the contents of the mesh files."""
+    """Everything that an import depends on, except the contents of the mesh files."""
 
     name: str
     urdf: Urdf
@@ -82,7 +82,7 @@ def entry(choices: dict[str, Any], key: str, kind: type) -> Any:
 
 
 def _licence(choices: dict[str, Any], near: Path, urdf: Path) -> str:
-    """The surface is derived from the meshes, so their licence travels with it."""
+    """The text of the meshes' licence, which is stored with the surface because that is derived from them."""
     if "licence" in choices:
         files = [resolve(str(choices["licence"]), near)]
         if not files[0].is_file():

@@ -1,4 +1,4 @@
-"""Each link's shapes and mesh files to one mesh. Importing this module loads trimesh, which is slow."""
+"""Combining each link's shapes and mesh files into one mesh. Importing this module loads trimesh, which is slow."""
 
 from functools import cache, partial
 
@@ -12,12 +12,13 @@ from dspdh_ros.robot.mesh_files import GLTF, Z_UP_FROM_Y_UP, Warn, read_triangle
 from dspdh_ros.robot.urdf import Shape, Urdf
 
 _JOINT_GAP = 0.02
-"""Metres by which the meshes of a sound description may stop short of a joint."""
+"""The distance in metres by which the meshes of a correct description may stop short of a joint."""
 
 
 def link_meshes(urdf: Urdf, warn: Warn) -> list[tuple[Array, Array]]:
     """Each link's (vertices, faces) at full detail."""
-    kinematics, read = urdf.kinematics, cache(partial(read_triangles, warn=warn))
+    kinematics = urdf.kinematics
+    read = cache(partial(read_triangles, warn=warn))
 
     def triangles(link: str, shapes: list[Shape], turn_gltf: bool) -> Array:
         parts = [np.empty((0, 3, 3))]
@@ -30,8 +31,11 @@ def link_meshes(urdf: Urdf, warn: Warn) -> list[tuple[Array, Array]]:
                 if not len(corners):
                     result = "it is left out" if len(shapes) > 1 else "the link has no shape"
                     warn(f"link {link}: the mesh {shape.file} has no triangles, so {result}")
-                corners = corners @ Z_UP_FROM_Y_UP[:3, :3].T if turn_gltf and _is_gltf(shape) else corners
-                corners = (corners * shape.size)[:, :: -1 if np.prod(shape.size) < 0 else 1]  # a mirror turns faces
+                if turn_gltf and _is_gltf(shape):
+                    corners = corners @ Z_UP_FROM_Y_UP[:3, :3].T
+                corners = corners * shape.size
+                if np.prod(shape.size) < 0:  # A mirroring scale reverses the faces' winding.
+                    corners = corners[:, ::-1]
             parts.append(corners @ shape.origin[:3, :3].T + shape.origin[:3, 3])
         return np.concatenate(parts)
 
@@ -40,7 +44,7 @@ def link_meshes(urdf: Urdf, warn: Warn) -> list[tuple[Array, Array]]:
 
     links = all_links(turn_gltf=True)
     if any(_is_gltf(shape) for shapes in urdf.shapes for shape in shapes):
-        # glTF has y up and RViz turns it, but older releases of RViz do not, and descriptions are written for both.
+        # glTF has y up. New releases of RViz turn that to z up and old ones do not, and descriptions exist for both.
         unturned = all_links(turn_gltf=False)
         if _joint_gaps(kinematics, links) > 2 * _joint_gaps(kinematics, unturned) + _JOINT_GAP:
             warn("the glTF meshes meet at the joints only if z is up in them, so they are not turned from glTF's y up")
@@ -82,7 +86,8 @@ def _outside(corners: Array, points: Array) -> Array:
 
 def _joint_gaps(kinematics: Kinematics, links: list[Array]) -> float:
     """The sum, over the moving joints, of the distances from the joint to the rigid bodies on either side of it."""
-    poses, total = kinematics.forward(np.zeros(len(kinematics.variables))), 0.0
+    poses = kinematics.forward(np.zeros(len(kinematics.variables)))
+    total = 0.0
     for joint in np.flatnonzero(kinematics.tree.variable >= 0):
         local = apply(np.linalg.inv(poses), poses[joint, :3, 3])
         for body in (joint, kinematics.carrier[kinematics.tree.parent[joint]]):
@@ -92,17 +97,19 @@ def _joint_gaps(kinematics: Kinematics, links: list[Array]) -> float:
 
 
 def _without_planning_shapes(kinematics: Kinematics, links: list[Array], visual: Array, warn: Warn) -> list[Array]:
-    """Empty those links with only collision geometry that are there for a motion planner, and not for the eye.
+    """Empty the collision-only links that exist for a motion planner, and not on the real robot.
 
-    Such a link is fixed to one with visual geometry. It either pads a visible link, in which its centre then lies in
-    every pose, or fences off the workspace from the base.
+    Such a link is fixed to one with visual geometry. It either pads a visible link, which then contains its centre in
+    every pose, or is attached to the base to fence off the workspace.
     """
-    rng, kept = np.random.default_rng(0), list(links)
+    rng = np.random.default_rng(0)
+    kept = list(links)
     poses = np.array([kinematics.forward(kinematics.random_positions(rng)) for _ in range(8)])
     filled = np.array([len(corners) > 0 for corners in links])
     drawn = np.flatnonzero(filled & visual)
     for link in np.flatnonzero(filled & ~visual & np.isin(kinematics.carrier, kinematics.carrier[drawn])):
-        name, centre = kinematics.links[link], (links[link].min((0, 1)) + links[link].max((0, 1))) / 2
+        name = kinematics.links[link]
+        centre = (links[link].min((0, 1)) + links[link].max((0, 1))) / 2
         local = apply(np.linalg.inv(poses), apply(poses[:, link], centre)[:, None])
         if any(_outside(links[other], local[:, other]).max() <= 1e-3 for other in drawn):
             kept[link] = links[link][:0]

@@ -15,7 +15,7 @@ from dspdh_ros.robot.kinematics import Joint, Kinematics
 from dspdh_ros.robot.mesh import Mesh
 
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError, DspdhError)
-"""What reading damaged files may raise."""
+"""The exceptions that reading damaged files may raise."""
 SURFACE = "surface.safetensors"
 _KINEMATICS, _LICENCE = "kinematics.json", "ROBOT_LICENSE"
 
@@ -54,5 +54,5 @@ def read_robot(folder: Path, manifest: dict[str, Any]) -> Robot:
     )
     if len(robot.surface.face_start) != len(robot.kinematics.links) + 1:
         raise ValueError("its files do not belong together")
-    _ = robot.keypoint_links, robot.bone_ends  # unknown names fail here, not on the first frame
+    _ = robot.keypoint_links, robot.bone_ends  # This makes unknown names fail here, and not on the first frame.
     return robot

@@ -1,4 +1,4 @@
-"""URDF and xacro to kinematics and each link's shapes."""
+"""Reading the kinematics and each link's shapes from a URDF or xacro."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -22,9 +22,9 @@ from dspdh_ros.robot.uris import find_package, resolve
 
 _DIMENSIONS = {"cylinder": ("radius", "length"), "capsule": ("radius", "length"), "sphere": ("radius",)}
 _LONGEST_SLIDE = 50.0
-"""Metres. A prismatic joint with a longer travel has limits in millimetres, or placeholders for none."""
+"""A prismatic joint with a longer travel than this, in metres, has limits in millimetres or placeholder limits."""
 _LIMITS_IN_DEGREES = (20, 720)
-"""A revolute joint's limit in this range is hardly meant as radians. Larger ones stand for no limit."""
+"""A revolute joint's limit in this range was probably written in degrees. Larger values stand for no limit."""
 
 
 class Shape(NamedTuple):
@@ -35,6 +35,7 @@ class Shape(NamedTuple):
     size: list[float]
     """A box's sides, a cylinder's or capsule's radius and length, a sphere's radius, or a mesh's scale."""
     origin: Array
+    """(4, 4): `link_from_shape`."""
     file: Path | None = None
     visual: bool = True
     """False for collision geometry."""
@@ -52,7 +53,7 @@ class Urdf(NamedTuple):
     up: tuple[float, ...]
     """The direction against gravity, in the base's frame."""
     warnings: list[str]
-    """What was left out or looks wrong."""
+    """Messages about what was left out or looks wrong."""
 
 
 def read_urdf(source: Path | str, arguments: dict[str, str]) -> Urdf:
@@ -71,7 +72,8 @@ def _read(text: str, near: Path) -> Urdf:
     root = ElementTree.fromstring(text)
     if _tag(root) != "robot":
         raise RobotError(f"it is no URDF: its root element is <{_tag(root)}>, not <robot>")
-    links, joints = _by_name(root, "link"), [_joint(joint) for joint in _by_name(root, "joint").values()]
+    links = _by_name(root, "link")
+    joints = [_joint(joint) for joint in _by_name(root, "joint").values()]
     if not joints:
         raise RobotError("it has no joints: if it only defines macros, give the xacro that calls them")
     for joint in joints:
@@ -102,14 +104,15 @@ def _by_name(root: Element, tag: str) -> dict[str, Element]:
 
 
 def _attribute(element: Element, tag: str, name: str) -> str:
-    """An attribute of the child `tag`; empty if either is missing."""
+    """An attribute of the child element `tag`, or empty text if either is missing."""
     child = element.find("{*}" + tag)
     return "" if child is None else child.get(name, "").strip()
 
 
 def _numbers(owner: str, element: Element, tag: str, name: str, default: str = "", count: int = 1) -> list[float]:
+    """The `count` numbers in the attribute `name` of the child element `tag`. `owner` names the element in errors."""
     text = plain_typography(_attribute(element, tag, name)) or default
-    # Commas pass as separators only if they separate all the numbers, since "0 0,1" has a decimal comma.
+    # Commas count as separators only if they separate all the numbers, since "0 0,1" has a decimal comma.
     words = text.split(",") if text.count(",") == count - 1 > 0 else text.split()
     try:
         numbers = [float(word) for word in words]
@@ -124,7 +127,8 @@ def _numbers(owner: str, element: Element, tag: str, name: str, default: str = "
 
 
 def _origin(owner: str, element: Element) -> Array:
-    numbers, origin = partial(_numbers, owner, element, "origin"), np.eye(4)
+    numbers = partial(_numbers, owner, element, "origin")
+    origin = np.eye(4)
     if _attribute(element, "origin", "quat_xyzw"):  # URDF 1.1
         quaternion = numbers("quat_xyzw", count=4)
         if _attribute(element, "origin", "rpy") or not np.linalg.norm(quaternion) > 0:
@@ -137,10 +141,12 @@ def _origin(owner: str, element: Element) -> Array:
 
 
 def _joint(element: Element) -> Joint:
-    name, kind = element.get("name", "").strip(), element.get("type", "untyped")
+    name = element.get("name", "").strip()
+    kind = element.get("type", "untyped")
     numbers = partial(_numbers, f"joint {name}", element)
     has_axis = kind in ("revolute", "continuous", "prismatic")
-    axis, limits = np.array(numbers("axis", "xyz", "1 0 0", 3) if has_axis else [1.0, 0, 0]), None
+    axis = np.array(numbers("axis", "xyz", "1 0 0", 3) if has_axis else [1.0, 0, 0])
+    limits = None
     if not np.linalg.norm(axis) > 0:
         raise RobotError(f"joint {name} has a zero axis")
     if kind in ("revolute", "prismatic"):
@@ -162,10 +168,10 @@ def _joint(element: Element) -> Joint:
 
 
 def _check_limits(joints: Sequence[Joint]) -> list[str]:
-    """Refuse limits within which no pose can be searched for, and return warnings about doubtful ones."""
+    """Refuse limits that leave no range to search for a pose, and return warnings about doubtful ones."""
     warnings, unset = [], []
     for joint in joints:
-        if not joint.limits or joint.mimics:  # a mimic joint follows its leader, whatever its own limits
+        if not joint.limits or joint.mimics:  # A mimic joint follows its leader, whatever its own limits are.
             continue
         lower, upper = joint.limits
         stated = f"joint {joint.name} has limits of {lower:g} to {upper:g}"
@@ -197,10 +203,12 @@ def _parts(link: Element) -> list[Element]:
 
 
 def _shapes(link: str, parts: list[Element], locate: Callable[[str], Path], warnings: list[str]) -> list[Shape]:
-    shapes, owner = [], f"link {link}"
+    shapes = []
+    owner = f"link {link}"
     for part in parts:
         geometry = next(geometry for geometry in part.findall("{*}geometry") if len(geometry))
-        kind, file = _tag(geometry[0]), None
+        kind = _tag(geometry[0])
+        file = None
         numbers = partial(_numbers, owner, geometry, kind)
         if len(part.findall("{*}geometry/*")) > 1:
             warnings.append(f"{owner} has several shapes in one <{_tag(part)}>; as in RViz, only the first is used")
@@ -209,7 +217,8 @@ def _shapes(link: str, parts: list[Element], locate: Callable[[str], Path], warn
         elif kind in _DIMENSIONS:
             size = [numbers(name)[0] for name in _DIMENSIONS[kind]]
         elif kind == "mesh":
-            size, uri = numbers("scale", "1", 3), _attribute(geometry, kind, "filename")
+            size = numbers("scale", "1", 3)
+            uri = _attribute(geometry, kind, "filename")
             if not (file := locate(uri)).is_file():
                 raise RobotError(f"{owner}: the mesh {uri} is missing (looked for {file})")
         else:
@@ -219,6 +228,9 @@ def _shapes(link: str, parts: list[Element], locate: Callable[[str], Path], warn
 
 
 def _mesh_file(uri: str, near: Path, find: Callable[[str, Path], Path]) -> Path:
-    """Exporters write a relative path either from the description's folder or from the package above it."""
+    """Find a mesh. Exporters write relative paths from either the description's folder or the package above it."""
     file = resolve(uri, near, find)
-    return file if file.is_file() or not (above := resolve(uri, near.parent, find)).is_file() else above
+    if file.is_file():
+        return file
+    above = resolve(uri, near.parent, find)
+    return above if above.is_file() else file

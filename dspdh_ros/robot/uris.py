@@ -57,33 +57,33 @@ def _paths(variable: str) -> list[Path]:
 def resolve(uri: str, near: Path, find: Callable[[str, Path], Path] = find_package) -> Path:
     """The file that a `package://`, `model://`, `file://` or plain path names, seen from the folder `near`.
 
-    The file may be missing. It is then the place where it was expected.
+    If the file is missing, the result is the path at which it was expected.
     """
     scheme, rest = _SCHEME.findall(uri.strip().replace("\\", "/"))[0]
     if scheme.lower() in ("package", "model"):
         package, slash, rest = rest.partition("/")
-        if not package or (not slash and (near / package).is_file()):  # onshape-to-robot's, with no package name
-            beside = _spelled_either_way(near, (rest or package).lstrip("/"))
-            if not beside.exists() and "/" in rest:  # or the package's name comes after one slash too many
+        if not package or (not slash and (near / package).is_file()):  # onshape-to-robot writes no package name.
+            beside = _find_spelling(near, (rest or package).lstrip("/"))
+            if not beside.exists() and "/" in rest:  # The package's name may follow one slash too many.
                 with suppress(RobotError):
                     return resolve(f"package://{rest.lstrip('/')}", near, find)
             return beside
         try:
-            return _spelled_either_way(find(unquote(package), near), rest.lstrip("/"))
+            return _find_spelling(find(unquote(package), near), rest.lstrip("/"))
         except RobotError as error:
             raise RobotError(f"{uri}: {error}") from error
     if scheme.lower() not in ("", "file"):
         raise RobotError(f"{uri}: {scheme}:// is not read; save the file, and name it by package:// or by its path")
-    return _spelled_either_way(near, os.path.expanduser(rest.removeprefix("localhost") if scheme else rest))
+    return _find_spelling(near, os.path.expanduser(rest.removeprefix("localhost") if scheme else rest))
 
 
-def _spelled_either_way(folder: Path, path: str) -> Path:
-    """The path as it is written, or percent-decoded, or in another letter case, which Windows and macOS ignore."""
+def _find_spelling(folder: Path, path: str) -> Path:
+    """Find a path as written, percent-decoded, or in another letter case, since Windows and macOS ignore case."""
     for file in (folder / path, folder / unquote(path)):
         if os.path.exists(file):
             return file
     found = Path(file.anchor)
-    for part in file.parts[bool(file.anchor) :]:
+    for part in file.parts[1:] if file.anchor else file.parts:
         matches = [found / part]
         if not os.path.exists(matches[0]):
             matches = [entry for entry in found.glob("*") if entry.name.lower() == part.lower()]

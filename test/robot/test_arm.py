@@ -34,7 +34,8 @@ def chain(axes, kind="continuous"):
 
 def arm_points(joints):
     """With a box that stands on the base's origin, and no other geometry."""
-    kinematics, (corners, faces) = Kinematics(joints), SHAPES[BOX]
+    kinematics = Kinematics(joints)
+    (corners, faces) = SHAPES[BOX]
     surface = Mesh.of([((corners + Z) * 0.05, faces), *[(np.empty(0), np.empty(0))] * len(joints)])
     poses = kinematics.forward(np.zeros(len(kinematics.variables)))
     keypoints = find_arm(kinematics, surface).keypoints
@@ -43,7 +44,8 @@ def arm_points(joints):
 
 @pytest.mark.parametrize(("axes", "joints"), [(INDUSTRIAL, (1, 2, 4, 5)), (SEVEN, (1, 3, 5, 6)), (FIVE, (1, 2, 3, 4))])
 def test_the_points_do_not_depend_on_where_the_origins_lie_along_the_axes(axes, joints):
-    wanted, rng = [(0, 0, 0), *(axes[joint][1] for joint in joints)], np.random.default_rng(0)
+    wanted = [(0, 0, 0), *(axes[joint][1] for joint in joints)]
+    rng = np.random.default_rng(0)
     slid = [(axis * rng.choice((-1, 1)), origin + axis * rng.uniform(-0.08, 0.08)) for axis, origin in axes[:-1]]
     np.testing.assert_allclose(arm_points(chain(slid + axes[-1:])), wanted, atol=1e-4)
 

@@ -103,7 +103,8 @@ def test_a_package_in_another_repository_of_an_unbuilt_workspace(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_of_a_description_and_of_what_it_includes(tmp_path, encoding):
-    path, start = describe(tmp_path), '\r\n<?xml version="1.0" encoding="utf-8"?>\r\n<!-- 90° -- für -->\r\n'
+    path = describe(tmp_path)
+    start = '\r\n<?xml version="1.0" encoding="utf-8"?>\r\n<!-- 90° -- für -->\r\n'
     path.write_bytes((start + path.read_text()).encode(encoding))
     top = '<robot xmlns:xacro="http://www.ros.org/wiki/xacro"><xacro:include filename="arm.urdf"/></robot>'
     (tmp_path / "top.xacro").write_bytes((start + top).encode(encoding))

@@ -71,7 +71,8 @@ def test_a_long_last_link_gets_a_tip_and_a_hanging_robot_works_above_its_table(t
     path = write_arm(tmp_path, '<box size="1.4 0.06 0.06"/>')
     assert import_robot(path).bones[-1] == ("hand", "hand_tip")
     path.write_text(path.read_text().replace('<child link="post"/>', '<child link="post"/><origin rpy="3.14 0 0"/>'))
-    motion, rng = Motion(import_robot(path)), np.random.default_rng(0)
+    motion = Motion(import_robot(path))
+    rng = np.random.default_rng(0)
     assert motion.table < -0.8 and np.mean([motion.is_free(motion.any_pose(rng)) for _ in range(20)]) > 0.9
 
 

@@ -9,7 +9,8 @@ from dspdh_ros.robot.uris import resolve
 
 def test_forward_kinematics_agree_with_an_independent_library(baxter, tmp_path):
     path = resolve("package://example-robot-data/robots/baxter_description/urdf/baxter.urdf", tmp_path)
-    other, kinematics = yourdfpy.URDF.load(str(path), load_meshes=False), baxter.kinematics
+    other = yourdfpy.URDF.load(str(path), load_meshes=False)
+    kinematics = baxter.kinematics
     positions = kinematics.random_positions(np.random.default_rng(0))
     other.update_cfg(dict(zip(kinematics.variables, positions, strict=True)))
     np.testing.assert_allclose(
@@ -18,9 +19,12 @@ def test_forward_kinematics_agree_with_an_independent_library(baxter, tmp_path):
 
 
 def test_jacobians_agree_with_finite_differences(baxter):
-    kinematics, space, rng = baxter.kinematics, StateSpace(baxter.kinematics, 0), np.random.default_rng(1)
+    kinematics = baxter.kinematics
+    space = StateSpace(baxter.kinematics, 0)
+    rng = np.random.default_rng(1)
     state = State(rigid((0.3, -1, 2), (0.1, 0.2, 2)), kinematics.random_positions(rng), np.zeros(0))
-    links, offsets = np.arange(len(kinematics.links)), rng.normal(size=(len(kinematics.links), 3))
+    links = np.arange(len(kinematics.links))
+    offsets = rng.normal(size=(len(kinematics.links), 3))
     poses = kinematics.forward(state.positions, state.base)
     jacobians = point_jacobians(link_twists(kinematics.tree, poses, len(state.positions)), links, apply(poses, offsets))
     for column, step in enumerate(1e-6 * np.eye(jacobians.shape[2])):

@@ -118,7 +118,8 @@ def test_collada_keeps_its_unit_and_instances_but_not_its_up_axis(tmp_path, face
 
 
 def test_a_gltf_root_node_that_rviz_places_otherwise_is_mentioned(tmp_path):
-    files, warnings = trimesh.Scene(BRICK).export(file_type="gltf", embed_buffers=True), []
+    files = trimesh.Scene(BRICK).export(file_type="gltf", embed_buffers=True)
+    warnings = []
     header = json.loads(files["model.gltf"])
     header.update(scenes=[{"nodes": [0]}], nodes=[{"mesh": 0, "translation": [0, 1, 0]}])
     triangles = read(tmp_path, "a.gltf", json.dumps(header), warnings)
