@@ -1,6 +1,6 @@
-"""Serial arms that nobody builds, of all sizes and proportions, for training the general network.
+"""Randomly generated serial arms of all sizes and proportions, for training the general network.
 
-An arm is drawn standing straight up with a length of about 1, and then scaled. Its hinges turn about y.
+An arm is designed standing straight up with a length of about 1, and is then scaled. Its hinges turn about y.
 """
 
 import math
@@ -17,7 +17,9 @@ from dspdh_ros.simulation.props import between
 
 _X, _Y, _Z = np.eye(3)
 _SIDES = 12
+"""The number of vertices round a tube."""
 _LENGTHS = (0.55, 2.8)
+"""The range of an arm's length, in metres."""
 
 
 def invent_arm(rng: np.random.Generator) -> Robot:
@@ -28,7 +30,11 @@ def invent_arm(rng: np.random.Generator) -> Robot:
 
 
 def _tube(centres: Array, radii: Array, flatness: float, squareness: float) -> tuple[Array, Array]:
-    """A closed tube through `centres`, whose section is a superellipse that is `flatness` times as wide along y."""
+    """The (vertices, faces) of a closed tube through `centres`.
+
+    Its section is a superellipse, which is `flatness` times as wide along y as across it. `squareness` runs from 0
+    for an ellipse to 1 for a rectangle.
+    """
     tangents = np.gradient(centres, axis=0)
     tangents /= np.maximum(np.linalg.norm(tangents, axis=1, keepdims=True), 1e-9)
     run = centres[-1] - centres[0]
@@ -59,8 +65,10 @@ class _Designer:
         """Design an arm, and scale it by `size`."""
         rng = self._rng
         layout = rng.choice(("seven", "stacked", "industrial", "six", "five"), p=(0.36, 0.22, 0.17, 0.17, 0.08))
-        height, upper = between(rng, 0.08, 0.33), between(rng, 0.27, 0.42)
-        fore, hand = upper * between(rng, 0.75, 1.25), between(rng, 0.05, 0.17)
+        height = between(rng, 0.08, 0.33)
+        upper_arm = between(rng, 0.27, 0.42)
+        forearm = upper_arm * between(rng, 0.75, 1.25)
+        hand = between(rng, 0.05, 0.17)
         girth = between(rng, 0.036, 0.075) * (1.25 if layout == "industrial" else 1)
         radii = girth * np.cumprod([1, between(rng, 0.7, 1), between(rng, 0.65, 1), between(rng, 0.65, 1)])
         radii = np.maximum(radii, 0.024)
@@ -68,17 +76,19 @@ class _Designer:
         shoulder = ahead * _X + max(height, 1.7 * girth) * _Z
         self._base(shoulder, girth, layout == "industrial")
         if layout == "stacked":
-            flange, heading = self._stacked_arm(shoulder, upper, fore, radii)
+            flange, heading = self._stacked_arm(shoulder, upper_arm, forearm, radii)
         else:
             offset = between(rng, 0.02, 0.09) if rng.random() < 0.5 else 0.0
-            elbow = shoulder + upper * _Z + offset * _X * (layout == "seven")
-            wrist = elbow + fore * _Z - offset * between(rng, 0.7, 1.5) * _X
+            elbow = shoulder + upper_arm * _Z
+            if layout == "seven":
+                elbow += offset * _X
+            wrist = elbow + forearm * _Z - offset * between(rng, 0.7, 1.5) * _X
             self._joint(shoulder, _Y, (-between(rng, 1.5, 2.3), between(rng, 1.7, 2.3)))
-            self._bone(shoulder, elbow, radii[0], radii[1], shoulder if layout == "seven" else None)
+            self._limb(shoulder, elbow, radii[0], radii[1], shoulder if layout == "seven" else None)
             self._joint(elbow, _Y, (-2.5 if rng.random() < 0.55 else -0.2, between(rng, 2.1, 2.8)))
             if layout == "industrial":  # the wrist's motors stand out behind the elbow
                 self._housing(elbow * (0, 1, 1) + wrist[0] * _X, _Z, radii[1] * 1.1, radii[1] * between(rng, 1, 2.6))
-            self._bone(elbow, wrist, radii[1], radii[2], None if layout == "five" else wrist)
+            self._limb(elbow, wrist, radii[1], radii[2], None if layout == "five" else wrist)
             flange, heading = self._wrist(wrist, hand, radii[2], radii[3])
         self._joint(flange, heading, (-np.pi, np.pi))
         self._rod(flange - 0.02 * heading, flange, radii[3] * between(rng, 0.6, 1))
@@ -87,10 +97,12 @@ class _Designer:
         return self._assemble(size)
 
     def _base(self, shoulder: Array, radius: float, heavy: bool) -> None:
-        rng, neck = self._rng, (shoulder[2] - radius) * between(self._rng, 0.4, 0.9) * _Z
+        """Add the pedestal, the first joint and the shoulder's housing."""
+        rng = self._rng
+        neck = (shoulder[2] - radius) * between(rng, 0.4, 0.9) * _Z
         foot = radius * between(rng, 1, 2 if heavy else 1.6)
         widths = np.array([foot, between(rng, radius, foot), radius * between(rng, 1, 1.15)])
-        self._add(np.linspace(0 * _Z, neck, 3), widths, 1.0, 0.7 * (rng.random() < 0.25))
+        self._add(np.linspace(0 * _Z, neck, 3), widths, squareness=0.7 if rng.random() < 0.25 else 0.0)
         if rng.random() < 0.5:
             self._rod(0 * _Z, between(rng, 0.008, 0.025) * _Z, foot * between(rng, 1, 1.35), 0.8 * rng.integers(2))
         if rng.random() < 0.35:  # a connector box
@@ -99,13 +111,17 @@ class _Designer:
         self._rod(neck, shoulder, radius * between(rng, 0.9, 1.3 if heavy else 1.05), self._squareness)
         self._housing(shoulder, _Y, radius, radius * between(rng, 0.9, 1.4))
 
-    def _stacked_arm(self, shoulder: Array, upper: float, fore: float, radii: Array) -> tuple[Array, Array]:
-        """Straight tubes side by side, and a wrist of three housings at right angles."""
-        rng, slim = self._rng, between(self._rng, 0.65, 1)
+    def _stacked_arm(self, shoulder: Array, upper_arm: float, forearm: float, radii: Array) -> tuple[Array, Array]:
+        """Add an arm like Universal Robots': tubes side by side, and three wrist housings at right angles.
+
+        Returns the flange's position and the direction of its axis.
+        """
+        rng = self._rng
+        slim = between(rng, 0.65, 1)
         side = _Y * rng.choice((-1, 1))
         out = side * radii[0] * between(rng, 1.9, 2.5)
         back = out - side * (radii[1] + radii[2]) * between(rng, 1, 1.4)
-        elbow, end = shoulder + upper * _Z, shoulder + (upper + fore) * _Z
+        elbow, end = shoulder + upper_arm * _Z, shoulder + (upper_arm + forearm) * _Z
         for start, stop, shift, (thick, thin), swing in (
             (shoulder, elbow, out, radii[:2], 1.9),
             (elbow, end, back, radii[1:3], 2.7),
@@ -127,8 +143,8 @@ class _Designer:
         self._rod(last, flange - 0.015 * side, 0.9 * radius)
         return flange, side
 
-    def _bone(self, start: Array, end: Array, thick: float, thin: float, roll: Array | None) -> None:
-        """From one hinge to the next: straight, passing to one side of the hinges, or forked round them.
+    def _limb(self, start: Array, end: Array, thick: float, thin: float, roll: Array | None) -> None:
+        """Add the limb between two hinges. It is straight, passes to one side of them, or forks round them.
 
         If `roll` is given, a joint part of the way along turns about the vertical through that point.
         """
@@ -158,7 +174,7 @@ class _Designer:
             sideways = sideways if beside else rng.choice((-1, 1))
 
     def _wrist(self, wrist: Array, hand: float, thick: float, thin: float) -> tuple[Array, Array]:
-        """A hinge, and the housing of the last axis, which either meets the hinge's axis or passes it by."""
+        """Add the wrist's hinge and the last axis's housing, which may be offset. Return the flange and its axis."""
         rng = self._rng
         self._joint(wrist, _Y, (-2.1, 2.1))
         self._housing(wrist, _Y, thick * between(rng, 0.8, 1.05), thick)
@@ -183,7 +199,7 @@ class _Designer:
             self._rod(palm + 0.6 * width * side, palm + opening * side + length * heading, 0.011 * scale, 0.8)
 
     def _joint(self, origin: Array, axis: Array, limits: tuple[float, float] | None) -> None:
-        """Start a new link. Without limits it is bolted on."""
+        """Start a new link. Its joint is revolute, or fixed if there are no limits."""
         self._joints.append((origin, axis, limits))
         self._shapes.append([])
 
@@ -194,7 +210,7 @@ class _Designer:
         self._add(np.array([start, end]), np.full(2, radius), squareness=squareness)
 
     def _housing(self, centre: Array, axis: Array, radius: float, half_length: float) -> None:
-        """A joint's cover: anything from a drum to a ball."""
+        """Add a joint's cover, whose shape lies between a cylinder and a ball."""
         corner = self._roundness * min(radius, half_length) * 0.98
         angles = np.radians([0, 40, 75])
         along, radii = half_length - corner * (1 - np.sin(angles)), radius - corner * (1 - np.cos(angles))

@@ -31,17 +31,18 @@ CAMERAS = {
     "realsense_aligned": (_centred(848, 480, 600.0), "coarse_stereo"),
     "zed": (_centred(336, 188, 132.0), "coarse_stereo"),
 }
-_APART = 10.0
-"""Seconds between unrelated scenes."""
-_SEQUENCE = 100
-"""Frames in each sequence of the SimBa++ protocol."""
+"""Each simulated device's intrinsics, and the kind of noise that it has."""
+_SCENE_GAP = 10.0
+"""The time between unrelated scenes, in seconds."""
+_SEQUENCE_FRAMES = 100
+"""The number of frames in each sequence of the SimBa++ protocol."""
 
 
 T = TypeVar("T")
 
 
 def to_and_fro(items: Sequence[T]) -> Iterator[T]:
-    """Endless, with no jump in the motion."""
+    """Repeat the items forwards and backwards for ever, so that a motion has no jump."""
     return cycle([*items, *items[-2:0:-1]])
 
 
@@ -51,13 +52,14 @@ class Moment(NamedTuple):
     seconds: float
     scene: Scene
     depth: Array
-    """uint16 millimetres."""
+    """(H, W) uint16: the depth with the sensor's noise, in millimetres."""
     clean: Rendering
+    """The rendering without noise."""
 
 
 @dataclass
 class Studio:
-    """Films a robot. The same arguments give the same frames."""
+    """Simulates a depth camera that records one robot. The same arguments give the same frames."""
 
     robot: Robot
     device: str = "kinect2"
@@ -66,22 +68,33 @@ class Studio:
     parallel: bool = True
 
     def __post_init__(self) -> None:
-        self.world, (self.camera, self._kind) = World(self.robot), CAMERAS[self.device]
-        self.rng = np.random.default_rng([self.seed, 2**41])  # apart from the training and validation streams
+        self.world = World(self.robot)
+        self.camera, self._kind = CAMERAS[self.device]
+        self.rng = np.random.default_rng([self.seed, 2**41])  # This differs from the training and validation streams.
 
     def with_device(self, device: str) -> "Studio":
-        """The same robot and stream of random numbers, before another camera."""
+        """A copy with another camera, which shares the robot and the stream of random numbers."""
         other = copy(self)
-        other.device, (other.camera, other._kind) = device, CAMERAS[device]
+        other.device = device
+        other.camera, other._kind = CAMERAS[device]
         return other
 
     def film(self, protocol: str, frames: int | None) -> Iterator[Moment]:
-        """That many frames, or no end of them, of one of `settings.PROTOCOLS`."""
-        scenes = getattr(self, f"_{protocol}")()
+        """Yield `frames` frames of one of `settings.PROTOCOLS`, or endless frames if that is None."""
+        protocols = {
+            "stills": self._stills,
+            "hard": self._hard,
+            "anywhere": self._anywhere,
+            "moving": self._moving,
+            "empty": self._empty,
+            "person": self._person,
+            "simba": self._simba,
+        }
+        scenes = protocols[protocol]()
         return (self.shoot(*entry) for entry in islice(scenes, frames))
 
     def shoot(self, seconds: float, scene: Scene, sensor: Sensor) -> Moment:
-        """One scene as the camera reads it."""
+        """Render one scene and add the sensor's noise."""
         clean = self.world.render(scene, self.camera, self.parallel)
         depth = sense(clean.depth, clean.instance, self.camera.fx, sensor, self.rng)
         return Moment(seconds, scene, (depth * 1000 + 0.5).astype(np.uint16), clean)
@@ -102,13 +115,13 @@ class Studio:
         return (replace(scene, positions=path(frame / self.fps)) for frame in count())
 
     def _stills(self, hard: bool = False) -> Iterator[tuple[float, Scene, Sensor]]:
-        return ((_APART * n, self.world.random_scene(self.rng, hard), self.sensor(hard)) for n in count())
+        return ((_SCENE_GAP * n, self.world.random_scene(self.rng, hard), self.sensor(hard)) for n in count())
 
     def _hard(self) -> Iterator[tuple[float, Scene, Sensor]]:
         return self._stills(hard=True)
 
     def _anywhere(self) -> Iterator[tuple[float, Scene, Sensor]]:
-        return ((_APART * n, self.world.scene_from_anywhere(self.rng), self.sensor()) for n in count())
+        return ((_SCENE_GAP * n, self.world.scene_from_anywhere(self.rng), self.sensor()) for n in count())
 
     def _moving(self) -> Iterator[tuple[float, Scene, Sensor]]:
         sensor = self.sensor()
@@ -120,7 +133,8 @@ class Studio:
     def _person(self) -> Iterator[tuple[float, Scene, Sensor]]:
         """Someone walks to and fro between the camera and the robot."""
         for seconds, scene, sensor in self._moving():
-            eye, walker = scene.eye, Props()
+            eye = scene.eye
+            walker = Props()
             across = np.array([-eye[1], eye[0], 0]) / np.hypot(*eye[:2])
             along = abs((seconds + 4) % 8 - 4) - 2  # 1 m/s, from 2 m to one side
             foot = np.append(0.45 * eye[:2], scene.floor) + across * along
@@ -129,14 +143,22 @@ class Studio:
             yield seconds, scene.with_props(walker), sensor
 
     def _simba(self) -> Iterator[tuple[float, Scene, Sensor]]:
-        """Centre, left and right anchors, each moved within a sphere 1 m wide; each arm in turn, then all."""
-        motion, distance = self.world.motion, np.mean(self.robot.camera_distance)
-        turns = [slice(arm, arm + 1) for arm in range(len(motion.arms))] + [slice(None)] * (len(motion.arms) > 1)
+        """The SimBa++ protocol: short sequences from the centre, the left and the right.
+
+        The camera is moved at random within a sphere 1 m wide. Each arm works alone in turn, and then all together.
+        """
+        motion = self.world.motion
+        distance = np.mean(self.robot.camera_distance)
+        turns = [slice(arm, arm + 1) for arm in range(len(motion.arms))]
+        if len(motion.arms) > 1:
+            turns.append(slice(None))
         for sequence in count():
-            middle, azimuth = self.world.middle(motion.working_pose(self.rng)), (0.0, 0.7, -0.7)[sequence % 3]
+            middle = self.world.middle(motion.working_pose(self.rng))
+            azimuth = (0.0, 0.7, -0.7)[sequence % 3]
             anchor = middle + distance * np.array([np.cos(azimuth), np.sin(azimuth), 0.25])
             eye = anchor + direction(self.rng) * 0.5 * self.rng.random() ** (1 / 3)
-            scenes = self.at_work(turns[sequence // 3 % len(turns)], look_at(eye, middle), _SEQUENCE / self.fps)
-            start, sensor = sequence * (_SEQUENCE / self.fps + _APART), self.sensor()
-            for frame, scene in enumerate(islice(scenes, _SEQUENCE)):
+            scenes = self.at_work(turns[sequence // 3 % len(turns)], look_at(eye, middle), _SEQUENCE_FRAMES / self.fps)
+            start = sequence * (_SEQUENCE_FRAMES / self.fps + _SCENE_GAP)
+            sensor = self.sensor()
+            for frame, scene in enumerate(islice(scenes, _SEQUENCE_FRAMES)):
                 yield start + frame / self.fps, scene, sensor

@@ -20,7 +20,8 @@ def test_the_command_line_knows_every_camera():
 
 
 def test_training_scenes_keep_the_limits_and_sometimes_lack_the_robot(xarm7):
-    world, rng = Studio(xarm7).world, np.random.default_rng(0)
+    world = Studio(xarm7).world
+    rng = np.random.default_rng(0)
     scenes = [world.random_scene(rng) for _ in range(300)]
     positions = np.array([scene.positions for scene in scenes])
     assert (positions >= xarm7.kinematics.lower).all() and (positions <= xarm7.kinematics.upper).all()
@@ -30,7 +31,8 @@ def test_training_scenes_keep_the_limits_and_sometimes_lack_the_robot(xarm7):
 
 @pytest.mark.parametrize("kind", SENSORS)
 def test_each_sensor_is_noisy_but_unbiased_and_only_stereo_swells(kind):
-    rng, clean = np.random.default_rng(0), np.full((120, 160), 3, np.float32)
+    rng = np.random.default_rng(0)
+    clean = np.full((120, 160), 3, np.float32)
     clean[40:80, 60:100] = 1.5
     readings = np.array(
         [sense(clean, np.zeros(clean.shape, np.int16), 600, random_sensor(rng, kind), rng) for _ in range(30)]
