@@ -2,7 +2,7 @@
 
 
 class DspdhError(Exception):
-    """Base of every error that this package raises on purpose."""
+    """The base class of every error that this package raises on purpose."""
 
 
 class FrameError(DspdhError):

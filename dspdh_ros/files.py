@@ -1,7 +1,7 @@
-"""Reading the files that people type, and writing outputs whole or not at all.
+"""Reading the files that people write by hand, and writing outputs atomically.
 
-Typed files are YAML or JSON. YAML 1.1's guesses are switched off: `no` and `on` are text, `1:30` is not 90, `010` is
-ten, and `1e-3` is a number. Take values out of a file with `numbers`, `number` and `flag`, which name what is wrong.
+Handwritten files are YAML or JSON. YAML 1.1's implicit types are switched off: `no` and `on` are text, `1:30` is not
+90, `010` is ten, and `1e-3` is a number. Read values with `numbers`, `number` and `flag`, whose errors name the fault.
 """
 
 import math
@@ -34,7 +34,7 @@ _TYPOGRAPHY = (
     ('(?<![^\\s:,=\\[{])[\u201c\u201d\u201e]([^\n"\u201c\u201d]*)[\u201c\u201d]', r'"\1"'),
     ("(?<![^\\s:,=\\[{])[\u2018\u2019\u201a]([^\n'\u2018\u2019]*)[\u2018\u2019]", r"'\1'"),
 )
-"""What word processors and web pages put in place of spaces, minus signs, list dashes and quotes."""
+"""Patterns for the typographic spaces, minus signs, dashes and quotes of word processors, with their ASCII forms."""
 
 
 class _Spelled:
@@ -55,7 +55,7 @@ class _Real(_Spelled, float):
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads only decimal numbers, true, false and null as anything but text, and refuses a key given twice."""
+    """A loader whose only implicit types are decimal numbers, true, false and null. It refuses a repeated key."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -99,7 +99,7 @@ def plain_typography(text: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """The text of a typed file, with plain typography."""
+    """Read a handwritten file in any supported encoding, and make its typography plain."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -111,7 +111,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_documents(text: str, path: Path) -> list[dict[str, Any]]:
-    """The one or more mappings in YAML or JSON text from `path`. Empty documents are left out."""
+    """Parse YAML or JSON text into a mapping for each document that is not empty. `path` names it in errors."""
     # OpenCV's first line, a Markdown fence and a // comment become YAML comments, and a tab one level of indentation.
     level = min(map(len, re.findall(r"(?m)^( {2,})\S", text)), default=4)
     hint = ". Indent with spaces only" if re.search(r"(?m)^ *\t", text) and re.search("(?m)^ ", text) else ""
@@ -138,7 +138,7 @@ def read_mapping(path: Path, keys: Collection[str] | None = None) -> dict[str, A
 
 
 def mapping(value: Any, what: str, keys: Collection[str]) -> dict[str, Any]:
-    """`value`, if it is a mapping with no other keys than `keys`. `what` names it in errors."""
+    """Check that `value` is a mapping with no keys but `keys`, and return it. `what` names it in errors."""
     if not isinstance(value, dict):
         raise DspdhError(f"{what} must hold `key: value` pairs with the keys {', '.join(keys)}, not {value!r:.80}")
     for key in value:
@@ -148,7 +148,7 @@ def mapping(value: Any, what: str, keys: Collection[str]) -> dict[str, Any]:
 
 
 def numbers(value: Any, what: str, count: int | None = None) -> NDArray[np.float64]:
-    """The finite numbers, as a flat array, in a number, a list, a list of equal rows, or text such as "0 0 0.1".
+    """Read finite numbers into a flat array, from a number, a list, a list of equal rows, or text such as "0 0 0.1".
 
     `what` names the value in errors, as in "tool.yaml: xyz".
     """
@@ -170,7 +170,7 @@ def numbers(value: Any, what: str, count: int | None = None) -> NDArray[np.float
 
 
 def matrix(value: Any, what: str, count: int | None = None) -> NDArray[np.float64]:
-    """The same as `numbers`, but also from the `{rows, cols, data}` that ROS and OpenCV write."""
+    """Like `numbers`, but it also reads the `{rows, cols, data}` form that ROS and OpenCV write."""
     if not isinstance(value, dict):
         return numbers(value, what, count)
     mapping(value, what, ("rows", "cols", "data", "dt", "type_id"))
@@ -201,8 +201,8 @@ def flag(value: Any, what: str) -> bool:
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or new folder, and move it to `path` if the block ends well."""
-    if path.exists() and not path.is_file() and not path.is_dir():  # /dev/stdout or a pipe is no file to replace
+    """Write atomically: yield a scratch path for a file or new folder, and move it to `path` if the block succeeds."""
+    if path.exists() and not path.is_file() and not path.is_dir():  # /dev/stdout or a pipe cannot be replaced.
         yield path
         return
     path = path.resolve()
@@ -214,6 +214,6 @@ def whole(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write a UTF-8 file whole."""
+    """Write a UTF-8 file atomically."""
     with whole(path) as draft:
         draft.write_text(text, "utf-8")

@@ -9,11 +9,11 @@ from scipy.spatial.transform import Rotation
 Array = NDArray[Any]
 
 BODY_FROM_OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], float)
-"""From x right, y down, z forward to x forward, y left, z up."""
+"""From the optical frame (x right, y down, z forward) to a body frame (x forward, y left, z up)."""
 
 
 def rigid(rotation_vector: ArrayLike = (0, 0, 0), translation: ArrayLike = (0, 0, 0)) -> Array:
-    """The transform that turns by a rotation vector (radians) and then moves."""
+    """The transform that rotates by a rotation vector, in radians, and then translates."""
     matrix = np.eye(4)
     matrix[:3, :3] = Rotation.from_rotvec(np.array(rotation_vector, float)).as_matrix()
     matrix[:3, 3] = translation
@@ -23,11 +23,9 @@ def rigid(rotation_vector: ArrayLike = (0, 0, 0), translation: ArrayLike = (0, 0
 def from_quaternion(quaternion: Array, translation: ArrayLike) -> Array:
     """The transform of an (x, y, z, w) quaternion and a translation, or a stack of them."""
     matrix = np.zeros((*quaternion.shape[:-1], 4, 4))
-    matrix[..., :3, :3], matrix[..., :3, 3], matrix[..., 3, 3] = (
-        Rotation.from_quat(quaternion).as_matrix(),
-        translation,
-        1,
-    )
+    matrix[..., :3, :3] = Rotation.from_quat(quaternion).as_matrix()
+    matrix[..., :3, 3] = translation
+    matrix[..., 3, 3] = 1
     return matrix
 
 
@@ -42,12 +40,12 @@ def turn_between(a: Array, b: Array) -> Array:
 
 
 def apply(transform: Array, points: Array) -> Array:
-    """Move points (..., 3) by one transform (4, 4), or each by its own (..., 4, 4)."""
+    """Transform points (..., 3) by one matrix (4, 4), or each point by its own matrix (..., 4, 4)."""
     return np.asarray((transform[..., :3, :3] @ points[..., None])[..., 0] + transform[..., :3, 3])
 
 
 def look_at(eye: Array, target: Array, roll: float = 0.0) -> Array:
-    """`camera_from_world` of an optical frame at `eye`, in a world whose z is up."""
+    """`camera_from_world` of an optical frame at `eye` that faces `target`, in a world whose z is up."""
     x, y, z = target - eye
     yaw, pitch = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
     turn = Rotation.from_euler("ZXZ", [yaw - np.pi / 2, pitch - np.pi / 2, roll])
@@ -55,10 +53,11 @@ def look_at(eye: Array, target: Array, roll: float = 0.0) -> Array:
 
 
 def align(source: Array, target: Array, weights: Array) -> Array:
-    """The rigid transform that lays points (N, 3) on others with the least weighted squared error (Kabsch)."""
-    start, end = weights @ source / weights.sum(), weights @ target / weights.sum()
-    u, _, vt = np.linalg.svd((target - end).T * weights @ (source - start))
+    """The rigid transform that maps `source` (N, 3) onto `target` with the least weighted squared error (Kabsch)."""
+    source_centre = weights @ source / weights.sum()
+    target_centre = weights @ target / weights.sum()
+    u, _, vt = np.linalg.svd((target - target_centre).T * weights @ (source - source_centre))
     matrix = np.eye(4)
     matrix[:3, :3] = u * (1, 1, np.linalg.det(u @ vt)) @ vt
-    matrix[:3, 3] = end - matrix[:3, :3] @ start
+    matrix[:3, 3] = target_centre - matrix[:3, :3] @ source_centre
     return matrix

@@ -21,7 +21,7 @@ def shipped(folder: str, pattern: str) -> dict[str, Path]:
 
 
 def cache() -> Path:
-    """The user's folder for what can be built again, such as TensorRT engines."""
+    """The user's cache folder, for files that can be built again, such as TensorRT engines."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dspdh_ros"
 
 

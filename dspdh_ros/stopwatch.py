@@ -1,10 +1,10 @@
-"""Where a frame's time goes."""
+"""Timing the stages of a frame."""
 
 from time import perf_counter
 
 
 class Stopwatch:
-    """Seconds per stage of the latest frame."""
+    """Records in `laps` the seconds that each stage of the latest frame took."""
 
     def __init__(self) -> None:
         self.start()
@@ -15,6 +15,7 @@ class Stopwatch:
         self._last = perf_counter()
 
     def lap(self, stage: str) -> None:
-        """Book the time since the last call on `stage`."""
-        last, self._last = self._last, perf_counter()
-        self.laps[stage] = self.laps.get(stage, 0.0) + self._last - last
+        """Add the time since the previous call to `stage`."""
+        now = perf_counter()
+        self.laps[stage] = self.laps.get(stage, 0.0) + now - self._last
+        self._last = now

@@ -11,10 +11,11 @@ from dspdh_ros.simulation.scene import World
 from dspdh_ros.training.feed import Feed, Simulated
 
 if __name__ == "__main__":
-    model, cores = Model.load("baxter"), resources.cores()
+    model = Model.load("baxter")
+    cores = resources.cores()
     source = Simulated(World(model.robot), model.layout.camera)
     for crop in (True, False):
-        feed = Feed(source, 32, [0], crop, False, cores)
+        feed = Feed(source, size=32, seed=[0], crop=crop, paper=False, workers=cores)
         batches = DataLoader(feed, None, num_workers=cores, multiprocessing_context="spawn")
         times = [time.perf_counter() for _ in islice(batches, 30 * cores)][10 * cores :]
         rate = 32 * (len(times) - 1) / (times[-1] - times[0])

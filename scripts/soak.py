@@ -28,38 +28,44 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=20)
     parser.add_argument("--rate", type=float, default=60)
-    parser.add_argument("--bad", type=float, default=0.05, help="share of the frames")
-    arguments, spoilt = parser.parse_args(), []
+    parser.add_argument("--bad", type=float, default=0.05, help="the share of the frames that are corrupted")
+    arguments = parser.parse_args()
+    corrupted = []
     random.seed(0)
 
-    def spoil(image: Any) -> Any:
+    def corrupt(image: Any) -> Any:
         if random.random() >= arguments.bad:
             return image
-        field, broken = random.choice(list(FAULTS)), copy.copy(image)
+        field = random.choice(list(FAULTS))
+        broken = copy.copy(image)
         setattr(broken, field, FAULTS[field](image))
-        spoilt.append(field)
+        corrupted.append(field)
         return broken
 
     studio = Studio(Model.load("baxter").robot, fps=arguments.rate)
     images = [moment.depth for moment in studio.film("moving", 600)]
     with Probe() as probe:
-        feeder, sent = Feeder(probe, [Source(studio.camera, images)]), 0
-        feeder.feed(arguments.rate, 10, spoil)
-        before, feeder.latencies, spoilt[:] = feeder.node.resident_mb, [], []
+        feeder = Feeder(probe, [Source(studio.camera, images)])
+        feeder.feed(arguments.rate, 10, corrupt)  # The warm-up is not counted.
+        feeder.latencies = []
+        corrupted.clear()
+        before = feeder.node.resident_mb
+        sent = 0
         for minute in range(arguments.minutes):
-            sent += feeder.feed(arguments.rate, 60, spoil)
+            sent += feeder.feed(arguments.rate, 60, corrupt)
             if feeder.node.process.poll() is not None:
                 print(f"The node died:\n{feeder.node.log}")
                 return 1
-            growth, (median, p99) = feeder.node.resident_mb - before, 1000 * np.percentile(feeder.latencies, (50, 99))
+            growth = feeder.node.resident_mb - before
+            median, p99 = 1000 * np.percentile(feeder.latencies, (50, 99))
             print(
-                f"{minute + 1:3} min: {sent} frames, {len(spoilt)} bad, {len(feeder.latencies)} poses; "
+                f"{minute + 1:3} min: {sent} frames, {len(corrupted)} bad, {len(feeder.latencies)} poses; "
                 f"memory {growth:+.1f} MB; latency {median:.1f} ms, 99% {p99:.1f} ms",
                 flush=True,
             )
     passed = growth < 20 and p99 <= 2 * median and feeder.node.process.returncode == 0
     print("passed" if passed else "FAILED: wanted under 20 MB of growth, 99% within twice the median, and a clean exit")
-    return int(not passed)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

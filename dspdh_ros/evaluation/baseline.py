@@ -1,4 +1,4 @@
-"""The speed to beat: the papers' network, run the way that the authors' released code runs it."""
+"""The baseline for speed: the papers' network, run the way that the authors' released code runs it."""
 
 from collections.abc import Callable
 
@@ -12,13 +12,15 @@ from dspdh_ros.sensing.depth import metres
 
 
 def authors_pipeline(gpu: bool) -> Callable[[Array], object]:
-    """Depth to 16 joints' cells: `spdh-hrnet32` in eager fp32, bicubic enlargement, and argmax on the host.
+    """A function from a depth image to the heatmap cells of 16 joints.
 
-    The weights are random, which does not change the time.
+    It runs `spdh-hrnet32` in eager fp32, enlarges the heatmaps bicubically, and takes the argmax on the host. The
+    weights are random, which does not change the time.
     """
     device = "cuda" if gpu else "cpu"
     network = catalogue.build("spdh-hrnet32", 16).eval().to(device)
-    camera, rays = network.layout.camera, network.layout.rays()
+    camera = network.layout.camera
+    rays = network.layout.rays()
 
     def run(depth: Array) -> object:
         small = metres(cv2.resize(depth, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST))

@@ -1,4 +1,4 @@
-"""Speed through every interface, beside the authors' pipeline in the same run."""
+"""Measuring the speed of every interface, and of the authors' pipeline in the same run."""
 
 import importlib.util
 import os
@@ -24,11 +24,16 @@ from dspdh_ros.settings import Settings
 from dspdh_ros.simulation.takes import Moment, Studio, to_and_fro
 
 Row = dict[str, Any]
-_FILMED = 90
+SETTINGS = ("model", "device", "threads", "cpu_precision")
+"""The settings that the benchmark passes on to each interface."""
+_SIMULATED_FRAMES = 90
+"""At most this many frames are simulated. They are played forwards and backwards."""
+_WARM_UP = 3
+"""This many frames at the start of a measurement are not counted."""
 
 
 def spread(seconds: Iterable[float]) -> Row:
-    """The mean, the median, the 99th percentile and the most, in milliseconds."""
+    """The mean, the median, the 99th percentile and the maximum of some durations, in milliseconds."""
     times = 1000 * np.array(list(seconds))
     median, p99, most = np.percentile(times, (50, 99, 100)).tolist()
     return {"mean_ms": float(times.mean()), "median_ms": median, "p99_ms": p99, "max_ms": most}
@@ -40,12 +45,12 @@ def _timed(work: Callable[[Any], object], inputs: Iterable[Any]) -> Row:
         began = time.perf_counter()
         work(value)
         seconds.append(time.perf_counter() - began)
-    return spread(seconds[3:])
+    return spread(seconds[_WARM_UP:])
 
 
 @dataclass
 class Bench:
-    """Yields a row per measurement: `interface`, `size`, `case`, and its figures."""
+    """The benchmark of one camera and one robot."""
 
     settings: Settings
     sensors: list[str]
@@ -54,24 +59,23 @@ class Bench:
     seed: int
 
     def rows(self) -> Iterator[Row]:
-        """Run it."""
+        """Run it, and yield a row for each measurement, with `interface`, `size`, `case` and the figures."""
         self._full = Estimator(**asdict(self.settings))
         self._network = (
             None if self._full.model.general else Estimator(**{**asdict(self.settings), "keypoints_only": True})
         )
         self._baseline: float | None = None
         yield {"interface": "machine", "size": "", "case": f"{resources.cores()} cores, {self._full.device}"}
+        measurements = {"authors": self._authors, "api": self._api, "cli": self._cli, "node": self._node}
         for index, sensor in enumerate(self.sensors):
             studio = Studio(self._full.robot, sensor, self.seed, parallel=False)
-            moments = [moment._replace(clean=None) for moment in studio.film("moving", min(_FILMED, self.frames))]  # type: ignore[arg-type]
-            steps = [self._authors] * (index == 0) + [getattr(self, f"_{name}") for name in self.interfaces]
-            for step in steps:
-                for row in step(studio, moments):
-                    yield {
-                        "interface": step.__name__[1:],
-                        "size": f"{studio.camera.width}x{studio.camera.height}",
-                        **row,
-                    }
+            moments = [
+                moment._replace(clean=None) for moment in studio.film("moving", min(_SIMULATED_FRAMES, self.frames))
+            ]  # type: ignore[arg-type]
+            size = f"{studio.camera.width}x{studio.camera.height}"
+            for interface in ["authors", *self.interfaces] if index == 0 else self.interfaces:
+                for row in measurements[interface](studio, moments):
+                    yield {"interface": interface, "size": size, **row}
 
     def _authors(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
         if not importlib.util.find_spec("torch"):
@@ -84,7 +88,7 @@ class Bench:
             authors_pipeline(gpu), (moment.depth for moment in islice(to_and_fro(moments), self.frames // 6 + 5))
         )
         self._baseline = row["median_ms"]
-        time.sleep(0.5)  # torch's threads spin for a while after their work
+        time.sleep(0.5)  # torch's threads spin for a while after their work, which would slow the next measurement.
         yield {"case": "spdh-hrnet32, eager fp32", **row}
         if gpu and self._network:
             exact = Estimator(**{**asdict(self._network.settings), "device": "cpu", "cpu_precision": "fp32"})
@@ -111,50 +115,28 @@ class Bench:
         for case, estimator, pictures, count, stamped in cases:
             if estimator is None:
                 continue
-            laps, found = [], 0
+            laps = []
+            found = 0
             estimator.reset()
             for number, depth in enumerate(islice(to_and_fro(pictures), count)):
-                found += (
-                    estimator.estimate(depth, studio.camera, number / 30 if stamped else None).status is Status.TRACKING
-                )
+                pose = estimator.estimate(depth, studio.camera, number / 30 if stamped else None)
+                found += pose.status is Status.TRACKING
                 laps.append(estimator.stopwatch.laps)
-            row = {"case": case, **spread(sum(lap.values()) for lap in laps[3:]), "found": found / count}
+            timed = laps[_WARM_UP:]
+            row = {"case": case, **spread(sum(lap.values()) for lap in timed), "found": found / count}
             if self._baseline and case in ("keypoints only", "steady tracking"):
                 row["times_baseline"] = self._baseline / row["mean_ms"]
             stages = dict.fromkeys(stage for lap in laps for stage in lap)
-            row["with_network"] = sum("network" in lap for lap in laps[3:]) / len(laps[3:])
-            yield row | {"stages": {stage: spread(lap.get(stage, 0) for lap in laps[3:]) for stage in stages}}
+            row["with_network"] = sum("network" in lap for lap in timed) / len(timed)
+            yield row | {"stages": {stage: spread(lap.get(stage, 0) for lap in timed) for stage in stages}}
         build = BagWriter.builder
         packed = [build.compressed_depth(build.header(0, ""), image) for image in images[:20]]
         yield {"case": "decoding compressedDepth", **_timed(decode_message, packed)}
 
     def _cli(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
-        """The whole command on a bag, less the same on a bag of one frame."""
-        options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
+        """Time `dspdh run` on a bag. Its time on a bag of one frame is taken as the start-up, and subtracted."""
         for compress in (False, True):
-            seconds = []
-            for count in (1, self.frames):
-                with TemporaryDirectory() as scratch:
-                    with BagWriter(Path(scratch, "bag")) as bag:
-                        for number, moment in enumerate(islice(to_and_fro(moments), count)):
-                            stamp = (30 + number) * 10**9 // 30
-                            for topic, message in simulated.moment_messages(
-                                bag.builder, studio, moment, stamp, compress
-                            ):
-                                bag.write(topic, stamp, message)
-                    os.sync()
-                    command = [
-                        sys.executable,
-                        "-m",
-                        "dspdh_ros",
-                        "run",
-                        f"{scratch}/bag",
-                        f"--csv={scratch}/out.csv",
-                        *options,
-                    ]
-                    began = time.perf_counter()
-                    subprocess.run(command, check=True, capture_output=True)
-                    seconds.append(time.perf_counter() - began)
+            seconds = [self._time_run(studio, moments, count, compress) for count in (1, self.frames)]
             speed = (self.frames - 1) / max(seconds[1] - seconds[0], 1e-3)
             yield {
                 "case": f"run --csv, {'compressed' if compress else 'raw'}",
@@ -163,6 +145,21 @@ class Bench:
                 **({"times_baseline": speed * self._baseline / 1000} if self._baseline else {}),
             }
 
+    def _time_run(self, studio: Studio, moments: list[Moment], count: int, compress: bool) -> float:
+        """The seconds that `dspdh run` takes on a bag of `count` frames."""
+        options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
+        with TemporaryDirectory() as scratch:
+            with BagWriter(Path(scratch, "bag")) as bag:
+                for number, moment in enumerate(islice(to_and_fro(moments), count)):
+                    stamp = (30 + number) * 10**9 // 30
+                    for topic, message in simulated.moment_messages(bag.builder, studio, moment, stamp, compress):
+                        bag.write(topic, stamp, message)
+            os.sync()
+            command = [sys.executable, "-m", "dspdh_ros", "run", f"{scratch}/bag", f"--csv={scratch}/out.csv", *options]
+            began = time.perf_counter()
+            subprocess.run(command, check=True, capture_output=True)
+            return time.perf_counter() - began
+
     def _node(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
         if not importlib.util.find_spec("rclpy"):
             yield {"case": "not run: it needs ROS 2"}
@@ -170,7 +167,8 @@ class Bench:
         from dspdh_ros.evaluation.live import Feeder, Source
         from dspdh_ros.ros.probe import Probe
 
-        parameters, seconds = {name: getattr(self.settings, name) for name in SETTINGS}, self.frames / 60
+        parameters = {name: getattr(self.settings, name) for name in SETTINGS}
+        seconds = self.frames / 60
         for compress, rates in ((False, (30, 60, 110) if studio.camera.width < 1000 else (30,)), (True, (30,))):
             with Probe() as probe:
                 feeder = Feeder(
@@ -194,16 +192,12 @@ class Bench:
                     }
 
 
-SETTINGS = ("model", "device", "threads", "cpu_precision")
-"""Those that the benchmark passes on to each interface."""
-
-
 def line(row: Row) -> str:
-    """A row for the terminal."""
+    """Format a row for the terminal."""
     times = ("mean_ms", "median_ms", "p99_ms", "max_ms")
-    words = (
-        ["{:7.2f} ms (median {:.2f}, 99% {:.2f}, most {:.2f})".format(*map(row.get, times))] if "mean_ms" in row else []
-    )
+    words = []
+    if "mean_ms" in row:
+        words.append("{:7.2f} ms (median {:.2f}, 99% {:.2f}, most {:.2f})".format(*map(row.get, times)))
     words += [
         f"{key} {value:.3g}" for key, value in row.items() if key not in ("interface", "size", "case", "stages", *times)
     ]

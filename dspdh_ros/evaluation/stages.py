@@ -1,4 +1,4 @@
-"""What each step of the method would have given on a frame, from the paper's baseline up to the refinement."""
+"""An ablation: the pose that each stage of the method gives on a frame, from the paper's baseline to refinement."""
 
 from dataclasses import replace
 
@@ -20,39 +20,48 @@ STAGES = ("baseline", "argmax", "centroid", "fit", "refinement")
 
 
 class Stages:
-    """The first four report every joint, right or wrong, as the paper does."""
+    """Computes each stage's pose. As in the paper, the first four stages report every joint, right or wrong."""
 
     def __init__(self, estimator: Estimator, base_from_camera: Array | None) -> None:
-        self._alone = estimator.fork()
-        self._alone.base_from_camera = base_from_camera
-        self._offset = self._depth_under_skin()
+        self._estimator = estimator.fork()
+        self._estimator.base_from_camera = base_from_camera
+        self._offset = self._depth_below_surface()
 
-    def _depth_under_skin(self) -> float:
-        """The baseline's fixed offset: how far joints typically lie behind the surface seen in their pixel."""
-        robot, camera, rng, gaps = self._alone.robot, self._alone.model.layout.camera, np.random.default_rng(0), []
+    def _depth_below_surface(self) -> float:
+        """The baseline's fixed offset: the median depth of a joint behind the surface in its pixel, in metres."""
+        robot = self._estimator.robot
+        camera = self._estimator.model.layout.camera
+        rng = np.random.default_rng(0)
+        gaps = []
         for angle in np.linspace(0, 2 * np.pi, 16, endpoint=False):
             view = look_at(np.mean(robot.camera_distance) * np.array([np.cos(angle), np.sin(angle), 0.4]), np.zeros(3))
             poses = robot.kinematics.forward(robot.kinematics.random_positions(rng), view)
             points = robot.locate(poses)[: len(robot.names)]
             points = points[camera.sees(points)]
-            gaps += list(points[:, 2] - self._sampled(render(robot.surface, poses, camera).depth, points))
+            gaps += list(points[:, 2] - self._depth_at(render(robot.surface, poses, camera).depth, points))
         return float(np.nanmedian(gaps))
 
-    def _sampled(self, depth: Array, points: Array) -> Array:
-        u, v = np.floor(self._alone.model.layout.camera.project(points) + 0.5).astype(int).T
+    def _depth_at(self, depth: Array, points: Array) -> Array:
+        """The reading in the pixel of each point (N, 3), or NaN where there is none."""
+        u, v = np.floor(self._estimator.model.layout.camera.project(points) + 0.5).astype(int).T
         return np.where(depth[v, u] > 0, depth[v, u], np.nan)
 
     def __call__(self, frame: Frame, final: Pose) -> dict[str, Pose]:
-        """Each stage's pose."""
-        estimator, layout, count = self._alone, self._alone.model.layout, len(final.names)
-        detector, image, view = estimator.detector, DepthImage.of(frame.depth, frame.camera), view_of(estimator, final)
+        """Each stage's pose by its name, for a frame on which the whole method gave `final`."""
+        estimator = self._estimator
+        detector = estimator.detector
+        layout = estimator.model.layout
+        count = len(final.names)
+        image = DepthImage.of(frame.depth, frame.camera)
+        view = view_of(estimator, final)
         sets = detector.detect(image, view)
         found = {
             name: decode(*detector.heatmaps, layout, decoder=name).points[:count, 0] for name in ("argmax", "centroid")
         }
-        depths = self._sampled(view.resample(image, layout.camera), found["argmax"]) + self._offset
+        depths = self._depth_at(view.resample(image, layout.camera), found["argmax"]) + self._offset
         found["baseline"] = found["argmax"] * (depths / found["argmax"][:, 2])[:, None]
-        found = {name: view.to_camera(points) for name, points in found.items()} | {"fit": final.keypoints * np.nan}
+        found = {name: view.to_camera(points) for name, points in found.items()}
+        found["fit"] = np.full_like(final.keypoints, np.nan)
         for keypoints in sets[:1]:
             problem = Problem(image, 0, Supplied(np.full(len(final.joint_names), np.nan)), keypoints)
             state = estimator.finder.explainer.search.candidates(problem)[0]
@@ -63,8 +72,9 @@ class Stages:
 
 
 def view_of(estimator: Estimator, pose: Pose) -> View:
-    """The camera's own view, turned upright; or one that is aimed at a robot outside the network's trained range."""
-    scan, points = estimator.finder.scan, pose.keypoints[pose.known]
+    """The camera's own view turned upright or, for a robot outside the trained range, a view that is aimed at it."""
+    scan = estimator.finder.scan
+    points = pose.keypoints[pose.known]
     if len(points) and not scan.is_in_range(float(np.linalg.norm(points.mean(0)))):
         return scan.focused(points, scan.turned(pose.quarter_turns).camera_from_view @ UP)
     return scan.turned(pose.quarter_turns)

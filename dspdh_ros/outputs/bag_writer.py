@@ -15,16 +15,16 @@ from rosbags.typesys import Stores, get_typestore
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.outputs.builder import Builder
 
-_NEVER = QosTime(0, 0)
+_UNSPECIFIED = QosTime(0, 0)
 _LATCHED = Qos(
     QosHistory.KEEP_LAST,
     1,
     QosReliability.RELIABLE,
     QosDurability.TRANSIENT_LOCAL,
-    _NEVER,
-    _NEVER,
+    _UNSPECIFIED,
+    _UNSPECIFIED,
     QosLiveliness.AUTOMATIC,
-    _NEVER,
+    _UNSPECIFIED,
     False,
 )
 
@@ -43,7 +43,7 @@ def _make(kind: str, /, **fields: Any) -> Any:
 
 @cache
 def _defaults(kind: str) -> dict[str, Any]:
-    """rosbags' classes have none of their own."""
+    """The default value of each field of a message type. rosbags' classes have no defaults of their own."""
     return {name: _default(*field) for name, field in _STORE.fielddefs[kind][1]}
 
 
@@ -59,14 +59,15 @@ def _default(node: Nodetype, detail: Any) -> Any:
 
 
 class BagWriter:
-    """Version 8 and sqlite3, which both Humble and Jazzy can read. Use it in a `with` block."""
+    """Writes a version 8 sqlite3 bag, which both Humble and Jazzy can read. Use it in a `with` block."""
 
     builder = Builder(_make)
 
     def __init__(self, path: Path) -> None:
-        if {"#", "?"} & {*str(path)}:  # rosbags gives SQLite the path as a URI, which would end there
+        if "#" in str(path) or "?" in str(path):  # rosbags gives SQLite the path as a URI, which would end there.
             raise DspdhError(f"cannot write the bag {path.name}: its path must not contain # or ?")
-        self._writer, self._connections = Writer(path, version=8), dict[str, Any]()
+        self._writer = Writer(path, version=8)
+        self._connections: dict[str, Any] = {}
 
     def __enter__(self) -> "BagWriter":
         with self._storage_errors():
@@ -85,11 +86,11 @@ class BagWriter:
             raise DspdhError(f"cannot write the bag {self._writer.path.name}: {error}") from error
 
     def write(self, topic: str, nanoseconds: int, message: Any) -> None:
-        """Add a message from `builder`."""
+        """Add a message that was made by `builder`."""
         kind = message.__msgtype__
         with self._storage_errors():
             if topic not in self._connections:
-                qos = [_LATCHED] * (topic == "/tf_static")
+                qos = [_LATCHED] if topic == "/tf_static" else []
                 self._connections[topic] = self._writer.add_connection(
                     topic, kind, typestore=_STORE, offered_qos_profiles=qos
                 )

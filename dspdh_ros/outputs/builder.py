@@ -13,11 +13,15 @@ Make = Callable[..., Any]
 """`make("pkg/Type", **fields)`. Byte arrays are passed as flat uint8 NumPy arrays; other fields keep their defaults."""
 
 _ENCODINGS = {("u", 2, 2): "16UC1", ("f", 4, 2): "32FC1", ("u", 1, 2): "mono8", ("u", 1, 3): "rgb8"}
+"""The image encoding for an array's kind of number, bytes per number, and number of dimensions."""
 _FLOAT32 = 7
 
 
 class Builder:
-    """Numbers reach messages only through `tolist`: rclpy sends a NumPy scalar as garbage, with no error."""
+    """Builds messages with `make`, which creates either rclpy's classes or rosbags'.
+
+    Numbers must reach a message through `tolist`, because rclpy sends a NumPy scalar as garbage, with no error.
+    """
 
     def __init__(self, make: Make) -> None:
         self.make = make
@@ -49,7 +53,8 @@ class Builder:
 
     def transforms(self, nanoseconds: int, parents: Sequence[str], children: Sequence[str], poses: Array) -> Any:
         """tf2_msgs/TFMessage of `parent_from_child` matrices."""
-        make, headers = self.make, {parent: self.header(nanoseconds, parent) for parent in set(parents)}
+        make = self.make
+        headers = {parent: self.header(nanoseconds, parent) for parent in set(parents)}
         rows = np.hstack([poses[:, :3, 3], quaternions(poses)]).tolist() if len(poses) else []
         edges = [
             make(
@@ -67,7 +72,7 @@ class Builder:
     def joint_state(
         self, nanoseconds: int, names: Sequence[str], positions: Array, velocities: Array | None = None
     ) -> Any:
-        """sensor_msgs/JointState of the positions that are known. It has no velocities if none of them is."""
+        """sensor_msgs/JointState of the joints whose positions are known. Velocities are left out if none is known."""
         known = np.flatnonzero(np.isfinite(positions)).tolist()
         return self.make(
             "sensor_msgs/JointState",
@@ -96,7 +101,8 @@ class Builder:
 
     def image(self, header: Any, pixels: Array) -> Any:
         """sensor_msgs/Image of depth, a mask or RGB."""
-        encoding, (height, width) = _ENCODINGS[pixels.dtype.kind, pixels.itemsize, pixels.ndim], pixels.shape[:2]
+        encoding = _ENCODINGS[pixels.dtype.kind, pixels.itemsize, pixels.ndim]
+        height, width = pixels.shape[:2]
         data = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
         return self.make(
             "sensor_msgs/Image",
@@ -116,16 +122,18 @@ class Builder:
     def camera_info(self, header: Any, camera: Camera) -> Any:
         """sensor_msgs/CameraInfo that describes exactly this image: no binning, ROI or leftover distortion."""
         terms = list(camera.distortion) or [0.0] * 5
+        if camera.fisheye:
+            model = "equidistant"
+        elif len(terms) <= 5:
+            model = "plumb_bob"
+        else:
+            model = "rational_polynomial"
         return self.make(
             "sensor_msgs/CameraInfo",
             header=header,
             height=camera.height,
             width=camera.width,
-            distortion_model="equidistant"
-            if camera.fisheye
-            else "plumb_bob"
-            if len(terms) <= 5
-            else "rational_polynomial",
+            distortion_model=model,
             d=terms,
             k=camera.matrix.ravel(),
             r=np.eye(3).ravel(),

@@ -1,4 +1,4 @@
-"""A simulated depth camera before a robot at work, with the truth on `/tf` and `/joint_states`."""
+"""A simulated depth camera that watches a robot at work, with the ground truth on `/tf` and `/joint_states`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ _TOPICS = {simulated.DEPTH: "depth", simulated.INFO: "camera_info", "/joint_stat
 
 @dataclass(frozen=True)
 class CameraSettings(Group):
-    """The simulated camera's."""
+    """The parameters of the simulated camera."""
 
     model: str = setting("baxter", "The model whose robot is filmed.")
     sensor: str = setting("kinect2", "The camera and its noise.", SIMULATED_CAMERAS)
@@ -38,16 +38,15 @@ class SimulatedCamera(Node):
         self._studio = Studio(Model.load(settings.model).robot, settings.sensor, settings.seed, settings.rate)
         self._moments = self._studio.film(settings.protocol, None)
         self._moment = next(self._moments)
-        self._outlets: dict[str, Any] = {}
+        self._publisher_by_topic: dict[str, Any] = {}
         fixed = simulated.fixed_joints(BUILD, self._studio, self.get_clock().now().nanoseconds)
         self.create_publisher(type(fixed), "/tf_static", LATCHED).publish(fixed)
         self.create_timer(1 / settings.rate, self._publish)
 
     def _publish(self) -> None:
-        for topic, message in simulated.moment_messages(
-            BUILD, self._studio, self._moment, self.get_clock().now().nanoseconds, False
-        ):
-            if topic not in self._outlets:
-                self._outlets[topic] = self.create_publisher(type(message), _TOPICS.get(topic, topic), 5)
-            self._outlets[topic].publish(message)
+        now = self.get_clock().now().nanoseconds
+        for topic, message in simulated.moment_messages(BUILD, self._studio, self._moment, now, False):
+            if topic not in self._publisher_by_topic:
+                self._publisher_by_topic[topic] = self.create_publisher(type(message), _TOPICS.get(topic, topic), 5)
+            self._publisher_by_topic[topic].publish(message)
         self._moment = next(self._moments)

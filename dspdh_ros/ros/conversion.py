@@ -1,4 +1,4 @@
-"""rclpy's message classes, by name."""
+"""Looking up rclpy's message classes by name, and building messages of them."""
 
 from array import array
 from functools import cache
@@ -18,7 +18,8 @@ def message_type(kind: str) -> Any:
 
 
 def _make(kind: str, /, **fields: Any) -> Any:
-    if isinstance(fields.get("data"), np.ndarray):  # rclpy takes an array.array at once, anything else byte by byte
+    # rclpy copies an array.array in one piece, but anything else byte by byte.
+    if isinstance(fields.get("data"), np.ndarray):
         fields["data"] = array("B", fields["data"].tobytes())
     return message_type(kind)(**fields)
 

@@ -9,13 +9,19 @@ from dspdh_ros.robot.robot_file import is_urdf_text
 from dspdh_ros.ros.inbox import Inbox
 
 TOPIC = "robot_description"
-_MANAGED_WAIT, _LOG_EVERY = 10.0, 5.0
-"""Seconds for which a lifecycle manager is kept waiting, and between reminders in the log."""
+_MANAGED_WAIT = 10.0
+"""The longest time for which a lifecycle manager is kept waiting, in seconds."""
+_LOG_EVERY = 5.0
+"""The time between reminders in the log, in seconds."""
 
 
 def receive(node: Any, topic: str, patient: bool) -> str:
-    """Wait for the text. A node that starts by itself is `patient`, since the robot may well be launched after it."""
-    began, topic = time.monotonic(), node.resolve_topic_name(topic)
+    """Wait for the URDF's text on a topic.
+
+    If `patient`, it waits for ever. That suits a node that starts by itself, since the robot may be launched later.
+    """
+    began = time.monotonic()
+    topic = node.resolve_topic_name(topic)
     with closing(Inbox(node, topic, "std_msgs/String", 1)) as inbox:
         while not (messages := inbox.take()):
             waited = time.monotonic() - began

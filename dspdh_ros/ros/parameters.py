@@ -14,7 +14,10 @@ G = TypeVar("G", bound=Group)
 
 
 def declare(node: Any, groups: Sequence[type[Group]], changeable: Callable[[], bool]) -> None:
-    """Declare every setting, and refuse unknown or invalid values now and later."""
+    """Declare every setting as a parameter, and refuse unknown or invalid values, at start-up and later.
+
+    `changeable` tells whether the node accepts changes at the moment.
+    """
     owners = {entry.name: group for group in groups for entry in fields(group)}
     for group in groups:
         for entry in fields(group):
@@ -25,7 +28,7 @@ def declare(node: Any, groups: Sequence[type[Group]], changeable: Callable[[], b
             node.declare_parameter(
                 entry.name, list(entry.default) if entry.default == () else entry.default, description
             )
-        read(node, group)
+        read(node, group)  # This raises for an invalid value.
     for name in node._parameter_overrides:
         if not node.has_parameter(name) and not name.startswith("qos_overrides"):
             choices = get_close_matches(name, owners, 1) or owners
@@ -49,5 +52,5 @@ def declare(node: Any, groups: Sequence[type[Group]], changeable: Callable[[], b
 
 
 def read(node: Any, group: type[G]) -> G:
-    """A group's current values."""
+    """Read the current values of a group's parameters."""
     return group(**{entry.name: node.get_parameter(entry.name).value for entry in fields(group)})

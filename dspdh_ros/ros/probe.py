@@ -1,4 +1,4 @@
-"""Starts the real executables in processes of their own, feeds them, and listens. For the benchmark, demo and tests."""
+"""Running the real executables as subprocesses and exchanging messages with them, for the benchmark, demo and tests."""
 
 import json
 import os
@@ -33,13 +33,13 @@ class Program:
 
     @property
     def log(self) -> str:
-        """All that it has printed."""
+        """Everything that the process has printed so far."""
         self._log.seek(0)
         return self._log.read()
 
     @property
     def resident_mb(self) -> float:
-        """Its memory now."""
+        """The process's resident memory, in MiB."""
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
     @property
@@ -49,7 +49,7 @@ class Program:
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def stop(self) -> int:
-        """Ctrl-C; its exit code."""
+        """Send Ctrl-C and return the exit code. A process that has not ended after 15 seconds is killed."""
         self.process.send_signal(signal.SIGINT)
         try:
             return self.process.wait(15)
@@ -59,7 +59,10 @@ class Program:
 
 
 class Probe:
-    """All traffic stays on loopback, in a domain apart from a robot's usual one. Use it in a `with` block."""
+    """A node that starts executables and talks to them. Use it in a `with` block.
+
+    All traffic stays on loopback, in a ROS domain other than a robot's usual one.
+    """
 
     def __init__(self) -> None:
         os.environ |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": str(50 + os.getpid() % 50)}
@@ -90,13 +93,16 @@ class Probe:
         return self.programs[-1]
 
     def listen(self, topic: str, kind: str = "", callback: Callable[[Any], None] | None = None) -> list[Any]:
-        """Subscribe, and return the list that fills up unless there is a callback. The node's topics need no type."""
+        """Subscribe, and return the list that collects the messages if there is no callback.
+
+        The type `kind` may be left out for the topics of `dspdh_node`.
+        """
         kind = kind or TOPICS.get(topic) or TOPICS[f"~/{topic.rpartition('/')[2]}"]
         self.node.create_subscription(message_type(kind), topic, callback or self.heard[topic].append, 200)
         return self.heard[topic]
 
     def advertise(self, topic: str, kind: str, qos: QoSProfile | int = 5) -> Any:
-        """A publisher, also kept in `publishers`."""
+        """Create a publisher, which is also kept in `publishers`."""
         self.publishers[topic] = self.node.create_publisher(message_type(kind), topic, qos)
         return self.publishers[topic]
 
@@ -108,7 +114,7 @@ class Probe:
         return bool(until())
 
     def wait(self, condition: Callable[[], object], what: str, seconds: float = 180) -> None:
-        """Handle messages until a condition holds. A first start compiles, hence the long default."""
+        """Handle messages until a condition holds, or raise. The default is long because a first start compiles."""
         running = [program for program in self.programs if program.process.returncode is None]
         self.spin(seconds, lambda: condition() or any(program.process.poll() is not None for program in running))
         if not condition():

@@ -13,7 +13,9 @@ from dspdh_ros.allocator import keep_freed_memory
 from dspdh_ros.errors import DspdhError
 
 
-class _ToRos(logging.Handler):
+class _RosLogHandler(logging.Handler):
+    """Forwards this package's Python log to a ROS logger."""
+
     def __init__(self, logger: Any) -> None:
         super().__init__()
         self._logger = logger
@@ -23,14 +25,17 @@ class _ToRos(logging.Handler):
 
 
 def _use_dds_profile() -> None:
-    """Under Fast DDS's defaults, a best-effort subscriber such as MoveIt loses many of our images."""
+    """Use our Fast DDS profile, unless the user has one.
+
+    Under Fast DDS's defaults, a best-effort subscriber such as MoveIt loses many of our images.
+    """
     variables = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS")
     if not any(map(os.environ.get, variables)) and not os.path.exists("DEFAULT_FASTRTPS_PROFILES.xml"):
         os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(resources.share() / "config" / "fastdds_node.xml")
 
 
 def _abandon_loading(*_: object) -> None:
-    """Leave at once: nothing is published yet, and loading can take a minute.
+    """Exit at once on a signal during start-up. Nothing is published yet, and loading can take a minute.
 
     Numba's compiler can swallow a `SystemExit`, and `os._exit` would leave Fast DDS's segment in /dev/shm.
     """
@@ -38,11 +43,11 @@ def _abandon_loading(*_: object) -> None:
 
 
 def _spin(module: str, name: str) -> int:
-    """Run a node until Ctrl-C, which lets it finish its frame and clear its outputs, however often it comes."""
+    """Run the node class `name` until Ctrl-C. It then finishes its frame and clears its outputs, even after another."""
     stop: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _abandon_loading)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The matrices are small, and idle threads spin.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     keep_freed_memory(128)
     import rclpy
@@ -50,7 +55,7 @@ def _spin(module: str, name: str) -> int:
     from rclpy.signals import SignalHandlerOptions
 
     logger = rclpy.logging.get_logger("dspdh")
-    logging.getLogger("dspdh_ros").addHandler(_ToRos(logger))
+    logging.getLogger("dspdh_ros").addHandler(_RosLogHandler(logger))
     logging.getLogger("dspdh_ros").setLevel(logging.INFO)
     try:
         _use_dds_profile()
@@ -64,12 +69,12 @@ def _spin(module: str, name: str) -> int:
         return 2
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: stop.append(number))
-    executor = SingleThreadedExecutor()  # the multi-threaded one cannot keep up with 60 Hz
+    executor = SingleThreadedExecutor()  # The multi-threaded executor cannot keep up with 60 Hz.
     executor.add_node(node)
     while not stop:
         try:
             executor.spin_once(0.5)
-        except Exception as error:  # no message may end a node
+        except Exception as error:  # A bad message must never end the node.
             logger.error(f"a callback failed unexpectedly, please report it: {error!r}", throttle_duration_sec=5)
     node.destroy_node()
     rclpy.shutdown()
@@ -79,17 +84,17 @@ def _spin(module: str, name: str) -> int:
 
 
 def node() -> int:
-    """`dspdh_node`"""
+    """The entry point of `dspdh_node`."""
     return _spin("node", "DspdhNode")
 
 
 def camera() -> int:
-    """`dspdh_camera`"""
+    """The entry point of `dspdh_camera`."""
     return _spin("camera", "SimulatedCamera")
 
 
 def play() -> int:
-    """`dspdh_play`"""
+    """The entry point of `dspdh_play`."""
     return _spin("player", "Player")
 
 
