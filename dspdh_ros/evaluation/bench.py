@@ -69,9 +69,9 @@ class Bench:
         measurements = {"authors": self._authors, "api": self._api, "cli": self._cli, "node": self._node}
         for index, sensor in enumerate(self.sensors):
             studio = Studio(self._full.robot, sensor, self.seed, parallel=False)
-            moments = [
-                moment._replace(clean=None) for moment in studio.film("moving", min(_SIMULATED_FRAMES, self.frames))
-            ]  # type: ignore[arg-type]
+            frames = studio.film("moving", min(_SIMULATED_FRAMES, self.frames))
+            # The clean renderings are dropped to save memory.
+            moments = [moment._replace(clean=None) for moment in frames]  # type: ignore[arg-type]
             size = f"{studio.camera.width}x{studio.camera.height}"
             for interface in ["authors", *self.interfaces] if index == 0 else self.interfaces:
                 for row in measurements[interface](studio, moments):
