@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from support import dspdh, write_arm
 
+from dspdh_ros.outputs.overlay import TRUTH
 from dspdh_ros.settings import PROTOCOLS, SIMULATED_CAMERAS
 from dspdh_ros.simulation import augment
 from dspdh_ros.simulation.sensor import SENSORS, random_sensor, sense
@@ -65,4 +66,7 @@ def test_a_contact_sheet_from_a_bare_urdf(tmp_path):
         dspdh("simulate", write_arm(tmp_path), "--protocol", "hard", "--frames", 16, "--sheet", tmp_path / "s.png") == 0
     )
     sheet = cv2.imread(str(tmp_path / "s.png"))
-    assert sheet.shape == (4 * 318, 4 * 384, 3) and (sheet == (120, 230, 60)).all(2).any()
+    assert sheet.shape == (4 * 318, 4 * 384, 3)
+    # The skeleton's thin lines blend with the depth. A few scenes have no robot.
+    skeleton = (abs(sheet.astype(int) - TRUTH[::-1]) < 40).all(2)
+    assert skeleton.reshape(4, 318, 4, 384).any((1, 3)).sum() >= 12
