@@ -41,7 +41,8 @@ class Reason(str, Enum):
     LOST = "lost", "the robot is hidden or has left its place; clear the view, add a camera, or give --encoders"
     UNIDENTIFIED = (
         "unidentified",
-        "the robot cannot be told from those like it until all are in view; give each its joint states or a workspace",
+        "the robot cannot be told from those like it yet; bring all of them into view, move one if they stand alike, "
+        "or give each a workspace",
     )
     CAMERA_NOT_PLACED = (
         "camera_not_placed",

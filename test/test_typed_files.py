@@ -186,9 +186,9 @@ CELL = 'cameras:\n  on:\n    time_offset: -2e-2 # 30°\nrobots:\n  left: {prefix
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_cell_file_from_a_word_processor(tmp_path, save, encoding):
     text = CELL.replace("  ", "\t").replace("-2", "\u20132").replace('"', "\u201d").replace("\n", "\r\n")
-    cell = CellFile.load(save(text.encode(encoding)), CameraEntry(), RobotEntry())
+    cell = CellFile.load(save(text.encode(encoding)), CameraEntry(), RobotEntry(model="ur5"))
     assert cell.cameras == (CameraEntry("on", time_offset=-0.02),)
-    assert cell.robots == (RobotEntry("left", prefix="01", attachments=str(tmp_path / "tools/a.yaml")),)
+    assert cell.robots == (RobotEntry("left", "ur5", prefix="01", attachments=str(tmp_path / "tools/a.yaml")),)
 
 
 @pytest.mark.parametrize(

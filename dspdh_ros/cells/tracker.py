@@ -84,6 +84,7 @@ class CellTracker:
             else:
                 self._place(camera, image, time, offered, self.live)
             return time
+        offered = [self._usable(robot, supplied) for robot, supplied in enumerate(offered)]
         views = [
             (track.views if (track := tracker.current(time)) else {}).get(camera, camera_from_cell)
             for tracker in self.trackers
@@ -106,10 +107,19 @@ class CellTracker:
         reason = self.trackers[robot].why_not_confirmed(self.clock.now)
         if reason:
             return (self._image and why_empty(self._image)) or reason
-        for group, naming in zip(self._groups, self._namings, strict=True):
-            if robot in group and not naming.named[group.index(robot)]:
-                return Reason.UNIDENTIFIED
-        return None
+        return None if self._is_named(robot) else Reason.UNIDENTIFIED
+
+    def _is_named(self, robot: int) -> bool:
+        groups = zip(self._groups, self._namings, strict=True)
+        return all(naming.named[group.index(robot)] for group, naming in groups if robot in group)
+
+    def _usable(self, robot: int, offered: Supplied) -> Supplied:
+        """Encoders are withheld from a track that may be a twin's, since they would bend it into agreeing with them."""
+        finder = self.finders[robot]
+        needs_them = not len(finder.fitter.judged)
+        if self._is_named(robot) or needs_them or offered.camera_from_base is not None or workspace_of(finder):
+            return offered
+        return offered.without_encoders(offered.has_encoder)
 
     def _aim_workspaces(self, camera_from_cell: Array) -> None:
         first = self.rig.camera_from_cell(0)

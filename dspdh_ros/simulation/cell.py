@@ -47,7 +47,8 @@ class CellStudio:
         self._sensors = [random_sensor(self._rng, CAMERAS[device][1], False) for device in devices]
         self._mesh = Mesh.of([*(piece for robot in robots for piece in robot.surface.pieces()), *SHAPES])
         motions = [Motion(robot) for robot in robots]
-        self._paths = [motion.pick_and_place(self._rng, motion.arms, _LOOP) for motion in motions]
+        self.paths = [motion.pick_and_place(self._rng, motion.arms, _LOOP) for motion in motions]
+        """Each robot's joint positions as a function of the time."""
         self.room_from_base, self._room = list[Array](), Props()
         swept = self._line_up(motions)
         self._middle, size = (swept.min(0) + swept.max(0)) / 2, np.ptp(swept, axis=0)
@@ -63,7 +64,7 @@ class CellStudio:
     def _line_up(self, motions: list[Motion]) -> Array:
         """Stand the robots along y as closely as their motions allow. Returns points of all that they sweep."""
         swept, end = [], 0.0
-        for robot, motion, path in zip(self.robots, motions, self._paths, strict=True):
+        for robot, motion, path in zip(self.robots, motions, self.paths, strict=True):
             skins = [
                 apply(motion.link_poses(path(t))[motion.links], motion.points) for t in np.arange(0, 2 * _LOOP, 0.2)
             ]
@@ -89,7 +90,7 @@ class CellStudio:
 
     def positions(self, seconds: float) -> list[Array]:
         """Each robot's joints at any time."""
-        return [path(seconds) for path in self._paths]
+        return [path(seconds) for path in self.paths]
 
     def keypoints(self, seconds: float, camera: int = 0) -> list[Array]:
         """Each robot's published keypoints in a camera's optical frame."""

@@ -54,6 +54,20 @@ def test_joint_states_go_before_that(pair, joints_of, encoders):
     assert poses["b"].encoders_used.all() == encoders
 
 
+@pytest.mark.parametrize("encoders", [False, True])
+def test_twins_whose_joint_states_are_alike_are_not_named_until_one_moves(xarm7, encoders):
+    studio, cell, found = CellStudio([xarm7] * 2, ["kinect2"], [30]), plain_cell(encoders=encoders), []
+    path = studio.paths[1]
+    studio.paths = [lambda seconds: path(0), lambda seconds: path(max(seconds - 1, 0))]
+    cell.reset()
+    for moment in (studio.shoot(n / 10, 0) for n in range(28)):
+        named = (dict(zip(xarm7.kinematics.variables, own, strict=True)) for own in moment.positions)
+        poses = cell.estimate("", moment.depth, studio.cameras[0], moment.seconds, dict(zip("ba", named, strict=True)))
+        found.append(tuple(pose.reason or which(pose, studio, moment) for pose in poses.values()))
+    assert set(found[:10]) == {("unidentified",) * 2} and found[-1] == (1, 0)
+    assert not [pair for pair in found if pair[0] == 0 or pair[1] == 1]
+
+
 def test_a_workspace_goes_before_that(pair):
     base = pair[0].camera_from_base(0, 1)[:3, 3]
     robots = {"a": {"model": "xarm7", "workspace": [*(base - 0.2), *(base + 0.2)]}, "b": {"model": "xarm7"}}
