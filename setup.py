@@ -36,13 +36,13 @@ setup(
     install_requires=[
         "av>=14",
         "coverage>=7.6.1",  # not used, but Numba does not import beside an older one, such as apt's colcon brings
-        "charset-normalizer",  # trimesh needs it for a mesh file that is not in UTF-8
+        "charset-normalizer",
         "lz4",
         "mcap>=1.1",
         "numba>=0.60",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
-        "pillow",  # trimesh needs it for an OBJ with a texture
+        "pillow",  # trimesh needs it for a mesh with a texture
         "pycollada",
         "pyyaml>=5.4",
         "rosbags>=0.11",
@@ -51,6 +51,7 @@ setup(
         "tqdm",
         "trimesh>=4.6",
         "xacro",
+        "zstandard",
     ],
     extras_require={
         # The two builds of ONNX Runtime share one folder, so only one may be installed.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +106,12 @@ class Cell:
         they are also measurements. Raises `FrameError` for an unusable image, or for a driver that repeats one.
         """
         index, given = _index(name, self.camera_names, "camera"), joint_states or {}
-        for robot in given:
+        for robot, positions in given.items():
             _index(robot, self.robot_names, "robot")
+            if not isinstance(positions, Mapping):
+                raise DspdhError(f"the joint states of {robot} must map joint names to positions")
+        if not isinstance(stamp, Real):
+            raise FrameError("stamp", f"the stamp must be a number of seconds, not {stamp}")
         robots, entry = zip(self.robots, self.robot_names, strict=True), self.file.cameras[index]
         readings = [robot.kinematics.positions_of(given.get(robot_name)) for robot, robot_name in robots]
         image = as_depth(depth, entry.stream.depth_unit)
@@ -120,6 +125,8 @@ class Cell:
     def set_camera_pose(self, name: str, first_from_camera: ArrayLike) -> None:
         """Supply a camera's pose in the first one's optical frame. The robots refine it, or replace it if wrong."""
         index = _index(name, self.camera_names, "camera")
+        if index == 0:
+            raise DspdhError(f"{name} is the first camera, and the other cameras' poses are given in its frame")
         self.tracker.suggest_camera_pose(index, as_transform(first_from_camera, "first_from_camera"))
 
     @property

@@ -75,11 +75,15 @@ class CellFile:
         cameras = [_camera(*entry, folder, camera) for entry in _entries(content, "cameras", what)] or [camera]
         robots = [_robot(*entry, folder, robot) for entry in _entries(content, "robots", what)] or [robot]
         _refuse_shared(what, [entry.name for entry in cameras] + [entry.name for entry in robots], "the name")
-        _refuse_shared(what, [entry.depth_topic for entry in cameras], "the depth topic")
+        _refuse_shared(what, [_bare(entry.depth_topic) for entry in cameras], "the depth topic")
         _refuse_shared(what, [entry.info_topic for entry in cameras], "the camera_info topic")
         for key in ("base_frame", "prefix", "tf_prefix", "workspace"):
-            _refuse_shared(what, [getattr(entry, key) for entry in robots], f"the {key}")
+            _refuse_shared(what, [_bare(getattr(entry, key)) for entry in robots], f"the {key}")
         return cls(tuple(cameras), tuple(robots))
+
+
+def _bare(value: Any) -> Any:
+    return value.strip("/") if isinstance(value, str) else value
 
 
 def _refuse_shared(what: str, values: list[Any], kind: str) -> None:

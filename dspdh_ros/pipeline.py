@@ -25,6 +25,8 @@ _CAMERA_FAULTS = {
 }
 _MISPLACED = 0.04
 """Metres by which a supplied camera pose must misplace the robots for that to be a fault."""
+_CARRIED = 0.1
+"""Seconds from the newest good image within which a bad frame still gets the other cameras' poses."""
 _SETTLING = 1.0
 """Seconds at the start in which a camera that is not placed yet is no fault."""
 
@@ -60,6 +62,8 @@ class Pipeline:
     def __init__(self, cell: Cell, monitor: Monitor | None = None, check_encoders: bool = True) -> None:
         self.cell, self.monitor = cell, monitor or make_monitor(cell)
         self._checks = [RobotCheck(robot, check_encoders or cell.settings.encoders) for robot in cell.robots]
+        self._causes = [""] * len(cell.camera_names)
+        """What was wrong with each camera's latest image."""
         cell.reset()
 
     def step(
@@ -78,7 +82,9 @@ class Pipeline:
                 frame = BadFrame(frame.origin, error)
         if isinstance(frame, BadFrame):
             reason = Reason.FROZEN if frame.error.kind == Reason.FROZEN else Reason.BAD_FRAME
-            return self.nothing(frame, camera, Status.BAD_FRAME, reason)
+            self._causes[camera] = str(frame.error)
+            return self._carried_on(self.nothing(frame, camera, Status.BAD_FRAME, reason))
+        self._causes[camera] = cell.tracker.emptiness(camera)
         seconds, tracker = time.perf_counter() - began, cell.tracker
         own = poses
         if camera:
@@ -105,12 +111,22 @@ class Pipeline:
         for index, (name, state) in enumerate(cell.camera_states.items()):
             if state in _CAMERA_FAULTS:
                 faults[name] = f"camera {name} {_CAMERA_FAULTS[state]}"
+                if self._causes[index]:
+                    faults[name] += f" ({self._causes[index]})"
             elif cell.tracker.rig.suggestion_error(index) > _MISPLACED:
                 faults[name] = (
                     f"the robots contradict the pose that TF or the calibration gives camera {name}, and theirs is "
                     "used: calibrate again"
                 )
         return faults
+
+    def _carried_on(self, bad: Outcome) -> Outcome:
+        """At a bad frame's stamp, the other cameras may still give the poses."""
+        clock, stamp = self.cell.tracker.clock, bad.frame.origin.seconds
+        if len(self._causes) == 1 or clock.newest is None or abs(stamp - clock.newest) > _CARRIED:
+            return bad
+        pairs = zip(self.cell.poses(clock.time(stamp), stamp), bad.poses, strict=True)
+        return bad._replace(poses=[pose if pose.status is Status.TRACKING else unknown for pose, unknown in pairs])
 
     def _estimate(self, frame: Frame, reports: Sequence[Reported], camera: int, stamp: float | None) -> list[Pose]:
         bases = [None if base is None or np.isnan(base).any() else np.array(base, order="C") for _, base in reports]

@@ -1,5 +1,7 @@
 """One timeline for the stamps of cameras that are not synchronised."""
 
+import math
+
 from dspdh_ros.errors import FrameError
 from dspdh_ros.sensing.frames import NOMINAL_GAP
 
@@ -34,6 +36,8 @@ class Clock:
 
         Raises `FrameError` if its stamp is far from those of other cameras that are still sending.
         """
+        if stamp is not None and not math.isfinite(stamp):
+            raise FrameError("stamp", f"the stamp must be a number of seconds, not {stamp}")
         last, newest = self._stamps.get(camera), self.newest
         if stamp is None or newest is None:
             return self._restart(camera, stamp)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import pdist
 
 from dspdh_ros.cells.workspace import workspace_of
 from dspdh_ros.geometry import Array, align, apply
+from dspdh_ros.robot.description import Robot
 from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, Assessment
 from dspdh_ros.tracking.track import Observation, Phase
 from dspdh_ros.tracking.tracker import Tracker
@@ -18,14 +20,38 @@ _TIME_CONSTANT = 1.0
 _AT_HOME, _FITS, _IMPOSSIBLE = -1.0, -2.0, 100.0
 """The costs of giving a name to a track: if the track stands where that robot last did, if the robot's joint states,
 supplied pose or workspace fit the track, and if the track is outside its workspace. A `mismatch` adds to them."""
+_ARM_JOINTS, _SAME_SIZE = 6, 0.02
+"""Two robots are alike if the distances between this many joints agree to within so many metres."""
 _MARGIN = 0.5
 """By how much a pairing must be cheaper than every other one of its name or its track to count as certain."""
+
+
+def group_alike(robots: Sequence[Robot]) -> list[list[int]]:
+    """Sort robots into groups that an image cannot tell apart, although their names or their hands may differ."""
+    groups: list[list[int]] = []
+    for index, robot in enumerate(robots):
+        for group in groups:
+            ours, theirs = _proportions(robot), _proportions(robots[group[0]])
+            if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=_SAME_SIZE):
+                group.append(index)
+                break
+        else:
+            groups.append([index])
+    return groups
+
+
+def _proportions(robot: Robot) -> Array:
+    """The distances between the first joints, with all joints at zero."""
+    kinematics = robot.kinematics
+    return pdist(kinematics.forward(np.zeros(len(kinematics.variables)))[kinematics.variable_link[:_ARM_JOINTS], :3, 3])
 
 
 def mismatch(seen: Assessment, readings: Array) -> float:
     """By how many 95% bounds joint states miss a robot's shape and angles, less one. NaN if that cannot be told."""
     fit, known = seen.fit, np.flatnonzero(seen.keypoints)
     robot, bounds = fit.fitter.robot, seen.bounds.keypoints[known]
+    count = len(fit.state.positions)
+    readings = np.append(readings, np.full(count, np.nan))[:count]  # those of a like robot with another hand
     if np.isnan(readings[robot.shaping]).any() or len(known) < 3:
         return np.nan
     shape = robot.locate(robot.kinematics.forward(np.nan_to_num(readings)))[known]
@@ -44,7 +70,7 @@ class Naming:
 
     def __init__(self, count: int) -> None:
         self.named = np.zeros(count, bool)
-        self._homes = np.full((count, 3), np.nan)
+        self.homes = np.full((count, 3), np.nan)
         """Where each robot's base last stood, in the cell's frame."""
         self._by_order = np.zeros(count, bool)
         """The names that rest only on the order from left to right."""
@@ -54,7 +80,7 @@ class Naming:
 
     def forget_places(self) -> None:
         """Have the robots named anew."""
-        self._homes[:] = np.nan
+        self.homes[:] = np.nan
 
     def update(
         self, trackers: Sequence[Tracker], observations: Sequence[Observation], readings: Sequence[Array], left: Array
@@ -64,7 +90,7 @@ class Naming:
         tracks = [tracker.current(stamp) for tracker in trackers]
         found = np.array([bool(track and track.phase is not Phase.TENTATIVE) for track in tracks])
         places = np.array([track.belief.state.base[:3, 3] if track else np.full(3, np.nan) for track in tracks])
-        at_home = np.linalg.norm(self._homes[:, None] - places, axis=2) < trackers[0].finder.apart
+        at_home = np.linalg.norm(self.homes[:, None] - places, axis=2) < trackers[0].finder.apart
         self.named &= found & np.diag(at_home)
         self._mismatches[:, ~found] = np.nan
         if (found & ~self.named).any() or stamp - self._compared >= _PERIOD:
@@ -77,7 +103,7 @@ class Naming:
             self._mismatches, places = self._mismatches[:, order], places[order]
             all_seen = not any(tracker.why_not_confirmed(stamp) for tracker in trackers)
             self._decide(costs[:, order], evidence[:, order], found[order], all_seen)
-        self._homes[self.named] = places[self.named]
+        self.homes[self.named] = places[self.named]
         return order
 
     def _decide(self, costs: Array, evidence: Array, found: Array, all_seen: bool) -> None:

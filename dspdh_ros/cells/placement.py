@@ -6,6 +6,7 @@ from copy import copy
 
 import numpy as np
 
+from dspdh_ros.cells.naming import group_alike
 from dspdh_ros.cells.ownership import track_together
 from dspdh_ros.geometry import Array, align, apply
 from dspdh_ros.tracking.assessment import Assessment
@@ -18,7 +19,7 @@ _IMAGES, _HISTORY = 5, 90
 """How many images of both sides are compared, and how many are kept to show a motion."""
 _STAMP_ERROR = 0.05
 """Seconds by which a driver's stamps may be off, as when it stamps an image on arrival."""
-_MOVED = 0.1
+_MOVED = 0.05
 """Metres by which a keypoint must move for the motion to identify a robot."""
 _THINNEST = 0.03
 """The least spread, in metres, of the keypoints across their main direction. Along a line they leave a turn open."""
@@ -33,18 +34,24 @@ class Placer:
         self._own = [Tracker(copy(finder), live, shares_time=True) for finder in finders]
         for tracker in self._own:  # a workspace is in the first camera's frame
             tracker.finder.in_workspace = lambda camera_from_base: True
+        self._groups = group_alike([finder.fitter.robot for finder in finders])
         self._pairs: dict[tuple[int, int], deque[Array]] = defaultdict(lambda: deque(maxlen=_HISTORY))
         """For one of these trackers and one of the cell's, an array per image: see `_paired`."""
+
+    def sees(self, robot: int) -> bool:
+        """Whether this camera's latest image showed a robot of that one's model."""
+        return bool(self._own[robot].assessments)
 
     def update(self, observations: Sequence[Observation], trackers: Sequence[Tracker]) -> Array | None:
         """`camera_from_cell`, once one pose explains the robots better than any other."""
         stamp, found = observations[0].stamp, []
         tracked = [tracker.why_not_confirmed(stamp) is None for tracker in trackers]
         for own, result in enumerate(track_together(self._own, observations)):
-            alike = [i for i, tracker in enumerate(trackers) if tracker.finder.fitter is self._own[own].finder.fitter]
+            alike = next(group for group in self._groups if own in group)
             for index in alike:
                 pairs = self._pairs[own, index]
-                if not (result and tracked[index]):
+                same_model = trackers[index].finder.fitter is self._own[own].finder.fitter
+                if not (result and tracked[index] and same_model):
                     pairs.clear()
                     continue
                 pairs.append(_paired(result.assessment, trackers[index], stamp))

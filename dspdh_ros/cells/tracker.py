@@ -1,6 +1,5 @@
 """The one step that takes an image of any camera to the tracks of all robots."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from dspdh_ros.cells.clock import Clock
 from dspdh_ros.cells.lookout import Lookout
-from dspdh_ros.cells.naming import Naming
+from dspdh_ros.cells.naming import Naming, group_alike
 from dspdh_ros.cells.ownership import Owners, track_together
 from dspdh_ros.cells.placement import Placer
 from dspdh_ros.cells.rig import CameraState, Rig
@@ -29,16 +28,13 @@ _FEW = 0.02
 
 
 class CellTracker:
-    """Each robot has one track, which all cameras feed. Robots whose finders share a fitter are alike."""
+    """Each robot has one track, which all cameras feed."""
 
     def __init__(self, finders: Sequence[Finder], cameras: int = 1) -> None:
         self.finders, self.live = finders, False
         """Set `live`, before the first image, for cameras that cannot wait."""
         self.clock, self.rig = Clock(), Rig(cameras)
-        groups = defaultdict(list)
-        for index, finder in enumerate(finders):
-            groups[id(finder.fitter)].append(index)
-        self._groups = [group for group in groups.values() if len(group) > 1]
+        self._groups = [group for group in group_alike([finder.fitter.robot for finder in finders]) if len(group) > 1]
         self._forget_robots()
 
     def _forget_robots(self) -> None:
@@ -95,6 +91,7 @@ class CellTracker:
         self._aim_workspaces(camera_from_cell)
         self.results = track_together(self.trackers, observations)
         self._identify(observations, readings)
+        self._mark_strangers()
         self._judge_camera(observations[0])
         if self.rig.state(camera, time) is CameraState.COVERED and self._may_be_misplaced(image):
             self._place(camera, image, time, offered, live=True)
@@ -105,9 +102,17 @@ class CellTracker:
     def why_not_reported(self, robot: int) -> Reason | None:
         """None if the robot has a confirmed track under its own name."""
         reason = self.trackers[robot].why_not_confirmed(self.clock.now)
+        if reason and any(placer.sees(robot) for placer in self._placers.values()):
+            return Reason.CAMERA_NOT_PLACED
         if reason:
             return (self._image and why_empty(self._image)) or reason
         return None if self._is_named(robot) else Reason.UNIDENTIFIED
+
+    def emptiness(self, camera: int) -> str:
+        """Why the latest image, which is that camera's, can hold no robot. It is not worked out for a usable camera."""
+        usable = self.rig.state(camera, self.clock.now) is CameraState.OK
+        reason = None if usable or self._image is None else why_empty(self._image)
+        return reason.advice if reason else ""
 
     def _is_named(self, robot: int) -> bool:
         groups = zip(self._groups, self._namings, strict=True)
@@ -138,9 +143,7 @@ class CellTracker:
             order = naming.update(
                 trackers, own, [readings[i] for i in group], -(np.eye(4) if first is None else first)[0, :3]
             )
-            held = [(trackers[i].track, trackers[i].assessments, self.results[group[i]]) for i in order]
-            for index, tracker, (track, assessments, result) in zip(group, trackers, held, strict=True):
-                tracker.track, tracker.assessments, self.results[index] = track, assessments, result
+            self._hand_over(group, order)
         if not all(self.results):  # what is left of the image may then be one of the cell's own
             return
         rest = cache(partial(self._without_robots, observations[0]))
@@ -149,11 +152,30 @@ class CellTracker:
                 self.results[index] = self.lookouts[index].update(
                     tracker, result, observations[index], readings[index], rest
                 )
-        for tracker in self.trackers:
-            alike = (
-                o for o, t in zip(self.lookouts, self.trackers, strict=True) if t.finder.fitter is tracker.finder.fitter
-            )
-            tracker.strangers = [lookout.other for lookout in alike if lookout.other is not None]
+
+    def _hand_over(self, group: list[int], order: Array) -> None:
+        """Give each robot of a group the track at its place in `order`. One of another model must be found anew."""
+        held = [(self.trackers[i].track, self.trackers[i].assessments, self.results[i]) for i in group]
+        for index, source in zip(group, order, strict=True):
+            tracker = self.trackers[index]
+            if tracker.finder.fitter is self.finders[group[source]].fitter:
+                tracker.track, tracker.assessments, self.results[index] = held[source]
+            else:
+                tracker.drop()
+                self.results[index] = None
+
+    def _mark_strangers(self) -> None:
+        """Tell each tracker where robots stand that look like its own and are not."""
+        for index, tracker in enumerate(self.trackers):
+            tracker.strangers = [] if (other := self.lookouts[index].other) is None else [other]
+        for group, naming in zip(self._groups, self._namings, strict=True):
+            unlisted = [place for index in group for place in self.trackers[index].strangers]
+            for index in group:
+                homes = zip(group, naming.homes, strict=True)
+                of_other_models = [
+                    home for i, home in homes if self.finders[i].fitter is not self.finders[index].fitter
+                ]
+                self.trackers[index].strangers = unlisted + [home for home in of_other_models if np.isfinite(home[0])]
 
     def _without_robots(self, observation: Observation) -> DepthImage:
         owners = Owners(observation.image)
@@ -167,6 +189,9 @@ class CellTracker:
         if seen:
             self._tracked = time
             self.rig.refit([track for tracker in self.trackers if (track := tracker.current(time))], time)
+            for tracker in self.trackers:
+                if camera in tracker.displaced:  # the fault lies in that track's own idea of the camera's pose
+                    tracker.forget_camera(camera)
         displaced = not seen and any(camera in tracker.displaced for tracker in self.trackers)
         expected = (self._is_in_view(tracker, observation) for tracker in self.trackers)
         blind = not seen and (any(expected) or why_empty(observation.image) is not None)

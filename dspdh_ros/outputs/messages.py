@@ -74,14 +74,14 @@ class Outputs:
             for index, name in enumerate(cell.camera_names if kind in OF_CAMERA else cell.robot_names)
         }
         """The kind of each topic, and the index of its robot or its camera."""
-        self._first = Origin(0)
+        self.first = Origin(0)
         """Of the first camera's latest image."""
 
     def messages(self, outcome: Outcome, wanted: Callable[[str], bool] = bool) -> Iterator[tuple[str, Any]]:
         """Topic and message, for the topics that are wanted. Without a pose they clear what was shown."""
         origin, look, poses = outcome.frame.origin, outcome.look, outcome.poses
-        if outcome.camera == 0 and (look or not self._first.frame_id):
-            self._first = origin
+        if outcome.camera == 0 and (look or not self.first.frame_id):
+            self.first = origin
         at_image = ahead = self._build.header(origin.nanoseconds, self._optical_frame)
         if self._ahead:
             ahead = self._build.header(origin.nanoseconds + round(self._ahead * 1e9), self._optical_frame)
@@ -102,7 +102,7 @@ class Outputs:
 
     @property
     def _optical_frame(self) -> str:
-        first = self._first
+        first = self.first
         return first.frame_id if first.frame_id and not first.x_forward else f"{self._prefix}optical_frame"
 
     def _clearance(self, outcome: Outcome, robot: int) -> Clearance:
@@ -144,8 +144,8 @@ class Outputs:
         if not names:
             return None
         parents = [self._optical_frame] * len(names)
-        if self._first.frame_id and self._first.x_forward:
-            parents, names = [*parents, self._first.frame_id], [*names, self._optical_frame]
+        if self.first.frame_id and self.first.x_forward:
+            parents, names = [*parents, self.first.frame_id], [*names, self._optical_frame]
             stacks.append(BODY_FROM_OPTICAL[None])
         return self._build.transforms(nanoseconds, parents, names, np.vstack(stacks))
 

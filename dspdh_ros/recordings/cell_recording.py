@@ -1,6 +1,7 @@
 """A recording as the images of all of a cell's cameras, with what it says of each robot."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -33,6 +34,17 @@ class CellItem(NamedTuple):
     """From TF."""
 
 
+class _TimedFrame(NamedTuple):
+    """An image, led by the fields that order it among those of all cameras."""
+
+    loops: int
+    """How often its camera's stamps have jumped back, as they do in a recording of a looped bag."""
+    stamp: int
+    camera: int
+    frame: Frame | BadFrame
+    recorded: float
+
+
 class CellRecording:
     """Use it in a `with` block. Several cameras need a bag."""
 
@@ -42,6 +54,8 @@ class CellRecording:
             replace(options, joint_states=robot.joint_states_topic, prefix=robot.prefix, base_frame=robot.base_frame)
             for robot in file.robots
         ]
+        if len(file.cameras) > 1 and (unplaced := [camera.name for camera in file.cameras if not camera.depth_topic]):
+            raise RecordingError(f"camera {unplaced[0]} needs a depth_topic or a preset in the cell file")
         with ExitStack() as stack:
             self.cameras = [
                 stack.enter_context(
@@ -93,27 +107,32 @@ class CellRecording:
             )
             for index, robot in enumerate(robots)
         ]
-        self.states, first = [reader.state for reader in readers], None
-        for _, camera, frame, recorded in self._merged():
+        self.states = [reader.state for reader in readers]
+        streams = [self._timed(camera) for camera in range(len(self._bags))]
+        starts = list(filter(None, (next(stream, None) for stream in streams)))
+        self._require_one_clock(starts)
+        first = next((start.frame.origin for start in starts if start.camera == 0), None)
+        merged = heapq.merge(*(chain([start], streams[start.camera]) for start in starts), key=lambda timed: timed[:3])
+        for _, _, camera, frame, recorded in merged:
             truths: list[Truth | None] = [reader.at(frame.origin, recorded) for reader in readers]
-            first = frame.origin if camera == 0 and isinstance(frame, Frame) else first
+            if camera == 0 and isinstance(frame, Frame):
+                first = frame.origin
             yield CellItem(camera, frame, truths, first_from_camera(readers[0].state.timeline, first, frame.origin))
 
-    def _merged(self) -> Iterator[tuple[int, int, Frame | BadFrame, float]]:
-        """The stamp, the camera, the image and the time of its recording."""
+    def _timed(self, camera: int) -> Iterator[_TimedFrame]:
+        loops, last = 0, -math.inf
+        for frame, recorded in self._bags[camera].timed_frames():
+            frame = delayed(frame, self.file.cameras[camera].time_offset)
+            if isinstance(frame, Frame):
+                loops, last = loops + (frame.origin.seconds < last - MAX_GAP), frame.origin.seconds
+            yield _TimedFrame(loops, frame.origin.nanoseconds, camera, frame, recorded)
 
-        def of_camera(camera: int) -> Iterator[tuple[int, int, Frame | BadFrame, float]]:
-            for frame, recorded in self._bags[camera].timed_frames():
-                frame = delayed(frame, self.file.cameras[camera].time_offset)
-                yield frame.origin.nanoseconds, camera, frame, recorded
-
-        streams = [of_camera(camera) for camera in range(len(self._bags))]
-        firsts = list(filter(None, (next(stream, None) for stream in streams)))
-        for stamp, camera, _, recorded in firsts:
-            if abs(offset := (firsts[0][0] - stamp) / 1e9 - (firsts[0][3] - recorded)) > MAX_GAP:
-                entry = self.file.cameras[camera]
+    def _require_one_clock(self, starts: list[_TimedFrame]) -> None:
+        for start in starts:
+            offset = (starts[0].stamp - start.stamp) / 1e9 - (starts[0].recorded - start.recorded)
+            if abs(offset) > MAX_GAP:
+                entry = self.file.cameras[start.camera]
                 raise RecordingError(
                     f"the stamps of camera {entry.name} in {self.path} are on another clock: give it a time_offset of "
                     f"about {entry.time_offset + offset:.3f} in the cell file"
                 )
-        return heapq.merge(*(chain([first], streams[first[1]]) for first in firsts), key=lambda item: item[:2])

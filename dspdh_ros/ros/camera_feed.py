@@ -21,8 +21,15 @@ class CameraFeed:
         self._images = ImageInbox(node, entry.depth_topic, "sensor_msgs/Image", _QUEUE, on_image)
         self._infos = Inbox(node, entry.info_topic or info_beside(self._images.topic), "sensor_msgs/CameraInfo", 10)
         self._stream, self.heard = Stream(self._images.topic, entry.stream), time.monotonic()
-        self.latest: Origin | None = None
-        """Of the last image that could be decoded."""
+        self._latest: Origin | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        """That of the last image that could be decoded or, before any, that of the camera_info."""
+        for info in self._infos.take() if self._latest is None else ():
+            self._stream.add_info(info)
+            self._latest = self._stream.origin(info)
+        return self._latest
 
     def newest(self, image: Any) -> tuple[Frame | BadFrame, int]:
         """The newest of this image and those behind it, and how many were passed over."""
@@ -33,7 +40,8 @@ class CameraFeed:
         if nanoseconds(image.header.stamp) <= 0:  # tf2 would keep only the first of a driver's unstamped frames
             image.header.stamp = self._node.get_clock().now().to_msg()
         frame = delayed(self._stream.frame(image), self._entry.time_offset)
-        self.latest = frame.origin if isinstance(frame, Frame) else self.latest
+        if isinstance(frame, Frame):
+            self._latest = frame.origin
         return frame, len(waiting) - 1
 
     def fault(self, frame: BadFrame) -> str:

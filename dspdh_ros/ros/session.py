@@ -8,6 +8,7 @@ from typing import Any
 from rclpy.clock import Clock, ClockType
 
 from dspdh_ros.cell import Cell
+from dspdh_ros.cells.clock import MAX_GAP
 from dspdh_ros.errors import DeviceError, FrameError
 from dspdh_ros.outputs.messages import CLEARANCE, OF_CAMERA, SELF_FILTER, TOPICS, Outputs, named
 from dspdh_ros.pipeline import Outcome, Pipeline, Reported
@@ -99,15 +100,17 @@ class Session:
         cell, origin = self._cell, frame.origin
         unmatched = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
         self._transforms.read(unmatched or self._services.needs_tf)
-        if (pose := first_from_camera(self._transforms.timeline, self._cameras[0].latest, origin)) is not None:
+        self._outputs.first = first = self._cameras[0].origin or self._outputs.first
+        if (pose := first_from_camera(self._transforms.timeline, first, origin)) is not None:
             cell.suggest_from_tf(camera, pose)
         answers = [feed.at(origin) for feed in self._robots]
         reports = [Reported(positions, base) for positions, base, _ in answers]
         outcome = self._pipeline.step(frame, reports, camera)
         if not outcome.look:
             return outcome
-        # A slow camera's image refines the tracks, but the outputs' stamps must not go back for it.
-        late = camera != (self._shown or outcome).camera and cell.tracker.clock.newest != origin.seconds
+        # A slow camera's image refines the tracks, but the outputs' stamps must not go back or repeat for it.
+        shown = self._shown or outcome
+        late = camera != shown.camera and 0 <= shown.frame.origin.seconds - origin.seconds <= MAX_GAP
         measured = self._publish(outcome, OF_CAMERA if late else tuple(TOPICS))
         self._shown = self._shown if late else outcome
         for warnings, (_, _, of_feed) in zip(outcome.warnings, answers, strict=True):

@@ -110,7 +110,7 @@ class Track:
 
 def with_views_refined(track: Track, observation: Observation) -> Track:
     """The track with the errors that its latest correction found taken out of the cameras' poses."""
-    views, belief = track.views | {observation.camera: observation.camera_from_cell}, track.belief
+    views, belief = {observation.camera: observation.camera_from_cell} | track.views, track.belief
     if belief.camera_errors is not None and len(belief.camera_errors):
         state, step = belief.state, np.zeros(belief.space.size)
         base_from_cell = np.linalg.inv(state.base)

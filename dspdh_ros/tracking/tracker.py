@@ -19,7 +19,15 @@ from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.follower import Step
 from dspdh_ros.tracking.hypotheses import lead
-from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track, start_track, with_views_refined
+from dspdh_ros.tracking.track import (
+    CameraMemory,
+    Observation,
+    Phase,
+    Track,
+    first_belief,
+    start_track,
+    with_views_refined,
+)
 from dspdh_ros.tracking.verification import CERTAIN, TO_FIND, misplaced_links
 
 CHECK_PERIOD = 0.39
@@ -172,7 +180,7 @@ class Tracker:
 
     def _restarted(self, track: Track, last: Track | None, observation: Observation) -> Track:
         """A belief that was made from this image alone gets back what is known of the cameras' poses."""
-        if len(track.belief.state.biases) == BIASES:
+        if len(track.belief.state.biases) == BIASES or track.belief.delays is not None:
             return track
         belief = track.belief.among_cameras(observation.camera, last and last.belief)
         return replace(track, belief=belief, stamp=observation.stamp)
@@ -202,6 +210,10 @@ class Tracker:
             after = contested(track, self.finder.limbs, observation, now, earlier) if earlier else track
         if after.belief is track.belief:
             return after, now if after.rivals == track.rivals else assess(after, camera, earlier)
+        if track.belief.delays is not None:  # this image has also refined the cameras' poses, and that stands
+            views = with_views_refined(track, observation).views
+            belief = first_belief(after.cameras[camera].fit, replace(observation, camera_from_cell=views[camera]))
+            after = self._restarted(replace(after, belief=belief, views=views), track, observation)
         if not any(_objects(witness.fit, track.belief.state, after.belief.state) for witness in witnesses.values()):
             return after, None
         return _with_search_done(track, observation), now

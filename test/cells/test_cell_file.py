@@ -48,7 +48,7 @@ robots:
         ("robots: {a: {model: ur5, workspace: [0, 0, 0, 1, 1]}}", "workspace must hold 6 numbers"),
         ("robots: {a: {model: [xarm7]}}", "model must be text"),
         ("cameras: {a: {preset: kinect3}}", "unknown preset 'kinect3'; the presets are azure_kinect"),
-        ("cameras: {a: {preset: zed}, b: {preset: zed}}", "the depth topic /zed"),
+        ("cameras: {a: {preset: zed}, b: {preset: zed}}", "the depth topic zed"),
         ("cameras: {a: {rectified: maybe}}", "a: rectified must be true or false"),
         (json.dumps({"cameras": {f"c{n}": {} for n in range(9)}}), "9 cameras, and the limit is 8"),
         (json.dumps({"robots": {f"r{n}": {} for n in range(9)}}), "9 robots, and the limit is 8"),

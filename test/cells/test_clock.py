@@ -22,6 +22,10 @@ def test_a_camera_on_another_clock_is_refused_only_while_the_other_sends(offset)
     assert ticks(clock, *((1, 100 + n / 4 + offset) for n in range(5, 9))) == [None, None, False, True]
 
 
+def test_a_stamp_that_is_no_number_is_refused_and_changes_nothing():
+    assert ticks(Clock(), (0, 1), (0, float("nan")), (0, 1.1)) == [False, None, True]
+
+
 def test_a_pause_or_a_loop_restarts_it_and_a_late_image_does_not():
     clock = Clock()
     assert ticks(clock, (0, 10), (1, 9.9), (0, 10.1), (1, 10.0)) == [False, True, True, True]

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from dspdh_ros import Cell, Estimator
 from dspdh_ros.simulation.cell import CellStudio
@@ -66,6 +67,13 @@ def test_twins_whose_joint_states_are_alike_are_not_named_until_one_moves(xarm7,
         found.append(tuple(pose.reason or which(pose, studio, moment) for pose in poses.values()))
     assert set(found[:10]) == {("unidentified",) * 2} and found[-1] == (1, 0)
     assert not [pair for pair in found if pair[0] == 0 or pair[1] == 1]
+
+
+@pytest.mark.parametrize("joints_of", [[("a", 0), ("b", 1)], [("a", 1), ("b", 0)]])
+def test_twins_with_two_descriptions_are_told_apart_too(pair, joints_of):
+    cell = Cell({"robots": {"a": {"model": "xarm7"}, "b": {"model": str(ROOT / "models/xarm7")}}}, device="cpu")
+    found, right = follow(cell, pair, joints_of)[0], tuple(index for _, index in joints_of)
+    assert found[-1] == right and not [both for both in found if both[0] == right[1] or both[1] == right[0]]
 
 
 def test_a_workspace_goes_before_that(pair):
