@@ -34,7 +34,7 @@ from dspdh_ros.sensing.image import DepthImage
 FROM_AFAR = (0.3,) * 5 + (0.1,) * 4 + (0.03,) * 3 + (0.0,) * 4
 FROM_NEARBY = (0.05, 0.02, 0.0, 0.0)
 OUT_OF_FREE_SPACE = (0.08, 0.08, 0.05, 0.05, 0.03)
-FROM_PREDICTION = (0.012, 0.012, 0.012, 0.003, 0.0)
+FROM_PREDICTION = (0.012, 0.012, 0.003, 0.0)
 _ONTO_DEPTH = (0.015, 0.008, 0.003, 0.0, 0.0)
 """The solver's schedules: the metres by which the robust losses are widened at each step."""
 _REDRAW = np.array([0.12, 0.12, 0.12, 0.05])
@@ -259,13 +259,6 @@ class Fit:
             "log_pixel_size": np.log(max(self.pixel_size / self.fitter.sampler.spacing, 0.5)),
             "log_sensor_noise": np.log(self.sensor_noise / self.fitter.sampler.spacing),
         }
-
-    @property
-    def link_features(self) -> Array:
-        """The links' `caution.signs`, without the network's peaks."""
-        from dspdh_ros.estimation.caution import signs
-
-        return signs(self, np.zeros(len(self.keypoints)))[1]
 
     @cached_property
     def measured(self) -> Array:

@@ -62,11 +62,6 @@ def given_scale(covariance: Array, index: int) -> Array:
     return covariance - covariance[index, :, None] * (covariance[index] / covariance[index, index])
 
 
-def given_links(fit: Fit) -> Array:
-    """See `Fit.given`."""
-    return fit.given
-
-
 def bounds(fit: Fit, covariance: Array, heights: Array) -> Bounds:
     """The covariance's bounds, with the error model's caution wherever they rest on the image.
 
