@@ -160,8 +160,7 @@ class Envelope:
 
     def prepare(self) -> None:
         """Build every solid that is not yet built."""
-        for owner in (self, *self._loads.values()):
-            _ = owner.bodies
+        _ = self.bodies, [load.bodies for load in list(self._loads.values())]
 
     def tool_bodies(self, profiles: Mapping[str, Array]) -> list[Body]:
         """Solids of revolution about the axes of the named links' joints."""

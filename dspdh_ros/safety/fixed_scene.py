@@ -20,7 +20,7 @@ from dspdh_ros.sensing.camera import Camera
 FORMAT = 2
 FAR = np.float32(1000)
 """The depth of a cell that shows nothing."""
-_IMAGES = {"near": np.float32, "far": np.float32, "reliable": np.bool_, "close": np.bool_}
+_IMAGES: dict[str, type] = {"near": np.float32, "far": np.float32, "reliable": np.bool_, "close": np.bool_}
 _SURELY_IN_VIEW = 0.72
 """The size of an ellipse, as a share of the image, that every sensor's view holds."""
 
@@ -58,7 +58,7 @@ class SceneView:
         read = self.near < FAR / 2
         if read.any():
             cv2.fillConvexPoly(view, cv2.convexHull(cv2.findNonZero(read.view(np.uint8))), (1,))
-        down, across = (np.linspace(-1, 1, size) for size in view.shape)
+        down, across = np.linspace(-1, 1, len(view)), np.linspace(-1, 1, view.shape[1])
         if not view[np.hypot(down[:, None], across) < _SURELY_IN_VIEW].all() or read.sum() < 0.85 * view.sum():
             view[:] = 1
         return np.asarray((view > 0) & grown(np.pad(view == 0, 1, constant_values=True), 1)[1:-1, 1:-1])
@@ -115,9 +115,8 @@ def _format_2(header: dict[str, str], tensor: Callable[[str], Array]) -> FixedSc
 
     def view(index: int, camera: Camera, scatter: list[dict[str, float]]) -> SceneView:
         shape = coarse_grid(camera).shape
-        near, far, reliable, close = (
-            tensor(f"view{index}.{name}").astype(kind).reshape(shape) for name, kind in _IMAGES.items()
-        )
+        images: list[Array] = [tensor(f"view{index}.{name}").astype(kind) for name, kind in _IMAGES.items()]
+        near, far, reliable, close = (image.reshape(shape) for image in images)
         bases = tensor(f"view{index}.bases").reshape(len(tools), 3)
         return SceneView(camera, near, far, reliable, close, bases, tuple(scatter))
 

@@ -73,7 +73,7 @@ def learn_scene(cameras: Sequence[Samples | None], envelopes: Sequence[Envelope]
                 tools[index][envelope.robot.kinematics.links[flange]] = profile
     bodies = [envelope.tool_bodies(profiles) for envelope, profiles in zip(envelopes, tools, strict=True)]
     del bare
-    views = tuple(samples and _Footage(samples, envelopes, bodies).view(limit) for samples in usable)
+    views = tuple(_Footage(samples, envelopes, bodies).view(limit) if samples else None for samples in usable)
     return FixedScene(views, tuple(tools))
 
 
@@ -83,8 +83,7 @@ class _Footage:
     def __init__(self, samples: Samples, envelopes: Sequence[Envelope], tools: Sequence[Sequence[Body]]) -> None:
         self._samples, self._envelopes, self._grid = samples.kept, envelopes, coarse_grid(samples.camera)
         self._robots = [
-            [envelope.place(*rest) for envelope, *rest in zip(envelopes, s.poses, tools, s.bases, strict=True)]
-            for s in self._samples
+            list(map(Envelope.place, envelopes, sample.poses, tools, sample.bases)) for sample in self._samples
         ]
         self._near = [
             nearness(robots, sample.depth * np.float32(sample.scale), self._grid)
@@ -144,7 +143,7 @@ class _Footage:
             most = np.zeros(len(keys), np.uint8)
             np.maximum.at(most, near.solid[gaps > 0], gaps[gaps > 0])
             for key in set(keys):
-                reached.setdefault(key, []).append(max(gap for k, gap in zip(keys, most, strict=True) if k == key))
+                reached.setdefault(key, []).append(max(int(gap) for k, gap in zip(keys, most, strict=True) if k == key))
         scatter: tuple[dict[str, float], ...] = tuple({} for _ in self._envelopes)
         for (index, link), levels in sorted(reached.items()):
             least = _ON_SURFACE * float(np.median([robots[index].margin for robots in self._robots]))

@@ -109,16 +109,7 @@ class Look:
                 continue
             allowance = envelope.doubt(pose) + SPEED * self._age
             clearance = measure(robot, pose.link_names, evidence, others, allowance, workspace.settings.max_clearance)
-            unwatched = ~self.camera.sees(robot.spheres[:, :3].astype(float))
-            for other in others:
-                unwatched &= ~other.free.grid.camera.sees(apply(other.other_from_camera, robot.spheres[:, :3]))
-            if touched:
-                clearance = clearance._replace(distance=0.0, limit=Limit.SEEN)
-            elif unwatched.any():
-                cluster = int(unwatched.argmax())
-                link, point = robot.clusters.links[robot.clusters.starts[cluster]], robot.spheres[cluster, :3]
-                clearance = Clearance(0.0, "", pose.link_names[link], point, point, clearance.seen, Limit.VIEW_EDGE)
-            found.append(clearance)
+            found.append(clearance._replace(distance=0.0, limit=Limit.SEEN) if touched else clearance)
         return found
 
     @property
@@ -186,8 +177,10 @@ class Look:
             return Reason.SCENE_OF_OTHER_CAMERA
         if not any(robot.whole for robot in self._robots):
             return Reason.ROBOT_NOT_WHOLE
-        if (np.linalg.norm(self._bases[:, :3, 3] / self._scale - view.bases, axis=1) > _BASE_MOVED).any():
-            return Reason.SCENE_MOVED
+        for pose, learnt_base in zip(self.poses, view.bases, strict=True):
+            shift = np.linalg.norm(pose.camera_from_base[:3, 3] / self._scale - learnt_base)  # NaN while it is hidden
+            if shift > np.fmax(_BASE_MOVED, 3 * np.sqrt(np.trace(pose.base_covariance[:3, :3]))):
+                return Reason.SCENE_MOVED
         scatter = [
             max(learnt.get(pose.link_names[link], _UNLEARNT_SCATTER * robot.margin), _RESIDUALS * robot.noise)
             for learnt, pose, robot in zip(view.scatter, self.poses, self._robots, strict=True)

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspdh_ros.errors import FrameError
+from dspdh_ros.cell import Cell
+from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
+from dspdh_ros.safety.envelope import Envelope
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.learning import Samples, learn_scene
 from dspdh_ros.safety.look import Look
@@ -26,14 +28,23 @@ __all__ = ["Look", "Monitor", "warm_up"]
 
 
 class Monitor:
-    """`settings` are the fields of `SafetySettings`. This is not a certified safety function.
+    """Watches an estimator's robot, or a cell. `settings` are the fields of `SafetySettings`.
 
-    Give it each camera's images in their order, from one thread at a time.
+    Give it each camera's images in their order, from one thread at a time. This is not a certified safety function.
     """
 
-    def __init__(self, estimator: Estimator, **settings: Any) -> None:
-        self._set_up([estimator.robot], (), [""], 1, SafetySettings(**settings))
-        self._depth_unit = estimator.depth_unit
+    _cell: Cell | None = None
+
+    def __init__(self, estimator: Estimator | Cell, **settings: Any) -> None:
+        if isinstance(estimator, Cell):
+            files = [robot.attachments for robot in estimator.file.robots]
+            self._set_up(
+                estimator.robots, estimator.robot_names, files, len(estimator.camera_names), SafetySettings(**settings)
+            )
+            self._cell = estimator
+        else:
+            self._set_up([estimator.robot], (), [""], 1, SafetySettings(**settings))
+            self._depth_unit = estimator.depth_unit
 
     @classmethod
     def of_cell(
@@ -74,9 +85,22 @@ class Monitor:
             envelope.prepare()
         self._workspace.tools()
 
-    def look(self, depth: ArrayLike, camera: Camera, pose: Pose) -> Look:
-        """What follows from one frame and its pose. Each result is worked out when it is first asked for."""
-        return self.look_at_cell(as_depth(depth, self._depth_unit), camera, [pose], 0, np.eye(4), pose.stamp)
+    def look(self, depth: ArrayLike, camera: Camera, pose: Pose | str) -> Look:
+        """What follows from one frame and its pose. Each result is worked out when it is first asked for.
+
+        For a cell, give the camera's name in place of the pose, right after `Cell.estimate` has had the frame.
+        """
+        cell, workspace = self._cell, self._workspace
+        if isinstance(pose, Pose) and len(workspace.cameras) == len(workspace.envelopes) == 1:
+            unit = cell.file.cameras[0].stream.depth_unit if cell else self._depth_unit
+            return self.look_at_cell(as_depth(depth, unit), camera, [pose], 0, np.eye(4), pose.stamp)
+        if cell is None or pose not in cell.camera_names:
+            wanted = f"a camera's name: {', '.join(cell.camera_names)}" if cell else "the frame's pose"
+            raise DspdhError(f"the third argument of `look` must be {wanted}")
+        index = cell.camera_names.index(pose)
+        stamp, unit = cell.stamps[index], cell.file.cameras[index].stream.depth_unit
+        poses, camera_from_cell = cell.seen_by(index, stamp)
+        return self.look_at_cell(as_depth(depth, unit), camera, poses, index, camera_from_cell, stamp)
 
     def look_at_cell(
         self,
@@ -133,21 +157,28 @@ class Monitor:
         return view.close_points if view else np.empty((0, 3), np.float32)
 
     def attach(
-        self, name: str, shapes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None, robot: int = 0
+        self, name: str, shapes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None, robot: int | str = 0
     ) -> None:
         """Count a load as part of a robot. `shapes` are as in an attachments file, without `name` and `attached`.
 
         Without them, the load is one that the file names, or one that was attached before.
         """
-        envelope = self._workspace.envelopes[robot]
+        envelope = self._envelope(robot)
         envelope.attach(name, None if shapes is None else parse_load(shapes, name, envelope.robot))
         for camera in self._workspace.cameras:
             camera.shadows.forget_patches()
 
-    def detach(self, name: str, robot: int = 0) -> None:
+    def detach(self, name: str, robot: int | str = 0) -> None:
         """Count a load as part of that robot no longer."""
-        self._workspace.envelopes[robot].detach(name)
+        self._envelope(robot).detach(name)
 
-    def attached(self, robot: int = 0) -> list[str]:
+    def attached(self, robot: int | str = 0) -> list[str]:
         """The names of the loads that a robot carries."""
-        return [name for name in self._workspace.envelopes[robot].attached if name]
+        return [name for name in self._envelope(robot).attached if name]
+
+    def _envelope(self, robot: int | str) -> Envelope:
+        """That of a robot, given by its index or its name."""
+        names = self._workspace.names
+        if robot not in (*names, *range(len(names))):
+            raise DspdhError(f"there is no robot {robot!r}; the robots are {', '.join(names)}")
+        return self._workspace.envelopes[names.index(robot) if isinstance(robot, str) else robot]

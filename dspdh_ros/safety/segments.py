@@ -1,7 +1,7 @@
 """The places where somebody could be, as segments of a camera's rays, and their least distance from a robot."""
 
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -38,6 +38,10 @@ class Segments(NamedTuple):
     """(T + 1,): where each tile's rows begin."""
     spread: float
     """A segment stands for the space within this share of its depth."""
+
+    def chosen(self, mask: Array) -> "Segments":
+        """Those of some rows."""
+        return Segments(self.rows[mask], np.unique(np.append(0, np.cumsum(mask))[self.starts]), self.spread)
 
 
 class Nearest(NamedTuple):
@@ -100,7 +104,8 @@ def carved(segments: Segments, free: FreeSpace, other_from_camera: Array) -> Seg
     to_table = np.array([[1, 0, -first[0]], [0, 1, -first[1]], [0, 0, 0]]) / free.grid.pitch + (0, 0, 0.5)
     to_table[2] = 0, 0, 1
     matrix = (to_table @ other_from_camera[:3]).astype(np.float32)
-    return Segments(*_carve(segments.rows, segments.starts, matrix, table, free.depth.ravel()), segments.spread)
+    rows, starts = _carve(segments.rows, segments.starts, matrix, table, free.depth.ravel())
+    return Segments(rows, starts, segments.spread)
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
@@ -149,14 +154,14 @@ def nearest(robot: Placed, segments: Segments, within: float) -> Nearest | None:
 @njit(cache=True, inline="always", fastmath=True, error_model="numpy")
 def _to_segment(x: float, y: float, start: float, end: float, px: float, py: float, pz: float) -> tuple[float, float]:
     """A point's distance from a segment, and the depth of the segment's nearest point."""
-    z = min(max((px * x + py * y + pz) / (x * x + y * y + np.float32(1)), start), end)
+    z: Any = min(max((px * x + py * y + pz) / (x * x + y * y + np.float32(1)), start), end)
     return np.sqrt((x * z - px) ** 2 + (y * z - py) ** 2 + (z - pz) ** 2), z
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _search(
     rows: Array, starts: Array, spread: float, clusters: Clusters, spheres: Array, poses: Array, best: float
-) -> tuple[float, int, int, float, Array]:
+) -> tuple[float, int, int, np.float32, Array]:
     """Branch and bound, over tiles of segments and clusters of the robot's points. `spheres` is (4, C)."""
     tiles, count = len(starts) - 1, spheres.shape[1]
     bounds, least = np.empty((tiles, count), np.float32), np.empty(tiles, np.float32)

@@ -219,3 +219,17 @@ def test_a_dark_person_may_reach_across_a_background_that_is_out_of_range():
     assert rig.learn().look().clearance.distance > 0.3
     arm = limb((0.9, 0, 0.75), (0.45, 0, 0.75))
     assert rig.look(dark=[arm, box((0.9, 0, 0), 0.8, 0.1, 0.1)]).clearance.distance < rig.truth(arm)
+
+
+def test_a_camera_that_a_dark_hand_is_invisible_to_does_not_overrule_one_that_sees_its_hole():
+    rig = Rig(eyes=((0.3, -1.7, 0.3), (1.2, 0.1, 1.9)))
+    rig.room = rig.room[:1]
+    hand = from_the_right(rig.learn(frames=12), 0.15)
+    alone, _, together = (rig.look(dark=[hand], index=index).clearance for index in (0, 1, 0))
+    assert together.distance < rig.truth(hand) < alone.distance
+
+
+def test_the_clearance_is_steady_between_a_wide_view_and_a_narrow_one():
+    rig = Rig(eyes=((0.3, -2.4, 0.9), (1.3, 0.1, 0.7))).learn(frames=12)
+    wide, narrow, wide_again = (rig.look(index=index).clearance.distance for index in (0, 1, 0))
+    assert wide_again >= wide - 0.001 and narrow > wide - 0.04

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from dspdh_ros import DspdhError, EncoderCheck, Monitor
+from dspdh_ros import Cell, DspdhError, EncoderCheck, Monitor
 from dspdh_ros.geometry import apply, rigid
 from dspdh_ros.robot.mesh import BOX
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.grid import full_grid
+from dspdh_ros.simulation.cell import CellStudio
 from dspdh_ros.simulation.props import Props
 from dspdh_ros.simulation.takes import Studio
 
 
-class Cell:
+class Workplace:
     """A robot at work, watched frame by frame."""
 
     def __init__(self, estimator, seed=10, device="kinect2", **settings):
@@ -58,7 +59,7 @@ def with_hand(cell, gap):
 
 @pytest.mark.slow
 def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
-    cell = Cell(estimator)
+    cell = Workplace(estimator)
     for _ in range(3):
         look = [cell.look() for _ in range(5)][-1]
         read, clean = look.depth > 0, cell.moment.clean
@@ -71,7 +72,7 @@ def test_the_filter_removes_the_robot_and_keeps_the_rest(estimator):
 
 @pytest.mark.slow
 def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(estimator):
-    cell = Cell(estimator)
+    cell = Workplace(estimator)
     assert np.isnan((look := cell.look()).clearance.distance) and look.clearance.reason == "no_scene"
     cell.learn(10)
     look = cell.look(lambda scene: replace(scene, links=scene.links[:0]))
@@ -81,7 +82,7 @@ def test_nothing_is_removed_and_nothing_is_clear_while_the_pose_is_not_known(est
 
 @pytest.mark.slow
 def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator):
-    cell = Cell(estimator)
+    cell = Workplace(estimator)
     cell.learn()
     found = [cell.look().clearance for _ in range(90)]
     assert np.mean([clearance.seen == np.inf and clearance.distance > 0.1 for clearance in found]) > 0.9
@@ -96,7 +97,7 @@ def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator
 
 @pytest.mark.slow
 def test_a_saved_scene_serves_again_until_the_camera_moves(estimator, tmp_path):
-    cell = Cell(estimator)
+    cell = Workplace(estimator)
     cell.learn(15).save(tmp_path / "scene")
     cell.monitor = Monitor(estimator, scene=tmp_path / "scene")
     assert cell.look().clearance.seen == np.inf
@@ -115,7 +116,7 @@ def test_an_attached_payload_is_part_of_the_robot(estimator, tmp_path):
     payload = Props()
     payload.upright(BOX, (0, 0, 1.05), 0.2, 0.15, 0.1)
     for settings, removed in (({}, False), ({"attachments": tmp_path / "tool.yaml"}, True)):
-        cell = Cell(estimator.fork(), **settings)
+        cell = Workplace(estimator.fork(), **settings)
         cell.learn(10)
         look = cell.look(lambda scene: scene.with_props(payload))
         box = (cell.moment.clean.instance == cell.moment.clean.instance.max()) & (look.depth > 0)
@@ -132,3 +133,25 @@ def test_an_encoder_fault_is_flagged_within_half_a_second_and_a_sound_robot_is_n
         warnings.append(check.update(estimator.estimate(moment.depth, studio.camera, moment.seconds), encoders))
     assert not any(warnings[:45]) and list(warnings[-1]) == ["left_e1"]
     assert float(warnings[-1]["left_e1"].split()[3]) == pytest.approx(-10, abs=2)
+
+
+@pytest.mark.slow
+def test_a_cell_is_watched_by_the_names_of_its_cameras_and_robots(xarm7):
+    cameras, robots = ("front", "side"), {"left": {"model": "xarm7"}, "right": {"model": "xarm7"}}
+    cell = Cell({"cameras": {name: {"depth_topic": name} for name in cameras}, "robots": robots}, device="cpu")
+    monitor, studio, found = Monitor(cell), CellStudio([xarm7] * 2, ["kinect2"] * 2, [30, 30], 1), []
+    for moment in studio.film(35):
+        name, camera = cameras[moment.camera], studio.cameras[moment.camera]
+        cell.estimate(name, moment.depth, camera, moment.seconds)
+        look = monitor.look(moment.depth, camera, name)
+        if moment.seconds < 0.9:
+            monitor.learn(look)
+        elif monitor.scene:
+            found += look.clearances
+        else:
+            monitor.finish_learning()
+    assert np.mean([clearance.distance >= 0 and clearance.seen == np.inf for clearance in found]) > 0.9
+    monitor.attach("part", {"link": "link7", "sphere": 0.05}, "right")
+    assert (monitor.attached("left"), monitor.attached("right")) == ([], ["part"]) and "near right" in monitor.summary
+    with pytest.raises(DspdhError, match="a camera's name: front, side"):
+        monitor.look(moment.depth, camera, look.pose)
