@@ -48,7 +48,7 @@ def of_look(
         canvas.lines(segments, OUTLINES[kind])
     for index, (robot, pose) in enumerate(zip(robots, look.poses, strict=True)):
         _draw_robot(canvas, robot, pose, index)
-        name = (names and names[index]) or robot.name
+        name = (names[index] if names else "") or robot.name
         lines += captions(index, name, pose, clearances[index] if clearances else None, _MOST_NAMES)
     canvas.captions(lines)
     for clearance in clearances or ():
@@ -100,7 +100,7 @@ class Mosaic:
             self._tiles = self._tiles or [np.zeros_like(picture)] * len(cell.camera_names)
             self._tiles[camera] = _letterboxed(picture, *self._tiles[0].shape[:2])
         elif self._tiles:
-            self._tiles[camera] = self._notice(outcome.poses[0].reason.about("the robot"))  # type: ignore[union-attr]
+            self._tiles[camera] = self._notice(f"no pose ({outcome.poses[0].reason})")
         states = list(cell.camera_states.values())
         if look and (self._pacing is None or states[self._pacing] is CameraState.SILENT):
             self._pacing = camera

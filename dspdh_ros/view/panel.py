@@ -18,8 +18,8 @@ def _element(tag: str, text: str, style: str = "") -> str:
     return f'<{tag} style="{style}">{escape(text)}</{tag}>'
 
 
-def _block(content: str) -> str:
-    return f'<div style="{_STYLE}">{content}</div>'
+def _block(content: str, least_lines: int = 0) -> str:
+    return f'<div style="{_STYLE}; min-height: {least_lines}lh">{content}</div>'
 
 
 def status(cell: Cell, snapshot: Snapshot | None) -> str:
@@ -35,7 +35,8 @@ def status(cell: Cell, snapshot: Snapshot | None) -> str:
             lines += [Caption(text, WARNING) for text in snapshot.warnings[index].values()]
         cameras = zip(cell.camera_names, snapshot.camera_states, strict=True)
         lines += [Caption(f"{name}: {state}", WARNING) for name, state in cameras if name and state != CameraState.OK]
-    return _block("".join(_element("div", text, f"color: rgb{colour}") for text, colour in lines))
+    content = "".join(_element("div", text, f"color: rgb{colour}") for text, colour in lines)
+    return _block(content, 1 + 6 * len(cell.robots))  # so that the controls below do not jump as lines come and go
 
 
 def joints(robot: Robot, pose: Pose | None) -> str:

@@ -65,8 +65,8 @@ class Scene:
             return
         self._anchor(snapshot.poses)
         cameras = zip(self._cameras, snapshot.clouds, snapshot.camera_poses, snapshot.camera_states, strict=True)
-        for nodes, cloud, pose, state in cameras:
-            nodes.show(cloud, pose, state, self._focus)
+        for nodes, cloud, first_from_camera, state in cameras:
+            nodes.show(cloud, first_from_camera, state, self._focus)
         for index, (body, pose) in enumerate(zip(self._bodies, snapshot.poses, strict=True)):
             body.show(pose, snapshot.clearances[index] if snapshot.clearances else None)
         for kind, node in self._outlines.items():
@@ -146,7 +146,7 @@ class _RobotNodes:
         )
 
     def show(self, pose: Pose, clearance: Clearance | None) -> None:
-        placed = np.isfinite(pose.fitted_poses).all((1, 2))
+        placed = np.asarray(np.isfinite(pose.fitted_poses).all((1, 2)))
         turns = np.roll(quaternions(np.where(placed[:, None, None], pose.fitted_poses, np.eye(4))), 1, axis=1)
         for link, node in self._links.items():
             node.visible = bool(placed[link])

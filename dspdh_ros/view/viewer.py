@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,14 +38,14 @@ class Viewer:
         self.server = Server(settings.view_host, settings.view_port)
         self.url, gui = self.server.url, self.server.gui
         self._scene, self.playback = Scene(self.server, cell), None if live else Playback(gui, self._wake.set)
+        with gui.add_folder("Show", expand_by_default=False):
+            for name, layer in self._scene.layers.items():
+                box = gui.add_checkbox(LAYERS[name], layer.visible)
+                box.on_update(partial(_toggle, layer))
         self._status, self._joints = gui.add_html(panel.status(cell, None)), list[Any]()
         for name, robot in zip(cell.robot_names, cell.robots, strict=True):
             with gui.add_folder(f"Joints of {name or robot.name}", expand_by_default=len(cell.robots) == 1):
                 self._joints.append(gui.add_html(""))
-        with gui.add_folder("Show", expand_by_default=False):
-            for name, layer in self._scene.layers.items():
-                box = gui.add_checkbox(LAYERS[name], layer.visible)
-                box.on_update(lambda event, layer=layer: setattr(layer, "visible", event.target.value))
         self._scene.show(None)
         self.server.on_client_connect(lambda _: self._wake.set())
         self.server.on_client_disconnect(lambda _: self._wake.set())
@@ -116,6 +117,10 @@ class Viewer:
         self._closed.set()
         self._wake.set()
         self._thread.join()
+
+
+def _toggle(layer: Any, event: Any) -> None:
+    layer.visible = event.target.value
 
 
 @contextmanager
