@@ -60,7 +60,7 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
         pose,
         camera_moved=bool(moved or knocked),
         depth_scale=track.cameras[frame].depth_scale if frame in track.cameras else 1.0,
-        other_robot=None if other is None else apply(frame_from_cell, other),
+        other_robot=None if other is None else apply(frame_from_cell, other[0]),
     )
 
 

@@ -106,7 +106,7 @@ class CellTracker:
             return Reason.CAMERA_NOT_PLACED
         if reason:
             return (self._image and why_empty(self._image)) or reason
-        return None if self._is_named(robot) else Reason.UNIDENTIFIED
+        return None if self._is_named(robot) and self.lookouts[robot].on_trial_since is None else Reason.UNIDENTIFIED
 
     def emptiness(self, camera: int) -> str:
         """Why the latest image, which is that camera's, can hold no robot. It is not worked out for a usable camera."""
@@ -144,12 +144,15 @@ class CellTracker:
                 trackers, own, [readings[i] for i in group], -(np.eye(4) if first is None else first)[0, :3]
             )
             self._hand_over(group, order)
+        for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
+            if result and self._is_named(index):
+                self.results[index] = self.lookouts[index].vet(tracker, result, observations[index], readings[index])
         if not all(self.results):  # what is left of the image may then be one of the cell's own
             return
         rest = cache(partial(self._without_robots, observations[0]))
         for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
             if result and not workspace_of(tracker.finder):
-                self.results[index] = self.lookouts[index].update(
+                self.results[index] = self.lookouts[index].look(
                     tracker, result, observations[index], readings[index], rest
                 )
 
@@ -167,7 +170,7 @@ class CellTracker:
     def _mark_strangers(self) -> None:
         """Tell each tracker where robots stand that look like its own and are not."""
         for index, tracker in enumerate(self.trackers):
-            tracker.strangers = [] if (other := self.lookouts[index].other) is None else [other]
+            tracker.strangers = [] if (other := self.lookouts[index].other) is None else list(other)
         for group, naming in zip(self._groups, self._namings, strict=True):
             unlisted = [place for index in group for place in self.trackers[index].strangers]
             for index in group:

@@ -149,8 +149,12 @@ class Belief:
     def disturbed(self) -> "Belief":
         """The same, if the base or the camera may have just moved, or the depth scale is in doubt."""
         covariance = self.covariance + max(self.averaged - 1, 0) * self._steady_part
-        for block in (slice(6), self._error(self.camera))[: 1 + bool(self.camera_covariance.size)]:
-            covariance[block, block] += np.diag(_DISTURBED**2)
+        growth = _DISTURBED**2
+        if self.camera_covariance.size:  # a camera whose pose is still uncertain explains a shift by itself
+            error = self._error(self.camera)
+            growth = (growth - np.diag(covariance)[error]).clip(0)
+            covariance[error, error] += np.diag(growth)
+        covariance[:6, :6] += np.diag(growth)
         scales = np.arange(self.space.bias(0), self.space.size, BIASES)
         covariance[scales, scales] += SCALE_SPREAD**2
         return replace(self, covariance=covariance, averaged=0.0)
@@ -228,8 +232,13 @@ class Belief:
 
     @cached_property
     def _steady_part(self) -> Array:
-        """The part of the covariance that is due to the base and the biases, as the camera at hand sees them."""
-        rows = self._shown[self.space.steady]
+        """The part of the covariance that is due to the base and the biases, as the surest camera sees them."""
+        rows = np.eye(len(self.covariance))[self.space.steady]
+        if self.delays is not None:
+            places, variances = np.arange(3, 6), self.covariance.diagonal()
+            errors = np.array([places + self._error(camera).start for camera in range(len(self.delays))])
+            surest = (variances[errors] + 2 * self.covariance[places, errors]).sum(1).argmin()
+            rows[:6, self._error(int(surest))] = np.eye(6)
         columns = self.covariance @ rows.T
         own = rows @ columns
         columns[self.space.steady], columns[self._speeds.stop :] = own, 0

@@ -120,6 +120,14 @@ def with_views_refined(track: Track, observation: Observation) -> Track:
     return replace(track, views=views)
 
 
+def fixed_points(fit: Fit) -> Array:
+    """(N, 3) in the optical frame: the base's origin, and the origins of the links on the first two joints.
+
+    They hardly move, and tell where a robot stands even if a fit has its base wrong.
+    """
+    return np.asarray(fit.at.poses[[0, *fit.fitter.robot.kinematics.variable_link[:2]], :3, 3])
+
+
 def first_belief(fit: Fit, observation: Observation) -> Belief:
     """From one fit alone."""
     state = fit.state._replace(base=np.linalg.solve(observation.camera_from_cell, fit.state.base))

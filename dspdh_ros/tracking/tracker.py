@@ -1,10 +1,10 @@
 """Following one robot through the images of a cell's cameras."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.state import BIASES, State
@@ -25,6 +25,7 @@ from dspdh_ros.tracking.track import (
     Phase,
     Track,
     first_belief,
+    fixed_points,
     start_track,
     with_views_refined,
 )
@@ -78,7 +79,7 @@ class Tracker:
         self.missed_move: set[int] = set()
         """The cameras that have not seen the robot since another saw its base move. That one may have been knocked."""
         self.strangers: list[Array] = []
-        """Where other robots of its kind stand, in the cell's frame. They are not taken while ours is hidden."""
+        """Fixed points of other such robots, in the cell's frame. They are not taken while ours is hidden."""
         self._tried: dict[int, float] = {}
         self._pulled: dict[int, float] = {}
         """The stamps of each camera's last try, and of the last image with which it pulled the base loose."""
@@ -107,8 +108,10 @@ class Tracker:
             shown = last if belief.camera == last.belief.camera and belief.lag == last.belief.lag else None
             track, assessment = self._continued(shown or replace(last, belief=belief), observation, earlier, witnesses)
         else:
-            found = self.acquisition.find(observation, partial(self._is_no_stranger, observation=observation))
+            found = self.acquisition.find(observation, lambda found: self._is_no_stranger(found.fit, observation))
             track, assessment = found and start_track(found, observation), None
+        if track and not self._is_no_stranger(track.cameras[camera].fit, observation):
+            track = None
         if track is None:
             if not witnesses:
                 self._missing_since = min(self._missing_since, stamp)
@@ -121,7 +124,7 @@ class Tracker:
         shift = np.linalg.norm(assessment.fit.state.base[:3, 3] - place)
         moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
         moved &= camera in (last or track).views  # before that, the camera's own pose is only roughly known
-        if witnesses and (moved or self._keeps_pulling(track, observation)):
+        if witnesses and (moved or _contradicts(assessment, witnesses) or self._keeps_pulling(track, observation)):
             self.displaced.add(camera)
             return None
         if track.belief.camera_errors is None:
@@ -165,9 +168,11 @@ class Tracker:
             views = {index: view for index, view in track.views.items() if index != camera}
             self.track = replace(track, belief=track.belief.with_camera_replaced(camera), cameras=cameras, views=views)
 
-    def _is_no_stranger(self, found: Explanation, observation: Observation) -> bool:
-        places = (apply(observation.camera_from_cell, place) for place in self.strangers)
-        return all(np.linalg.norm(found.fit.state.base[:3, 3] - place) > self.finder.apart for place in places)
+    def _is_no_stranger(self, fit: Fit, observation: Observation) -> bool:
+        if not self.strangers:
+            return True
+        places = apply(observation.camera_from_cell, np.array(self.strangers))
+        return bool(cdist(fixed_points(fit), places).min() > self.finder.apart)
 
     def _keeps_pulling(self, track: Track, observation: Observation) -> bool:
         """Whether a camera has pulled the base loose twice in a short time. Small steps would else move it anywhere."""
@@ -200,7 +205,7 @@ class Tracker:
             if kept and earlier and not _needs_check(now, earlier):
                 break
         if not kept and witnesses:
-            self.displaced |= {camera} if now.fit.refuted else set()
+            self.displaced |= {camera} if now.fit.refuted or _contradicts(now, witnesses) else set()
             return None, None
         if not kept:
             return self._found_again(step, min(needed + 1, TO_FIND)), None
@@ -241,7 +246,7 @@ class Tracker:
         found += [] if self.finder.verified(found) else self.acquisition.voted(observation)
         best = best_of([e for e in found if e.evidence > needed and step.is_same(e.fit)])
         if best is None and step.memory and _is_vacated(step.memory.fit, observation):
-            best = best_of([e for e in found if e.evidence > TO_FIND and self._is_no_stranger(e, observation)])
+            best = best_of([e for e in found if e.evidence > TO_FIND and self._is_no_stranger(e.fit, observation)])
         return best and start_track(best, observation, step.track)
 
 
@@ -250,6 +255,12 @@ def _with_search_done(track: Track, observation: Observation) -> Track:
     memory = track.cameras[observation.camera]
     memory = replace(memory, searched=observation.stamp, excused=memory.excused | misplaced_links(memory.fit))
     return replace(track, cameras=track.cameras | {observation.camera: memory})
+
+
+def _contradicts(seen: Assessment, witnesses: dict[int, Assessment]) -> bool:
+    """Whether a camera sees through most of a robot in which another camera finds no fault."""
+    links = seen.fit.fitter.robot.keypoint_links
+    return bool(seen.sound[links].mean() < 0.5 and any(witness.sound[links].all() for witness in witnesses.values()))
 
 
 def _objects(witness: Fit, followed: State, proposed: State) -> bool:

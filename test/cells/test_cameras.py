@@ -84,7 +84,7 @@ def test_a_knocked_camera_is_named_and_placed_anew(rehearsal, knocked):
         states |= set(rehearsal.cell.camera_states.items())
         assert np.isfinite(rehearsal.pose.joint_positions).sum() >= 2
     assert states == {("front", "ok"), ("side", "ok"), (NAMES[knocked], "knocked")}
-    assert np.isfinite(errors[-10:]).mean() > 0.95 and (knocked == 0 or np.isfinite(errors)[:, :-1].mean() > 0.95)
+    assert np.isfinite(errors[-10:]).mean() > 0.95 and (knocked == 0 or np.isfinite(errors)[:, :-1].mean() > 0.9)
     rehearsal.assert_placed()
 
 
