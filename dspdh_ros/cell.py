@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from dspdh_ros.calibration_file import as_transform, load_calibration
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
-from dspdh_ros.cells.fusion import forecast, fused_pose
+from dspdh_ros.cells.fusion import forecast, fused_pose, in_own_frame
 from dspdh_ros.cells.rig import CameraState
 from dspdh_ros.cells.tracker import CellTracker, why_empty
 from dspdh_ros.cells.workspace import make_finder
@@ -144,9 +144,18 @@ class Cell:
         rig, now = self.tracker.rig, self.tracker.clock.now
         return {name: rig.state(index, now) for index, name in enumerate(self.camera_names)}
 
-    def seen_by(self, index: int, stamp: float | None) -> tuple[list[Pose], Array | None]:
-        """The poses at a stamp in one camera's own optical frame, and its `camera_from_first` if that is known."""
-        return self.poses(self.tracker.clock.time(stamp or 0.0), stamp, index), self.camera_from_first(index)
+    def seen_by(
+        self, index: int, stamp: float | None, poses: list[Pose] | None = None
+    ) -> tuple[list[Pose], Array | None]:
+        """The poses as one camera's image shows them, in its optical frame, and its `camera_from_first` if known.
+
+        Giving the `poses` at that stamp in the first camera's frame saves working them out again.
+        """
+        time = self.tracker.clock.time(stamp or 0.0)
+        poses = poses or self.poses(time, stamp)
+        if index:
+            poses = [in_own_frame(self.tracker, robot, pose, time, index) for robot, pose in enumerate(poses)]
+        return poses, self.camera_from_first(index)
 
     def camera_from_first(self, index: int) -> Array | None:
         """None while either camera's pose is not known."""
@@ -187,9 +196,9 @@ class Cell:
         self.stamps[index] = stamp
         return self.poses(time, stamp)
 
-    def poses(self, time: float, stamp: float | None, frame: int = 0) -> list[Pose]:
-        """At a time of the tracker's clock, in the optical frame of one camera."""
-        return [fused_pose(self.tracker, robot, time, stamp, frame) for robot in range(len(self.robots))]
+    def poses(self, time: float, stamp: float | None) -> list[Pose]:
+        """Every robot's pose at a time of the tracker's clock, in the first camera's optical frame."""
+        return [fused_pose(self.tracker, robot, time, stamp) for robot in range(len(self.robots))]
 
 
 def load_camera_poses(file: CellFile) -> list[Array | None]:

@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dspdh_ros.cell import Cell
-from dspdh_ros.cells.fusion import in_own_frame
 from dspdh_ros.cells.rig import CameraState
 from dspdh_ros.errors import FrameError
 from dspdh_ros.geometry import Array
@@ -60,7 +59,7 @@ class Pipeline:
     """Estimates the poses, and checks the robots' own accounts of themselves against them."""
 
     def __init__(self, cell: Cell, monitor: Monitor | None = None, check_encoders: bool = True) -> None:
-        self.cell, self.monitor = cell, monitor or make_monitor(cell)
+        self.cell, self.monitor = cell, monitor or Monitor(cell)
         self._checks = [RobotCheck(robot, check_encoders or cell.settings.encoders) for robot in cell.robots]
         self._causes = [""] * len(cell.camera_names)
         """What was wrong with each camera's latest image."""
@@ -86,12 +85,9 @@ class Pipeline:
             return self._carried_on(self.nothing(frame, camera, Status.BAD_FRAME, reason))
         self._causes[camera] = cell.tracker.emptiness(camera)
         seconds, tracker = time.perf_counter() - began, cell.tracker
-        own = poses
-        if camera:
-            now = tracker.clock.time(stamp or 0.0)
-            own = [in_own_frame(tracker, robot, pose, now, camera) for robot, pose in enumerate(poses)]
+        own, camera_from_first = cell.seen_by(camera, stamp, poses)
         look = self.monitor.look_at_cell(
-            frame.depth, frame.camera, own, camera, cell.camera_from_first(camera), frame.origin.seconds
+            frame.depth, frame.camera, own, camera, camera_from_first, frame.origin.seconds
         )
         checks = zip(self._checks, poses, reports, tracker.results, strict=True)
         warnings = [check.update(pose, report.positions, result) for check, pose, report, result in checks]
@@ -131,9 +127,3 @@ class Pipeline:
     def _estimate(self, frame: Frame, reports: Sequence[Reported], camera: int, stamp: float | None) -> list[Pose]:
         bases = [None if base is None or np.isnan(base).any() else np.array(base, order="C") for _, base in reports]
         return self.cell.step(camera, frame.depth, frame.camera, stamp, [report.positions for report in reports], bases)
-
-
-def make_monitor(cell: Cell, **settings: Any) -> Monitor:
-    """The monitor of a cell. `settings` are the fields of `SafetySettings`."""
-    attachments = [robot.attachments for robot in cell.file.robots]
-    return Monitor.of_cell(cell.robots, attachments, len(cell.camera_names), cell.robot_names, **settings)

@@ -29,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.cell import Cell
     from dspdh_ros.outputs.export_run import RunOutputs, export_run
-    from dspdh_ros.pipeline import Pipeline, make_monitor
+    from dspdh_ros.pipeline import Pipeline
     from dspdh_ros.recordings.cell_recording import CellRecording
+    from dspdh_ros.safety.monitor import Monitor
     from dspdh_ros.view import open_view
 
     a = arguments
@@ -43,7 +44,7 @@ def main(arguments: argparse.Namespace) -> None:
     outputs = RunOutputs(a.csv, a.video, a.bag, a.self_filter, a.learn_scene, a.save_scene, a.check_encoders)
     with CellRecording(a.source, read_cell(a), read_options(a)) as recording:
         cell = Cell(recording.file, **chosen(a, Settings))
-        pipeline = Pipeline(cell, make_monitor(cell, **chosen(a, SafetySettings)), a.check_encoders)
+        pipeline = Pipeline(cell, Monitor(cell, **chosen(a, SafetySettings)), a.check_encoders)
         with open_view(ViewSettings(**chosen(a, ViewSettings)), pipeline) as view:
             print(export_run(recording, pipeline, outputs, view.add if view else None), flush=True)
         if recording.damage:

@@ -12,7 +12,6 @@ from rclpy.validate_topic_name import validate_topic_name
 from dspdh_ros.cell import Cell
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.pipeline import make_monitor
 from dspdh_ros.ros import description, parameters
 from dspdh_ros.ros.services import Services
 from dspdh_ros.ros.session import Session
@@ -70,7 +69,7 @@ class DspdhNode(LifecycleNode):
             if cell.settings.keypoints_only and parameters.read(self, NodeSettings).predict_ahead:
                 raise DspdhError("predict_ahead needs the fit: turn keypoints_only off")
             cell.live = True
-            self._loaded = cell, make_monitor(cell, **asdict(parameters.read(self, SafetySettings)))
+            self._loaded = cell, monitor.Monitor(cell, **asdict(parameters.read(self, SafetySettings)))
             rvl.warm_up()
             if not cell.settings.keypoints_only:
                 monitor.warm_up()

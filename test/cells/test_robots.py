@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def pair(xarm7):
-    studio = CellStudio([xarm7] * 2, ["kinect2"], [30])
+    studio = CellStudio([xarm7] * 2, ["kinect2"], [30], seed=2)
     return studio, list(studio.film(40))
 
 
@@ -83,10 +83,10 @@ def test_a_workspace_goes_before_that(pair):
 
 
 def without_left(pair, depth):
-    studio, _ = pair
-    columns = studio.cameras[0].project(studio.keypoints(0)[0])[:, 0]
+    studio, moments = pair
+    columns = studio.cameras[0].project(np.vstack([studio.keypoints(m.seconds)[0] for m in moments[:20]]))[:, 0]
     depth = depth.copy()
-    depth[:, : int(columns.max()) + 10] = 500
+    depth[:, : int(columns.max()) + 20] = 500
     return depth
 
 
