@@ -187,7 +187,7 @@ class Tracker:
         """A belief that was made from this image alone gets back what is known of the cameras' poses."""
         if len(track.belief.state.biases) == BIASES or track.belief.delays is not None:
             return track
-        belief = track.belief.among_cameras(observation.camera, last and last.belief)
+        belief = track.belief.among_cameras(observation.camera, last.belief if last else None)
         return replace(track, belief=belief, stamp=observation.stamp)
 
     def _continued(

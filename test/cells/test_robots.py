@@ -86,7 +86,7 @@ def without_left(pair, depth):
     studio, moments = pair
     columns = studio.cameras[0].project(np.vstack([studio.keypoints(m.seconds)[0] for m in moments[:20]]))[:, 0]
     depth = depth.copy()
-    depth[:, : int(columns.max()) + 20] = 500
+    depth[:, : int(columns.max()) + 35] = 500
     return depth
 
 
