@@ -57,14 +57,16 @@ class Cell:
     @classmethod
     def of(cls, estimator: Estimator) -> "Cell":
         """The cell of one camera and an estimator's robot."""
-        cell, settings = cls.__new__(cls), estimator.settings
+        cell = cls.__new__(cls)
+        settings = estimator.settings
         camera = CameraEntry(calibration=settings.calibration)
         file = CellFile((camera,), (RobotEntry(model=settings.model, workspace=settings.workspace),))
         cell._set_up(file, [estimator], [estimator.base_from_camera])
         return cell
 
     def _set_up(self, file: CellFile, estimators: list[Estimator], calibrations: list[Array | None]) -> None:
-        self.file, self.estimators, self.settings = file, estimators, estimators[0].settings
+        self.file, self.estimators = file, estimators
+        self.settings = estimators[0].settings
         self.robots = [estimator.robot for estimator in estimators]
         self.camera_names = tuple(camera.name for camera in file.cameras)
         self.robot_names = tuple(robot.name for robot in file.robots)
@@ -86,7 +88,7 @@ class Cell:
         """Forget all earlier images, and the cameras' poses that were found in them."""
         self._freezes = [FreezeCheck() for _ in self.camera_names]
         self.stamps: list[float | None] = [None] * len(self.camera_names)
-        """Of each camera's latest image."""
+        """The stamp of each camera's latest image."""
         self.tracker = CellTracker(self._finders, len(self.camera_names))
         for camera, base_from_camera in enumerate(self.calibrations):
             if base_from_camera is not None and self.calibrations[0] is not None:
@@ -105,14 +107,16 @@ class Cell:
         `joint_states` are by robot and then by joint. They tell like robots apart, and with the setting `encoders`
         they are also measurements. Raises `FrameError` for an unusable image, or for a driver that repeats one.
         """
-        index, given = _index(name, self.camera_names, "camera"), joint_states or {}
+        index = _index(name, self.camera_names, "camera")
+        given = joint_states or {}
         for robot, positions in given.items():
             _index(robot, self.robot_names, "robot")
             if not isinstance(positions, Mapping):
                 raise DspdhError(f"the joint states of {robot} must map joint names to positions")
         if not isinstance(stamp, Real):
             raise FrameError("stamp", f"the stamp must be a number of seconds, not {stamp}")
-        robots, entry = zip(self.robots, self.robot_names, strict=True), self.file.cameras[index]
+        entry = self.file.cameras[index]
+        robots = zip(self.robots, self.robot_names, strict=True)
         readings = [robot.kinematics.positions_of(given.get(robot_name)) for robot, robot_name in robots]
         image = as_depth(depth, entry.stream.depth_unit)
         poses = self.step(index, image, camera, stamp + entry.time_offset, readings, [None] * len(readings))
@@ -132,7 +136,8 @@ class Cell:
     @property
     def camera_poses(self) -> dict[str, Array | None]:
         """Each camera's `first_from_camera`, or None while it is not known."""
-        first, *_ = placed = [self.tracker.rig.camera_from_cell(index) for index in range(len(self.camera_names))]
+        placed = [self.tracker.rig.camera_from_cell(index) for index in range(len(self.camera_names))]
+        first = placed[0]
         return {
             name: None if first is None or own is None else first @ np.linalg.inv(own)
             for name, own in zip(self.camera_names, placed, strict=True)
@@ -158,12 +163,12 @@ class Cell:
         return poses, self.camera_from_first(index)
 
     def camera_from_first(self, index: int) -> Array | None:
-        """None while either camera's pose is not known."""
+        """The 4x4 transform from the first camera's optical frame to this one's, or None while it is not known."""
         pose = np.eye(4) if index == 0 else self.camera_poses[self.camera_names[index]]
         return None if pose is None else np.linalg.inv(pose)
 
     def suggest_from_tf(self, index: int, first_from_camera: Array) -> None:
-        """Like `set_camera_pose`, but a calibration of both cameras goes before it."""
+        """Like `set_camera_pose`, but it is ignored if calibration files give the poses of both cameras."""
         if self.calibrations[0] is None or self.calibrations[index] is None:
             self.tracker.suggest_camera_pose(index, first_from_camera)
 
@@ -176,18 +181,23 @@ class Cell:
         readings: Sequence[Array],
         bases: Sequence[Array | None],
     ) -> list[Pose]:
-        """`estimate` by indices, with each robot's `camera_from_base` from TF. A calibration goes before that."""
+        """Like `estimate`, but with the camera's index and with one entry for each robot in `readings` and `bases`.
+
+        `bases` are the `camera_from_base` from TF. A calibration file takes precedence over the first robot's.
+        """
         image, freeze = DepthImage.of(depth, camera), self._freezes[index]
         frozen = stamp is not None and freeze.update(depth, stamp)
-        if stamp is not None and (frozen or freeze.age) and not why_empty(image):  # a covered lens repeats itself too
+        # A covered lens also repeats its image, and is reported as covered.
+        if stamp is not None and (frozen or freeze.age) and not why_empty(image):
             if frozen:
                 raise FrameError(Reason.FROZEN.value, "the driver repeats one image: restart it")
-            if len(self._freezes) > 1:  # a copy would hold the other cameras back
+            if len(self._freezes) > 1:  # A repeated image would pull the track back against the other cameras.
                 return self.poses(self.tracker.clock.time(stamp), stamp)
         if self.settings.keypoints_only:
             return [self.estimators[0].estimate(depth, camera, stamp)]
-        calibration, self.tracker.live = self.calibrations[index], self.live
-        bases = bases if calibration is None else [np.linalg.inv(calibration), *bases[1:]]
+        self.tracker.live = self.live
+        if (calibration := self.calibrations[index]) is not None:
+            bases = [np.linalg.inv(calibration), *bases[1:]]
         offered = [
             Supplied(positions if self.settings.encoders else np.full_like(positions, np.nan), base)
             for positions, base in zip(readings, bases, strict=True)
@@ -205,7 +215,7 @@ def load_camera_poses(file: CellFile) -> list[Array | None]:
     """Each camera's `base_from_camera` for the first robot, if a calibration file gives it."""
     paths = [camera.calibration for camera in file.cameras]
     found = [
-        path and load_calibration(path, camera.name, paths.count(path) > 1)
+        load_calibration(path, camera.name, paths.count(path) > 1) if path else None
         for path, camera in zip(paths, file.cameras, strict=True)
     ]
     return [calibration.base_from_camera if calibration else None for calibration in found]

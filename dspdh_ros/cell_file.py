@@ -12,32 +12,32 @@ from dspdh_ros.files import flag, mapping, number, numbers, read_mapping
 from dspdh_ros.settings import ROOM, Settings, StreamSettings
 
 MOST = 8
-"""Of cameras, and of robots."""
+"""The most cameras, and the most robots, that a cell may have."""
 _NAME = re.compile("[A-Za-z](_?[A-Za-z0-9])*_?")
 
 
 @dataclass(frozen=True)
 class CameraEntry:
-    """One camera. An empty topic is to be found, and an empty name belongs to the only camera."""
+    """One camera. An empty topic is found automatically. The name is empty if no cell file lists the camera."""
 
     name: str = ""
     depth_topic: str = ""
     info_topic: str = ""
     stream: StreamSettings = field(default_factory=StreamSettings)
     calibration: str = ""
-    """Its pose relative to the cell's first robot."""
+    """The file with the camera's pose relative to the cell's first robot."""
     time_offset: float = 0.0
     """Seconds added to its stamps to bring them on to the other cameras' clock."""
 
 
 @dataclass(frozen=True)
 class RobotEntry:
-    """One robot. An empty name belongs to the only robot."""
+    """One robot. The name is empty if no cell file lists the robot."""
 
     name: str = ""
     model: str = Settings.model
     joint_states_topic: str | None = None
-    """None is to be found, and an empty one is none."""
+    """With None the topic is found automatically. With an empty string no joint states are read."""
     attachments: str = ""
     base_frame: str = ""
     prefix: str = ""
@@ -47,7 +47,7 @@ class RobotEntry:
 
 @dataclass(frozen=True)
 class CellFile:
-    """Positions are given in the first camera's optical frame."""
+    """A cell's cameras and robots. Positions are given in the first camera's optical frame."""
 
     cameras: tuple[CameraEntry, ...] = (CameraEntry(),)
     robots: tuple[RobotEntry, ...] = (RobotEntry(),)
@@ -75,14 +75,14 @@ class CellFile:
         cameras = [_camera(*entry, folder, camera) for entry in _entries(content, "cameras", what)] or [camera]
         robots = [_robot(*entry, folder, robot) for entry in _entries(content, "robots", what)] or [robot]
         _refuse_shared(what, [entry.name for entry in cameras] + [entry.name for entry in robots], "the name")
-        _refuse_shared(what, [_bare(entry.depth_topic) for entry in cameras], "the depth topic")
+        _refuse_shared(what, [_without_slashes(entry.depth_topic) for entry in cameras], "the depth topic")
         _refuse_shared(what, [entry.info_topic for entry in cameras], "the camera_info topic")
         for key in ("base_frame", "prefix", "tf_prefix", "workspace"):
-            _refuse_shared(what, [_bare(getattr(entry, key)) for entry in robots], f"the {key}")
+            _refuse_shared(what, [_without_slashes(getattr(entry, key)) for entry in robots], f"the {key}")
         return cls(tuple(cameras), tuple(robots))
 
 
-def _bare(value: Any) -> Any:
+def _without_slashes(value: Any) -> Any:
     return value.strip("/") if isinstance(value, str) else value
 
 
@@ -93,7 +93,7 @@ def _refuse_shared(what: str, values: list[Any], kind: str) -> None:
 
 
 def _entries(content: dict[str, Any], section: str, what: str) -> list[tuple[str, dict[str, Any], str]]:
-    """The name, the keys and the place, for errors, of each entry."""
+    """For each entry of a section: its name, its content, and the words by which errors refer to it."""
     entries = content.get(section, {})
     if not isinstance(entries, dict) or (section in content and not entries):
         raise DspdhError(f"{what}: {section} must hold a line `name: {{key: value}}` for each one")
@@ -117,13 +117,13 @@ def _text(entry: dict[str, Any], key: str, what: str) -> str:
 
 
 def _path(text: str, folder: Path) -> str:
-    return text and str(folder / Path(text.replace("\\", "/")).expanduser())
+    return str(folder / Path(text.replace("\\", "/")).expanduser()) if text else ""
 
 
 def _camera(name: str, entry: dict[str, Any], what: str, folder: Path, camera: CameraEntry) -> CameraEntry:
     stream_keys = [setting.name for setting in fields(StreamSettings)]
     mapping(entry, what, ("preset", "depth_topic", "info_topic", *stream_keys, "calibration", "time_offset"))
-    if "depth_topic" in entry:  # its camera_info is then the one beside it
+    if "depth_topic" in entry:  # The camera_info then defaults to the topic beside it.
         entry = {"info_topic": ""} | entry
     if "preset" in entry:
         presets, preset = resources.shipped("config", "cameras/*.yaml"), _text(entry, "preset", what)
@@ -154,7 +154,7 @@ def _robot(name: str, entry: dict[str, Any], what: str, folder: Path, robot: Rob
     if model := values.get("model"):
         beside = Path(_path(model, folder))
         values["model"] = str(beside) if "://" not in model and (beside.suffix or beside.is_dir()) else model
-    elif model == "" or robot.model == Settings.model:  # the default is no choice of the user's
+    elif model == "" or robot.model == Settings.model:  # The user has not chosen the default model.
         raise DspdhError(
             f"{what} needs a model: a shipped model's name, a model folder, or a URDF, xacro or robot file"
         )

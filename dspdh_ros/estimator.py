@@ -101,9 +101,10 @@ class Estimator:
         self._cell = CellTracker([self.finder])
 
     def fork(self) -> "Estimator":
-        """An estimator with no past and no camera pose, which shares this one's network and thread."""
+        """A fresh estimator without a camera pose. It shares this one's network, so use both from one thread."""
         other = copy(self)
-        other.base_from_camera, other.live = None, False
+        other.base_from_camera = None
+        other.live = False
         other.reset()
         return other
 
@@ -122,7 +123,8 @@ class Estimator:
         if self.settings.keypoints_only:
             pose = self._keypoints(image, Pose.unknown(self.robot, Status.NO_ROBOT, stamp))
         else:
-            readings, self._cell.live = self.robot.kinematics.positions_of(encoders), self.live
+            readings = self.robot.kinematics.positions_of(encoders)
+            self._cell.live = self.live
             time = self._cell.update(image, 0, stamp, [Supplied(readings, self._camera_from_base)], [readings])
             self.stopwatch.lap("fit")
             pose = fused_pose(self._cell, 0, time, stamp)
@@ -136,9 +138,12 @@ class Estimator:
         return forecast(self._cell, 0, stamp)
 
     def _keypoints(self, image: DepthImage, blank: Pose) -> Pose:
-        count, reason = len(blank.names), Reason.NOT_FOUND
+        """The first set of the network's keypoints that is convincing and lies in the workspace."""
+        count = len(blank.names)
+        reason = Reason.NOT_FOUND
         for found in self.detector.detect(image, self.finder.scan.turned()):
-            pose, root = keypoint_pose(blank, found, self.settings.min_confidence), np.eye(4)
+            pose = keypoint_pose(blank, found, self.settings.min_confidence)
+            root = np.eye(4)
             root[:3, 3] = pose.keypoints[self.robot.keypoint_links[:count].argmin()]
             if np.sort(found.heights[:count])[count // 3 :].mean() > _CONVINCING and pose.known.any():
                 if self.finder.in_workspace(root):

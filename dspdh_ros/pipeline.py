@@ -24,7 +24,7 @@ _CAMERA_FAULTS = {
 }
 _MISPLACED = 0.04
 """Metres by which a supplied camera pose must misplace the robots for that to be a fault."""
-_CARRIED = 0.1
+_MAX_BRIDGED_GAP = 0.1
 """Seconds from the newest good image within which a bad frame still gets the other cameras' poses."""
 _SETTLING = 1.0
 """Seconds at the start in which a camera that is not placed yet is no fault."""
@@ -34,9 +34,9 @@ class Reported(NamedTuple):
     """What a robot says of itself at an image's stamp."""
 
     positions: Array
-    """NaN where there are none."""
+    """The joint positions, in radians or metres. A joint that is not reported is NaN."""
     camera_from_base: Array | None = None
-    """From TF, if that is to be used. NaN counts as None."""
+    """The 4x4 pose of the base from TF, if that is to be used. NaN counts as None."""
 
 
 class Outcome(NamedTuple):
@@ -46,33 +46,37 @@ class Outcome(NamedTuple):
     frame: Frame | BadFrame
     """A `BadFrame` if the image could not be used."""
     poses: list[Pose]
-    """In the first camera's optical frame."""
+    """The poses are in the first camera's optical frame."""
     look: Look | None
     """The self-filter and the clearances, in this camera's frame, worked out on request. None for a bad frame."""
     warnings: list[dict[str, str]]
-    """By joint name, or by a key of `RobotCheck`."""
+    """Each robot's warnings, by joint name or by a key of `RobotCheck`."""
     seconds: float = 0.0
-    """That the estimate took."""
+    """The time that the estimate took."""
 
 
 class Pipeline:
     """Estimates the poses, and checks the robots' own accounts of themselves against them."""
 
     def __init__(self, cell: Cell, monitor: Monitor | None = None, check_encoders: bool = True) -> None:
-        self.cell, self.monitor = cell, monitor or Monitor(cell)
+        self.cell = cell
+        self.monitor = monitor or Monitor(cell)
         self._checks = [RobotCheck(robot, check_encoders or cell.settings.encoders) for robot in cell.robots]
-        self._causes = [""] * len(cell.camera_names)
+        self._image_faults = [""] * len(cell.camera_names)
         """What was wrong with each camera's latest image."""
         cell.reset()
 
     def step(
         self, frame: Frame | BadFrame, reports: Sequence[Reported] = (), camera: int = 0, tracked: bool = True
     ) -> Outcome:
-        """The joint states tell like robots apart, are checked, and with the setting `encoders` are also used.
+        """Process one image of the camera with this index. Unless `tracked`, earlier images are not used.
 
-        Unless `tracked`, the image stands alone.
+        The joint states in `reports` tell like robots apart and are checked against the poses. With the setting
+        `encoders` they are also measurements.
         """
-        cell, began, stamp = self.cell, time.perf_counter(), frame.origin.seconds if tracked else None
+        began = time.perf_counter()
+        cell = self.cell
+        stamp = frame.origin.seconds if tracked else None
         reports = reports or [Reported(np.full(len(robot.kinematics.variables), np.nan)) for robot in cell.robots]
         if isinstance(frame, Frame):
             try:
@@ -81,15 +85,15 @@ class Pipeline:
                 frame = BadFrame(frame.origin, error)
         if isinstance(frame, BadFrame):
             reason = Reason.FROZEN if frame.error.kind == Reason.FROZEN else Reason.BAD_FRAME
-            self._causes[camera] = str(frame.error)
-            return self._carried_on(self.nothing(frame, camera, Status.BAD_FRAME, reason))
-        self._causes[camera] = cell.tracker.emptiness(camera)
-        seconds, tracker = time.perf_counter() - began, cell.tracker
+            self._image_faults[camera] = str(frame.error)
+            return self._bridged(self.nothing(frame, camera, Status.BAD_FRAME, reason))
+        self._image_faults[camera] = cell.tracker.emptiness(camera)
+        seconds = time.perf_counter() - began
         own, camera_from_first = cell.seen_by(camera, stamp, poses)
         look = self.monitor.look_at_cell(
             frame.depth, frame.camera, own, camera, camera_from_first, frame.origin.seconds
         )
-        checks = zip(self._checks, poses, reports, tracker.results, strict=True)
+        checks = zip(self._checks, poses, reports, cell.tracker.results, strict=True)
         warnings = [check.update(pose, report.positions, result) for check, pose, report, result in checks]
         return Outcome(camera, frame, poses, look, warnings, seconds)
 
@@ -99,7 +103,7 @@ class Pipeline:
         return Outcome(camera, frame, poses, None, [{} for _ in poses])
 
     def camera_faults(self) -> dict[str, str]:
-        """A sentence on each camera of several that is left out or whose supplied pose is wrong, by its name."""
+        """A sentence, by name, on each camera that is left out or has a wrong supplied pose. One camera has none."""
         cell = self.cell
         if len(cell.camera_names) == 1 or cell.tracker.clock.now < _SETTLING:
             return {}
@@ -107,8 +111,8 @@ class Pipeline:
         for index, (name, state) in enumerate(cell.camera_states.items()):
             if state in _CAMERA_FAULTS:
                 faults[name] = f"camera {name} {_CAMERA_FAULTS[state]}"
-                if self._causes[index]:
-                    faults[name] += f" ({self._causes[index]})"
+                if self._image_faults[index]:
+                    faults[name] += f" ({self._image_faults[index]})"
             elif cell.tracker.rig.suggestion_error(index) > _MISPLACED:
                 faults[name] = (
                     f"the robots contradict the pose that TF or the calibration gives camera {name}, and theirs is "
@@ -116,10 +120,10 @@ class Pipeline:
                 )
         return faults
 
-    def _carried_on(self, bad: Outcome) -> Outcome:
+    def _bridged(self, bad: Outcome) -> Outcome:
         """At a bad frame's stamp, the other cameras may still give the poses."""
         clock, stamp = self.cell.tracker.clock, bad.frame.origin.seconds
-        if len(self._causes) == 1 or clock.newest is None or abs(stamp - clock.newest) > _CARRIED:
+        if len(self._image_faults) == 1 or clock.newest is None or abs(stamp - clock.newest) > _MAX_BRIDGED_GAP:
             return bad
         pairs = zip(self.cell.poses(clock.time(stamp), stamp), bad.poses, strict=True)
         return bad._replace(poses=[pose if pose.status is Status.TRACKING else unknown for pose, unknown in pairs])

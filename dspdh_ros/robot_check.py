@@ -11,40 +11,53 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.encoders import EncoderCheck
 from dspdh_ros.tracking.tracker import Result
 
-DEPTH_SCALE, POOR_FIT, INTRINSICS, OTHER_ROBOT = "depth_scale", "poor_fit", "intrinsics", "other_robot"
-"""The keys of the warnings that the depth is being corrected, that the robot differs from its model, that its shape
-contradicts a camera's intrinsics, and that another robot like it is in view."""
-_FEWEST, _RECENT, _MOSTLY = 4, 30, 0.6
-"""The warning of a poor fit needs this share of the recent poses, since one poor fit may be a passing error. The count
-starts with a few good ones."""
-_FIRST_TEST, _TEST_EVERY = 3, 150
-"""A camera's intrinsics are tested on its third pose, and again after so many while the fit looks wrong."""
+DEPTH_SCALE = "depth_scale"
+"""The key of the warning that the depth is being corrected."""
+POOR_FIT = "poor_fit"
+"""The key of the warning that the robot differs from its model."""
+INTRINSICS = "intrinsics"
+"""The key of the warning that the robot's shape contradicts a camera's intrinsics."""
+OTHER_ROBOT = "other_robot"
+"""The key of the warning that another robot like this one is in view."""
+_RECENT = 30
+"""How many of the latest poses are counted for the warning of a poor fit."""
+_POOR_SHARE = 0.6
+"""The share of those that must fit poorly, since one poor fit may be a passing error."""
+_GOOD_AT_START = 4
+"""The count starts with this many good fits, so that the first poses alone raise no warning."""
+_FIRST_TEST = 3
+"""The number of the pose on which a camera's intrinsics are first tested."""
+_TEST_EVERY = 150
+"""Poses between further tests, which are made while the fit looks wrong."""
 
 
 class RobotCheck:
-    """Give it every pose in turn."""
+    """Keeps one robot's warnings up to date. Give it every pose in turn."""
 
     def __init__(self, robot: Robot, check_encoders: bool) -> None:
-        self._name, self._encoders, self._check_encoders = robot.name, EncoderCheck(robot), check_encoders
-        self._poor: deque[bool] = deque([False] * _FEWEST, _RECENT)
-        self._poses, self._intrinsics = Counter[int](), dict[int, str]()
-        """By camera."""
+        self._name = robot.name
+        self._encoders = EncoderCheck(robot)
+        self._check_encoders = check_encoders
+        self._poor: deque[bool] = deque([False] * _GOOD_AT_START, _RECENT)
+        self._pose_counts: Counter[int] = Counter()
+        self._intrinsics: dict[int, str] = {}
+        """What the last test found wrong with each camera's intrinsics, if anything."""
 
     def update(self, pose: Pose, readings: Array, result: Result | None) -> dict[str, str]:
         """The current warnings, by joint name, by `encoders.CAMERA` or by one of this module's keys."""
         warnings = self._encoders.update(pose, readings if self._check_encoders else np.full_like(readings, np.nan))
-        of_fit = {DEPTH_SCALE: scale_warning(pose.depth_scale)} if pose.depth_scale != 1 else {}
+        fit_warnings = {DEPTH_SCALE: scale_warning(pose.depth_scale)} if pose.depth_scale != 1 else {}
         if pose.status == Status.TRACKING:
             self._poor.append(pose.poor_fit)
-            if sum(self._poor) > _MOSTLY * len(self._poor):
-                of_fit[POOR_FIT] = (
+            if sum(self._poor) > _POOR_SHARE * len(self._poor):
+                fit_warnings[POOR_FIT] = (
                     f"the image fits {self._name} poorly, so the pose may be off by more than its bounds: "
                     "if the robot is only like it, give the robot's own URDF as the model"
                 )
         if result:
-            self._test_intrinsics(result, bool(of_fit))
+            self._test_intrinsics(result, bool(fit_warnings))
         contradiction = next(filter(None, self._intrinsics.values()), None)
-        warnings |= {INTRINSICS: contradiction} if contradiction else of_fit
+        warnings |= {INTRINSICS: contradiction} if contradiction else fit_warnings
         if pose.other_robot is not None:
             place = ", ".join(f"{metres:.1f}" for metres in pose.other_robot)
             warnings[OTHER_ROBOT] = (
@@ -56,7 +69,7 @@ class RobotCheck:
     def _test_intrinsics(self, result: Result, suspect: bool) -> None:
         fit = result.assessment.fit
         camera = fit.problem.camera
-        self._poses[camera] += 1
-        again = (suspect or self._intrinsics.get(camera)) and self._poses[camera] % _TEST_EVERY == _RECENT
-        if self._poses[camera] == _FIRST_TEST or again:
+        self._pose_counts[camera] += 1
+        again = (suspect or self._intrinsics.get(camera)) and self._pose_counts[camera] % _TEST_EVERY == _RECENT
+        if self._pose_counts[camera] == _FIRST_TEST or again:
             self._intrinsics[camera] = wrong_intrinsics([fit])

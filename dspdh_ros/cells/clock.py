@@ -12,7 +12,7 @@ _ALONE = 0.5
 
 
 class Clock:
-    """Counts seconds from the first image of a run of related ones."""
+    """Counts seconds from the first image of a continuous stream. A gap or a jump in the stamps restarts it."""
 
     def __init__(self) -> None:
         self._stamps: dict[int, float] = {}
@@ -28,7 +28,7 @@ class Clock:
         return max(self._stamps.values(), default=None)
 
     def time(self, stamp: float) -> float:
-        """A stamp on this timeline."""
+        """Convert a stamp to a time on this clock."""
         return stamp - self._start
 
     def tick(self, camera: int, stamp: float | None) -> tuple[float, bool]:
@@ -46,14 +46,15 @@ class Clock:
             return self._restart(camera, stamp)
         if last is not None and stamp < last:
             return self._restart(camera, stamp)
-        if stamp == last:  # some drivers give every image the same stamp
+        if stamp == last:  # Some drivers give every image the same stamp.
             self._start -= NOMINAL_GAP
         self._refused.clear()
-        self._stamps[camera], self.now = stamp, max(self.now, self.time(stamp))
+        self._stamps[camera] = stamp
+        self.now = max(self.now, self.time(stamp))
         return self.time(stamp), True
 
     def _refuse_unless_all_have_jumped(self, camera: int, stamp: float, newest: float) -> None:
-        """The first camera's own jump counts for all, as at a pause in a recording."""
+        """Raise `FrameError` if only this camera has jumped. A jump of the first camera is taken as a pause of all."""
         sending = {other for other, own in self._stamps.items() if own >= newest - MAX_GAP}
         alone = abs(stamp - self._refused.setdefault(camera, stamp)) > _ALONE
         if alone or sending <= self._refused.keys() or (camera == 0 and camera in sending):
@@ -65,6 +66,8 @@ class Clock:
         )
 
     def _restart(self, camera: int, stamp: float | None) -> tuple[float, bool]:
-        self._stamps, self._refused = {} if stamp is None else {camera: stamp}, {}
-        self._start, self.now = stamp or 0.0, 0.0
+        self._stamps = {} if stamp is None else {camera: stamp}
+        self._refused = {}
+        self._start = stamp or 0.0
+        self.now = 0.0
         return 0.0, False

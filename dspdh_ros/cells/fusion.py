@@ -20,26 +20,28 @@ from dspdh_ros.tracking.track import Track
 
 _CAUTION = 1.5
 """The factor on the filter's bounds on a camera's pose, since a camera repeats its errors from image to image."""
-_NEGLIGIBLE = 0.004
+_NEGLIGIBLE_DELAY = 0.004
 """Seconds by which a camera's stamps may be off without a correction of the pose in its image."""
-_BORROWED = np.radians(0.5), 0.012
+_INDIRECT_POSE_BOUNDS = np.radians(0.5), 0.012
 """The 95% bounds, in radians and metres, on a camera's pose that TF, a calibration or other robots gave."""
 
 
 def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, frame: int = 0) -> Pose:
     """The pose at a `time` of the cell's clock, in the optical frame of the camera `frame`.
 
-    Up to the newest image, what has become too uncertain is not known. A forecast beyond it keeps all that was known
-    then, with wider bounds.
+    Up to the time of the newest image, a part that has become too uncertain is reported as unknown. A forecast beyond
+    that time keeps every part that was known then, with wider bounds.
     """
-    tracker, now = cell.trackers[robot], min(time, cell.clock.now)
-    description, reason, track = tracker.finder.fitter.robot, cell.why_not_reported(robot), tracker.track
+    tracker = cell.trackers[robot]
+    track, description = tracker.track, tracker.finder.fitter.robot
+    now = min(time, cell.clock.now)
+    reason = cell.why_not_reported(robot)
     blank = Pose.unknown(description, Status.NO_ROBOT, stamp, reason)
     if reason or not track:
         return blank
     witnesses = tracker.witnesses(cell.clock.now)
     knowledge = reduce(
-        Knowledge.joined, (_carried(cell, robot, track, seen, now, frame) for seen in witnesses.values())
+        Knowledge.joined, (_transferred(cell, robot, track, seen, now, frame) for seen in witnesses.values())
     )
     main = max(witnesses.values(), key=lambda witness: (witness.keypoints.sum(), witness.memory.stamp))
     if len(witnesses) > 1:
@@ -52,13 +54,14 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
     if pose.status is not Status.TRACKING:
         return pose
     result, other = cell.results[robot], cell.lookouts[robot].other
-    moved = any(witness.memory.rejected_camera_pose for witness in witnesses.values())
-    knocked = result and result.knocked and result.assessment.memory.offered.camera_from_base is None
+    pose_rejected = any(witness.memory.rejected_camera_pose for witness in witnesses.values())
+    knocked = result is not None and result.knocked and result.assessment.memory.offered.camera_from_base is None
+    camera_moved = bool(pose_rejected or knocked)
     if frame_from_cell is None:
-        return replace(_joints_only(pose), camera_moved=bool(moved or knocked))
+        return replace(_joints_only(pose), camera_moved=camera_moved)
     return replace(
         pose,
-        camera_moved=bool(moved or knocked),
+        camera_moved=camera_moved,
         depth_scale=track.cameras[frame].depth_scale if frame in track.cameras else 1.0,
         other_robot=None if other is None else apply(frame_from_cell, other[0]),
     )
@@ -81,13 +84,13 @@ def in_own_frame(cell: CellTracker, robot: int, pose: Pose, time: float, camera:
     track = cell.trackers[robot].track
     delay = track.belief.delay(camera) if track else 0.0
     seen_by_both = track and pose.known.any() and {0, camera} <= track.views.keys()
-    if not (track and seen_by_both) or abs(delay) > _NEGLIGIBLE or cell.rig.is_in_doubt(camera):
+    if not (track and seen_by_both) or abs(delay) > _NEGLIGIBLE_DELAY or cell.rig.is_in_doubt(camera):
         return fused_pose(cell, robot, time - delay, pose.stamp, camera)
     moved = pose.seen_from(track.views[camera] @ np.linalg.inv(track.views[0]))
     return replace(moved, depth_scale=track.cameras[camera].depth_scale)
 
 
-def _carried(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> Knowledge:
+def _transferred(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> Knowledge:
     """What one camera's latest image showed, as it stands at another time and in another camera's frame."""
     fit, camera = seen.fit, seen.fit.problem.camera
     age = abs(time - seen.memory.stamp + track.belief.delay(camera))
@@ -95,7 +98,7 @@ def _carried(cell: CellTracker, robot: int, track: Track, seen: Assessment, time
     if source is not seen or knowledge is None:
         knowledge = Knowledge.of(seen)
         if camera != frame:
-            knowledge = knowledge.widened(_between_cameras(cell, track, seen, frame))
+            knowledge = knowledge.widened(_transfer_bounds(cell, track, seen, frame))
         cell.knowledge[robot, camera, frame] = seen, knowledge
     if age:
         knowledge = knowledge.widened(joint_error_bounds(fit, track.belief.drift(age)))
@@ -103,16 +106,17 @@ def _carried(cell: CellTracker, robot: int, track: Track, seen: Assessment, time
 
 
 def _frame_from_cell(cell: CellTracker, track: Track, camera: int, frame: int) -> Array | None:
-    """The track's own view from the camera `frame`; or else the rig's, through a `camera` that sees the robot."""
+    """The pose of the camera `frame` as the track knows it, or else from the rig by way of `camera`, which sees it."""
     if frame in track.views:
         return track.views[frame]
     ours, theirs = cell.rig.camera_from_cell(camera), cell.rig.camera_from_cell(frame)
     return None if ours is None or theirs is None else theirs @ np.linalg.solve(ours, track.views[camera])
 
 
-def _between_cameras(cell: CellTracker, track: Track, seen: Assessment, frame: int) -> Bounds:
-    """The error of carrying what one camera sees into the frame of another, that one's bias included."""
-    fit, count, base = seen.fit, len(seen.keypoints), track.belief.state.base[:3, 3]
+def _transfer_bounds(cell: CellTracker, track: Track, seen: Assessment, frame: int) -> Bounds:
+    """The bounds on the error of moving what one camera sees into another's frame, including that camera's bias."""
+    fit, count = seen.fit, len(seen.keypoints)
+    base = track.belief.state.base[:3, 3]
     reach = np.linalg.norm(np.vstack([fit.keypoints[:count], fit.at.poses[:, :3, 3]]) - fit.state.base[:3, 3], axis=1)
     if memory := track.cameras.get(frame):
         variances = np.diag(track.belief.covariance_between(fit.problem.camera, frame)).reshape(2, 3).sum(1)
@@ -120,14 +124,15 @@ def _between_cameras(cell: CellTracker, track: Track, seen: Assessment, frame: i
         scale_error = memory.scale.error(not memory.fit.problem.supplied.nominal_scale)
         place = np.hypot(place, fit.fitter.errors.bias_bound(memory.fit.distance, memory.fit.noise.patch, scale_error))
     else:
-        (turn, place), pivot = _BORROWED, cell.rig.pivot
+        turn, place = _INDIRECT_POSE_BOUNDS
+        pivot = cell.rig.pivot
         reach += fit.distance if pivot is None else np.linalg.norm(base - pivot)
     places = np.hypot(place, turn * reach)
     return Bounds(places[:count], places[count:], np.array(turn), np.array(0.0))
 
 
 def _joints_only(pose: Pose) -> Pose:
-    """What is left of a pose when the place of the camera whose frame it should be in is not known."""
+    """Keep only the joint values, for when the pose of the camera whose frame was asked for is not known."""
     nowhere = pose.seen_from(np.full((4, 4), np.nan))
     missing = pose.missing | dict.fromkeys(pose.names, Reason.CAMERA_NOT_PLACED)
     return replace(nowhere, uncertainty=nowhere.keypoints[:, 0], reason=Reason.CAMERA_NOT_PLACED, missing=missing)

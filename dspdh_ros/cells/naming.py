@@ -17,11 +17,17 @@ _PERIOD = 0.2
 """Seconds between routine comparisons of the tracks with the joint states."""
 _TIME_CONSTANT = 1.0
 """Seconds over which those comparisons are averaged."""
-_AT_HOME, _FITS, _IMPOSSIBLE = -1.0, -2.0, 100.0
-"""The costs of giving a name to a track: if the track stands where that robot last did, if the robot's joint states,
-supplied pose or workspace fit the track, and if the track is outside its workspace. A `mismatch` adds to them."""
-_ARM_JOINTS, _SAME_SIZE = 6, 0.02
-"""Two robots are alike if the distances between this many joints agree to within so many metres."""
+# The costs of giving a robot's name to a track. A `mismatch` adds to them.
+_AT_HOME = -1.0
+"""The track stands where that robot last did."""
+_FITS = -2.0
+"""The robot's joint states, supplied pose or workspace fit the track."""
+_IMPOSSIBLE = 100.0
+"""The track is outside the robot's workspace."""
+_ARM_JOINTS = 6
+"""The number of joints, from the base, whose distances are compared to decide whether two robots look alike."""
+_SAME_SIZE = 0.02
+"""Metres within which those distances must agree."""
 _MARGIN = 0.5
 """By how much a pairing must be cheaper than every other one of its name or its track to count as certain."""
 
@@ -47,11 +53,14 @@ def _proportions(robot: Robot) -> Array:
 
 
 def mismatch(seen: Assessment, readings: Array) -> float:
-    """By how many 95% bounds joint states miss a robot's shape and angles, less one. NaN if that cannot be told."""
+    """How far joint states miss a tracked robot's shape and angles: 0 within the 95% bounds, and 1 at twice those.
+
+    It is NaN if a reading is missing or too few keypoints are known.
+    """
     fit, known = seen.fit, np.flatnonzero(seen.keypoints)
     robot, bounds = fit.fitter.robot, seen.bounds.keypoints[known]
     count = len(fit.state.positions)
-    readings = np.append(readings, np.full(count, np.nan))[:count]  # those of a like robot with another hand
+    readings = np.append(readings, np.full(count, np.nan))[:count]  # They may be of a twin with another gripper.
     if np.isnan(readings[robot.shaping]).any() or len(known) < 3:
         return np.nan
     shape = robot.locate(robot.kinematics.forward(np.nan_to_num(readings)))[known]
@@ -64,8 +73,8 @@ def mismatch(seen: Assessment, readings: Array) -> float:
 class Naming:
     """Assigns the tracks of a group of like robots to their names.
 
-    A name goes by the workspace, the supplied camera pose and the joint states. Without any of those, the robots are
-    named from left to right in the first camera. After that, a name stays with the place of its base.
+    A name is given by the workspace, the supplied camera pose and the joint states. Without any of those, the robots
+    are named from left to right in the first camera. After that, a name stays with the place of its base.
     """
 
     def __init__(self, count: int) -> None:
@@ -76,27 +85,31 @@ class Naming:
         """The names that rest only on the order from left to right."""
         self._mismatches = np.full((count, count), np.nan)
         """A running average, with a row for each name and a column for each track."""
-        self._compared = -np.inf
+        self._last_comparison = -np.inf
 
     def forget_places(self) -> None:
-        """Have the robots named anew."""
+        """Forget where the robots stood, so that they are named anew."""
         self.homes[:] = np.nan
 
     def update(
         self, trackers: Sequence[Tracker], observations: Sequence[Observation], readings: Sequence[Array], left: Array
     ) -> Array:
-        """Return, for each name, the index of the tracker that holds its track. `left` is in the cell's frame."""
-        stamp, order = observations[0].stamp, np.arange(len(trackers))
+        """Return, for each name, the index of the tracker that holds its track.
+
+        `left` is the direction of the first camera's left, in the cell's frame.
+        """
+        stamp = observations[0].stamp
+        order = np.arange(len(trackers))
         tracks = [tracker.current(stamp) for tracker in trackers]
         found = np.array([bool(track and track.phase is not Phase.TENTATIVE) for track in tracks])
         places = np.array([track.belief.state.base[:3, 3] if track else np.full(3, np.nan) for track in tracks])
         at_home = np.linalg.norm(self.homes[:, None] - places, axis=2) < trackers[0].finder.apart
         self.named &= found & np.diag(at_home)
         self._mismatches[:, ~found] = np.nan
-        if (found & ~self.named).any() or stamp - self._compared >= _PERIOD:
+        if (found & ~self.named).any() or stamp - self._last_comparison >= _PERIOD:
             self._compare(trackers, observations[0], readings)
             evidence = self._supplied_costs(trackers, observations, places) * found
-            at_home[self._by_order & (evidence < 0).any(1)] = False  # a guess gives way to evidence
+            at_home[self._by_order & (evidence < 0).any(1)] = False  # A guess gives way to evidence.
             costs = evidence + _AT_HOME * at_home * found
             ranks = np.argsort(np.argsort(-np.nan_to_num(places @ left)))
             order = linear_sum_assignment(costs + 1e-3 * np.square(order[:, None] - ranks))[1]
@@ -107,18 +120,18 @@ class Naming:
         return order
 
     def _decide(self, costs: Array, evidence: Array, found: Array, all_seen: bool) -> None:
-        """Accept those pairings on the diagonal that are certain, and the rest too if nothing speaks for another."""
+        """Accept the pairings on the diagonal that are certain, and also the rest if no evidence favours others."""
         own = np.diag(costs)
-        unrivalled = ((costs < own + _MARGIN).sum(0) == 1) & ((costs < own[:, None] + _MARGIN).sum(1) == 1)
-        certain = (own < 0) & unrivalled
+        unique = ((costs < own + _MARGIN).sum(0) == 1) & ((costs < own[:, None] + _MARGIN).sum(1) == 1)
+        certain = (own < 0) & unique
         undecided = (evidence[~certain][:, ~certain] < 0).sum() > 1
         by_order = ~certain & (own < _IMPOSSIBLE / 2) & (all_seen and not undecided)
         self.named = found & (certain | by_order)
         self._by_order = (self._by_order | by_order) & ~(certain & (np.diag(evidence) < 0))
 
     def _compare(self, trackers: Sequence[Tracker], observation: Observation, readings: Sequence[Array]) -> None:
-        share = 1 - np.exp(-max(observation.stamp - self._compared, 0) / _TIME_CONSTANT)
-        self._compared = observation.stamp
+        share = 1 - np.exp(-max(observation.stamp - self._last_comparison, 0) / _TIME_CONSTANT)
+        self._last_comparison = observation.stamp
         for track, tracker in enumerate(trackers):
             if not (seen := tracker.assessments.get(observation.camera)):
                 continue

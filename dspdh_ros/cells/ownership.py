@@ -12,23 +12,26 @@ from dspdh_ros.sensing.image import DepthImage, project
 from dspdh_ros.tracking.track import Observation, Phase
 from dspdh_ros.tracking.tracker import Result, Tracker
 
-_ACROSS, _DEEP = 0.012, 0.04
-"""Metres beside a sample of a robot's surface, and before or behind it, within which a reading is the robot's."""
+_ACROSS = 0.012
+"""Metres to the side of a sample of a robot's surface within which a reading is the robot's."""
+_DEEP = 0.04
+"""The same distance along the line of sight."""
 _STRIDE = 4
 _OCCLUDER = 1
-"""What stands in place of another robot's reading: one right at the lens, which hides all and supports nothing."""
+"""The depth count that replaces another robot's readings. It is right at the lens, so it counts as an occluder."""
 
 
 class Owners:
     """Gives each reading to the robot whose surface it is nearest to."""
 
     def __init__(self, image: DepthImage) -> None:
-        self._image, self._owner = image, np.full(image.pixels.shape, -1, np.int8)
+        self._image = image
+        self._owner = np.full(image.pixels.shape, -1, np.int8)
         self._gap = np.empty(image.pixels.shape, np.float32)
         self.claimed: set[int] = set()
 
     def claim(self, index: int, tracker: Tracker, observation: Observation) -> None:
-        """The readings on a confirmed robot, where it should be now, if this camera last saw it."""
+        """Give a confirmed robot the readings on its predicted surface, if this camera's last image showed it."""
         track, seen = tracker.track, tracker.assessments.get(observation.camera)
         if track and seen and track.phase is Phase.CONFIRMED:
             state = track.belief.state_after(observation.stamp - track.stamp - track.belief.delay(observation.camera))
@@ -38,11 +41,11 @@ class Owners:
             self.claimed.add(index)
 
     def image_for(self, index: int) -> DepthImage:
-        """The image with the readings of all robots but one covered. With -1, those of all."""
+        """The image with the readings of every robot but this one masked. An index of -1 masks all robots."""
         if not self.claimed - {index}:
             return self._image
         pixels = _covered(self._image.pixels, self._owner, index)
-        pixels.flags.writeable = False  # like every image, so that no kernel is compiled twice
+        pixels.flags.writeable = False  # Every image is read-only, so that no kernel is compiled twice.
         return self._image._replace(pixels=pixels)
 
 
@@ -50,10 +53,11 @@ def track_together(trackers: Sequence[Tracker], observations: Sequence[Observati
     """Update each robot's tracker with its own observation of one image."""
     if len(trackers) == 1:
         return [trackers[0].update(observations[0])]
-    owners, results = Owners(observations[0].image), list[Result | None]([None] * len(trackers))
+    owners = Owners(observations[0].image)
+    results: list[Result | None] = [None] * len(trackers)
     for index, tracker in enumerate(trackers):
         owners.claim(index, tracker, observations[index])
-    # A robot's own network is the surer one, so it has the first pick of what nobody owns.
+    # Tracked robots go first. Then come those with a network of their own, which is surer than the general one.
     for index in sorted(range(len(trackers)), key=lambda i: (i not in owners.claimed, trackers[i].finder.is_general)):
         tracker, observation = trackers[index], observations[index]
         results[index] = tracker.update(replace(observation, image=owners.image_for(index)))
@@ -77,12 +81,10 @@ def _took_the_place(tracker: Tracker, other: Tracker) -> bool:
 def _claim(
     samples: Samples, links: Array, poses: Array, image: DepthImage, unit: float, index: int, owner: Array, gap: Array
 ) -> None:
-    """Paint a square round every few samples of the masked links."""
-    points, carriers, extents = (
-        samples.points[::_STRIDE],
-        samples.links[::_STRIDE],
-        samples.extents[::_STRIDE] * _STRIDE,
-    )
+    """Mark the pixels in a square round every few samples of the masked links, unless another robot is nearer."""
+    points = samples.points[::_STRIDE]
+    carriers = samples.links[::_STRIDE]
+    extents = samples.extents[::_STRIDE] * _STRIDE
     first_outline = -(-samples.first_outline // _STRIDE)
     pixels, count = image.pixels, len(carriers)
     u, v, z = np.empty(count), np.empty(count), np.empty(count)

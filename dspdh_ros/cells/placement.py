@@ -15,24 +15,26 @@ from dspdh_ros.tracking.knowledge import joint_error_bounds
 from dspdh_ros.tracking.track import Observation
 from dspdh_ros.tracking.tracker import Tracker
 
-_IMAGES, _HISTORY = 5, 90
-"""How many images of both sides are compared, and how many are kept to show a motion."""
+_IMAGES = 5
+"""How many of the latest images are compared with the cell's tracks."""
+_HISTORY = 90
+"""How many images are kept to show a motion."""
 _STAMP_ERROR = 0.05
 """Seconds by which a driver's stamps may be off, as when it stamps an image on arrival."""
 _MOVED = 0.05
 """Metres by which a keypoint must move for the motion to identify a robot."""
-_THINNEST = 0.03
-"""The least spread, in metres, of the keypoints across their main direction. Along a line they leave a turn open."""
+_MIN_SPREAD = 0.03
+"""The least spread, in metres, of the keypoints across their main direction. Points on a line do not fix a rotation."""
 _SAME_POSE = 0.1
 """Metres by which two poses of a camera may move a robot and still count as one."""
 
 
 class Placer:
-    """Tracks the robots in one camera alone, and lays their keypoints on those of the cell's tracks."""
+    """Tracks the robots in one camera alone, and aligns their keypoints with those of the cell's tracks."""
 
     def __init__(self, finders: Sequence[Finder], live: bool) -> None:
         self._own = [Tracker(copy(finder), live, shares_time=True) for finder in finders]
-        for tracker in self._own:  # a workspace is in the first camera's frame
+        for tracker in self._own:  # A workspace is in the first camera's frame, so it cannot be used yet.
             tracker.finder.in_workspace = lambda camera_from_base: True
         self._groups = group_alike([finder.fitter.robot for finder in finders])
         self._pairs: dict[tuple[int, int], deque[Array]] = defaultdict(lambda: deque(maxlen=_HISTORY))
@@ -43,8 +45,9 @@ class Placer:
         return bool(self._own[robot].assessments)
 
     def update(self, observations: Sequence[Observation], trackers: Sequence[Tracker]) -> Array | None:
-        """`camera_from_cell`, once one pose explains the robots better than any other."""
-        stamp, found = observations[0].stamp, []
+        """Take in an image, and return `camera_from_cell` once one pose explains the robots better than any other."""
+        stamp = observations[0].stamp
+        found = []
         tracked = [tracker.why_not_confirmed(stamp) is None for tracker in trackers]
         for own, result in enumerate(track_together(self._own, observations)):
             alike = next(group for group in self._groups if own in group)
@@ -58,11 +61,11 @@ class Placer:
                 # While a like robot is missing, this camera may be seeing that one, parked in the same pose.
                 if pose := _matched(pairs, needs_motion=not all(tracked[i] for i in alike)):
                     found.append(pose)
-        return _agreed(found)
+        return _consensus(found)
 
 
 def _paired(ours: Assessment, tracker: Tracker, stamp: float) -> Array:
-    """A row for each keypoint: its place in this camera, in the cell, and its bound, which is NaN if it is unknown."""
+    """(K, 7) in metres: each keypoint's place in this camera, its place in the cell, and its bound (NaN if unknown)."""
     assert tracker.track
     belief, count = tracker.track.belief, len(ours.keypoints)
     theirs = max(tracker.witnesses(stamp).values(), key=lambda witness: witness.keypoints.sum())
@@ -81,24 +84,26 @@ def _matched(pairs: deque[Array], needs_motion: bool) -> tuple[Array, Array] | N
         return None
     latest = list(pairs)[-_IMAGES:]
     if not needs_motion:
-        return _laid(np.vstack(latest))
+        return _aligned(np.vstack(latest))
     first, last = pairs[0], pairs[-1]
     moves = np.linalg.norm((last - first)[:, 3:6], axis=1)
-    return _laid(np.vstack([first] * _IMAGES + latest)) if (moves > _MOVED + first[:, 6] + last[:, 6]).any() else None
+    return (
+        _aligned(np.vstack([first] * _IMAGES + latest)) if (moves > _MOVED + first[:, 6] + last[:, 6]).any() else None
+    )
 
 
-def _laid(rows: Array) -> tuple[Array, Array] | None:
-    """The pose that the pairs of keypoints give and their places in the cell, if they fit within their bounds."""
+def _aligned(rows: Array) -> tuple[Array, Array] | None:
+    """`camera_from_cell` and the keypoints' places in the cell, if that pose fits the pairs within their bounds."""
     rows = rows[np.isfinite(rows[:, 6])]
     seen, in_cell, bounds = rows[:, :3], rows[:, 3:6], rows[:, 6]
-    if len(rows) < 3 * _IMAGES or np.linalg.eigvalsh(np.cov(in_cell.T))[1] < _THINNEST**2:
+    if len(rows) < 3 * _IMAGES or np.linalg.eigvalsh(np.cov(in_cell.T))[1] < _MIN_SPREAD**2:
         return None
     camera_from_cell = align(in_cell, seen, bounds**-2)
     fitting = np.linalg.norm(apply(camera_from_cell, in_cell) - seen, axis=1) < bounds
     return (camera_from_cell, in_cell) if fitting.mean() > 0.9 else None
 
 
-def _agreed(found: list[tuple[Array, Array]]) -> Array | None:
+def _consensus(found: list[tuple[Array, Array]]) -> Array | None:
     """Like robots in like poses can be matched either way. The true pose is the one that most matches give."""
     if not found:
         return None

@@ -1,4 +1,4 @@
-"""The one step that takes an image of any camera to the tracks of all robots."""
+"""Updating the tracks of all robots with an image from any of a cell's cameras."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -23,7 +23,7 @@ from dspdh_ros.tracking.knowledge import Knowledge
 from dspdh_ros.tracking.track import Observation
 from dspdh_ros.tracking.tracker import PATIENCE, Result, Tracker
 
-_FEW = 0.02
+_MIN_READINGS = 0.02
 """The share of an image below which its readings cannot hold a robot."""
 
 
@@ -31,9 +31,11 @@ class CellTracker:
     """Each robot has one track, which all cameras feed."""
 
     def __init__(self, finders: Sequence[Finder], cameras: int = 1) -> None:
-        self.finders, self.live = finders, False
-        """Set `live`, before the first image, for cameras that cannot wait."""
-        self.clock, self.rig = Clock(), Rig(cameras)
+        self.finders = finders
+        self.live = False
+        """Set it, before the first image, for cameras that cannot wait."""
+        self.clock = Clock()
+        self.rig = Rig(cameras)
         self._groups = [group for group in group_alike([finder.fitter.robot for finder in finders]) if len(group) > 1]
         self._forget_robots()
 
@@ -42,17 +44,17 @@ class CellTracker:
         self.trackers = [Tracker(finder, self.live, shares_time) for finder in self.finders]
         self.lookouts = [Lookout() for _ in self.finders]
         self.results: list[Result | None] = [None] * len(self.finders)
-        """Of the latest image."""
+        """Each robot's result in the latest image."""
         self.knowledge: dict[tuple[int, int, int], tuple[Assessment, Knowledge]] = {}
         """A cache for `fusion`, by robot, camera and the camera whose frame it is in."""
         self._namings = [Naming(len(group)) for group in self._groups]
         self._placers: dict[int, Placer] = {}
         self._image: DepthImage | None = None
-        self._tracked = 0.0
+        self._last_tracked = 0.0
         self.rig.restart_clock()
 
     def suggest_camera_pose(self, camera: int, first_from_camera: Array) -> None:
-        """From TF or a calibration. The robots refine it, or replace it if they contradict it."""
+        """Take a camera's pose from TF or a calibration. The tracks refine it, or replace it if they contradict it."""
         if camera and self.rig.suggest(camera, first_from_camera):
             self._forget_camera(camera)
 
@@ -71,45 +73,62 @@ class CellTracker:
         time, continues = self.clock.tick(camera, stamp)
         if not continues:
             self._forget_robots()
-        self._image, self.results = image, [None] * len(self.trackers)
-        if (camera_from_cell := self.rig.camera_from_cell(camera)) is None:
-            self.rig.note(camera, time, False, False)
-            if camera == 0 and time - self._tracked > PATIENCE:  # there is nothing left to place it by
-                self.rig.restart_from_first()
-                self._forget_robots()
-            else:
-                self._place(camera, image, time, offered, self.live)
-            return time
-        offered = [self._usable(robot, supplied) for robot, supplied in enumerate(offered)]
-        views = [
-            (track.views if (track := tracker.current(time)) else {}).get(camera, camera_from_cell)
-            for tracker in self.trackers
-        ]
+        self._image = image
+        self.results = [None] * len(self.trackers)
+        camera_from_cell = self.rig.camera_from_cell(camera)
+        if camera_from_cell is None:
+            self._update_unplaced(image, camera, time, offered)
+        else:
+            self._update_placed(image, camera, time, camera_from_cell, offered, readings)
+        return time
+
+    def _update_unplaced(self, image: DepthImage, camera: int, time: float, offered: Sequence[Supplied]) -> None:
+        """Use the image of a camera whose pose is not known to find that pose."""
+        self.rig.note(camera, time, displaced=False, blind=False)
+        if camera == 0 and time - self._last_tracked > PATIENCE:  # No track is left by which to place it.
+            self.rig.restart_from_first()
+            self._forget_robots()
+        else:
+            self._place(camera, image, time, offered, self.live)
+
+    def _update_placed(
+        self,
+        image: DepthImage,
+        camera: int,
+        time: float,
+        camera_from_cell: Array,
+        offered: Sequence[Supplied],
+        readings: Sequence[Array],
+    ) -> None:
+        """Track every robot in the image of a camera whose pose is known, and then check that pose."""
+        offered = [self._usable_measurements(robot, supplied) for robot, supplied in enumerate(offered)]
+        tracks = [tracker.current(time) for tracker in self.trackers]
+        views = [track.views.get(camera, camera_from_cell) if track else camera_from_cell for track in tracks]
         observations = [
             Observation(image, time, supplied, camera, view) for supplied, view in zip(offered, views, strict=True)
         ]
-        self._aim_workspaces(camera_from_cell)
+        self._update_workspace_frames(camera_from_cell)
         self.results = track_together(self.trackers, observations)
-        self._identify(observations, readings)
+        self._assign_names(observations, readings)
+        self._watch_for_twins(observations, readings)
         self._mark_strangers()
         self._judge_camera(observations[0])
         if self.rig.state(camera, time) is CameraState.COVERED and self._may_be_misplaced(image):
             self._place(camera, image, time, offered, live=True)
         elif self.rig.camera_from_cell(camera) is not None:
             self._placers.pop(camera, None)
-        return time
 
     def why_not_reported(self, robot: int) -> Reason | None:
-        """None if the robot has a confirmed track under its own name."""
+        """Why a robot has no pose, or None if it has a confirmed track under its own name."""
         reason = self.trackers[robot].why_not_confirmed(self.clock.now)
         if reason and any(placer.sees(robot) for placer in self._placers.values()):
             return Reason.CAMERA_NOT_PLACED
         if reason:
-            return (self._image and why_empty(self._image)) or reason
+            return reason if self._image is None else why_empty(self._image) or reason
         return None if self._is_named(robot) and self.lookouts[robot].on_trial_since is None else Reason.UNIDENTIFIED
 
     def emptiness(self, camera: int) -> str:
-        """Why the latest image, which is that camera's, can hold no robot. It is not worked out for a usable camera."""
+        """Advice on why the latest image, from this camera, can hold no robot. It is empty for a usable camera."""
         usable = self.rig.state(camera, self.clock.now) is CameraState.OK
         reason = None if usable or self._image is None else why_empty(self._image)
         return reason.advice if reason else ""
@@ -118,7 +137,7 @@ class CellTracker:
         groups = zip(self._groups, self._namings, strict=True)
         return all(naming.named[group.index(robot)] for group, naming in groups if robot in group)
 
-    def _usable(self, robot: int, offered: Supplied) -> Supplied:
+    def _usable_measurements(self, robot: int, offered: Supplied) -> Supplied:
         """Encoders are withheld from a track that may be a twin's, since they would bend it into agreeing with them."""
         finder = self.finders[robot]
         needs_them = not len(finder.fitter.judged)
@@ -126,28 +145,30 @@ class CellTracker:
             return offered
         return offered.without_encoders(offered.has_encoder)
 
-    def _aim_workspaces(self, camera_from_cell: Array) -> None:
+    def _update_workspace_frames(self, camera_from_cell: Array) -> None:
         first = self.rig.camera_from_cell(0)
         for finder in self.finders:
             if (box := workspace_of(finder)) and first is not None:
                 box.first_from_camera = first @ np.linalg.inv(camera_from_cell)
 
-    def _identify(self, observations: list[Observation], readings: Sequence[Array]) -> None:
-        """Give like robots their names, and look for those that the cell does not list."""
+    def _assign_names(self, observations: list[Observation], readings: Sequence[Array]) -> None:
+        """Decide which track belongs to which robot, in each group of robots that look alike."""
         first = self.rig.camera_from_cell(0)
         for group, naming in zip(self._groups, self._namings, strict=True):
-            trackers, own = [self.trackers[i] for i in group], [observations[i] for i in group]
-            results = [self.results[i] for i in group]
-            if any(r and r.knocked for r in results) and not any(r and not r.knocked for r in results):
-                naming.forget_places()  # the camera has moved, so one robot may now stand where another did
-            order = naming.update(
-                trackers, own, [readings[i] for i in group], -(np.eye(4) if first is None else first)[0, :3]
-            )
+            results = [result for i in group if (result := self.results[i])]
+            if results and all(result.knocked for result in results):
+                naming.forget_places()  # The camera has moved, so one robot may now stand where another did.
+            left = -(np.eye(4) if first is None else first)[0, :3]
+            trackers = [self.trackers[i] for i in group]
+            order = naming.update(trackers, [observations[i] for i in group], [readings[i] for i in group], left)
             self._hand_over(group, order)
+
+    def _watch_for_twins(self, observations: list[Observation], readings: Sequence[Array]) -> None:
+        """Check that no track has jumped to a robot that the cell does not list, and look for such robots."""
         for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
             if result and self._is_named(index):
                 self.results[index] = self.lookouts[index].vet(tracker, result, observations[index], readings[index])
-        if not all(self.results):  # what is left of the image may then be one of the cell's own
+        if not all(self.results):  # A robot in the rest of the image might be the missing one.
             return
         rest = cache(partial(self._without_robots, observations[0]))
         for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
@@ -187,13 +208,14 @@ class CellTracker:
         return owners.image_for(-1)
 
     def _judge_camera(self, observation: Observation) -> None:
-        """A camera that sees any robot in its place has not moved, and refines the rig."""
-        camera, time, seen = observation.camera, observation.stamp, any(self.results)
+        """Check whether the camera is knocked or covered. One that sees any robot in its place refines the rig."""
+        camera, time = observation.camera, observation.stamp
+        seen = any(self.results)
         if seen:
-            self._tracked = time
+            self._last_tracked = time
             self.rig.refit([track for tracker in self.trackers if (track := tracker.current(time))], time)
             for tracker in self.trackers:
-                if camera in tracker.displaced:  # the fault lies in that track's own idea of the camera's pose
+                if camera in tracker.displaced:  # Only this track's estimate of the camera's pose is wrong.
                     tracker.forget_camera(camera)
         displaced = not seen and any(camera in tracker.displaced for tracker in self.trackers)
         expected = (self._is_in_view(tracker, observation) for tracker in self.trackers)
@@ -229,6 +251,6 @@ class CellTracker:
 def why_empty(image: DepthImage) -> Reason | None:
     """Why an image can hold no robot at all, if that is so."""
     metres = image.pixels[::8, ::8] * image.unit
-    if ((metres > 0.5 * NEAREST) & (metres < 1.2 * FARTHEST)).mean() >= _FEW:
+    if ((metres > 0.5 * NEAREST) & (metres < 1.2 * FARTHEST)).mean() >= _MIN_READINGS:
         return None
-    return Reason.OUT_OF_RANGE if (metres > 0).mean() >= _FEW else Reason.NO_READINGS
+    return Reason.OUT_OF_RANGE if (metres > 0).mean() >= _MIN_READINGS else Reason.NO_READINGS

@@ -12,10 +12,10 @@ class Workspace:
     """A box in the first camera's optical frame, which can be asked about the image of any camera."""
 
     def __init__(self, corners: tuple[float, ...]) -> None:
-        """`corners` are x, y and z of the low one and then of the high one."""
+        """`corners` are x, y and z in metres, of the low corner and then of the high one."""
         self._low, self._high = np.reshape(corners, (2, 3))
         self.first_from_camera = np.eye(4)
-        """Of the image at hand."""
+        """The pose of the camera that took the image at hand."""
 
     def holds(self, point: Array) -> bool:
         """Whether a point of that image's optical frame is inside."""
@@ -27,7 +27,7 @@ class Workspace:
 
 
 def make_finder(fitter: Fitter, detector: Detector, corners: tuple[float, ...]) -> Finder:
-    """Without `corners` it looks everywhere."""
+    """A finder that looks only in the box with these `corners`, or everywhere if there are none."""
     return Finder(fitter, detector, Workspace(corners)) if corners else Finder(fitter, detector)
 
 

@@ -19,17 +19,18 @@ from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, MAX_BOUND, MAX_FIT_BO
 from dspdh_ros.tracking.hypotheses import Rival
 
 _ROUGHLY_PLACED = 1.2 * MAX_BOUND
-"""The bound up to which a link can be drawn."""
+"""The largest bound, in metres, at which a link is still drawn."""
 
 
 class Knowledge(NamedTuple):
     """The bounds, which are NaN for what is not known, and the links that are placed well enough to be drawn."""
 
     bounds: Bounds
-    """`keypoints` are the published ones."""
+    """Its `keypoints` cover only the published keypoints, and not the helpers."""
     drawable: Array
+    """A mask of the links."""
     aimed: Array
-    """The tools whose axis is known."""
+    """A mask of the tools whose axis is known."""
 
     @classmethod
     def of(cls, assessment: Assessment) -> "Knowledge":
@@ -39,21 +40,21 @@ class Knowledge(NamedTuple):
         kinematics = robot.kinematics
         turned = placed & observable.orientations & (bounds.orientations < MAX_ANGLE_BOUND)
         turned &= ~(kinematics.moves @ ~assessment.anchored)
-        joints = sound[kinematics.variable_link] & observable.joints & (bounds.joints < _joint_limits(robot))
+        joints = sound[kinematics.variable_link] & observable.joints & (bounds.joints < _max_joint_bounds(robot))
         loose = ~fit.given & (bounds.origins > _ROUGHLY_PLACED)
         known = (assessment.keypoints, placed, turned, joints & assessment.anchored)
         stated = Bounds(
             *(np.where(mask, bound[: len(mask)], np.nan) for mask, bound in zip(known, bounds, strict=True))
         )
-        return cls(stated, sound & ~loose[_skeleton_above(robot)], _aimed(assessment, turned))
+        return cls(stated, sound & ~loose[_skeleton_above(robot)], _tools_with_known_axis(assessment, turned))
 
     def widened(self, more: Bounds) -> "Knowledge":
-        """With an independent error added."""
+        """Add an independent error to the bounds."""
         return self._replace(bounds=Bounds(*map(np.hypot, self.bounds, more)))
 
     def where_precise(self, robot: Robot) -> "Knowledge":
-        """Without what has been widened past the limits."""
-        limits = MAX_BOUND, MAX_BOUND, MAX_ANGLE_BOUND, _joint_limits(robot)
+        """Mark as unknown whatever has been widened past the limits."""
+        limits = MAX_BOUND, MAX_BOUND, MAX_ANGLE_BOUND, _max_joint_bounds(robot)
         bounds = Bounds(*(np.where(b <= limit, b, np.nan) for b, limit in zip(self.bounds, limits, strict=True)))
         loose = (self.bounds.origins > _ROUGHLY_PLACED)[_skeleton_above(robot)]
         return self._replace(bounds=bounds, drawable=self.drawable & ~loose)
@@ -65,14 +66,17 @@ class Knowledge(NamedTuple):
         )
 
     def only_on(self, robot: Robot, links: Array) -> "Knowledge":
-        """Without what lies on any other link."""
+        """Mark as unknown whatever is not on the links of this mask."""
         masks = links[robot.keypoint_links[: len(robot.names)]], links, links, links[robot.kinematics.variable_link]
         bounds = Bounds(*(np.where(mask, bound, np.nan) for mask, bound in zip(masks, self.bounds, strict=True)))
         return self._replace(bounds=bounds, drawable=self.drawable & links)
 
 
-def _aimed(assessment: Assessment, turned: Array) -> Array:
-    """A straight wrist leaves two rolls open, but not the axis that they share, if the camera sees the wrist."""
+def _tools_with_known_axis(assessment: Assessment, turned: Array) -> Array:
+    """A mask of the tools whose axis is known. `turned` masks the links whose whole orientation is known.
+
+    A straight wrist leaves two roll angles undetermined, but their common axis is known if the camera sees the wrist.
+    """
     fit, tools = assessment.fit, find_tools(assessment.fit.fitter.robot)
     aimed = turned[tools.parents] | turned[tools.links]
     for tool in np.flatnonzero(~aimed).tolist():
@@ -89,13 +93,14 @@ def _aimed(assessment: Assessment, turned: Array) -> Array:
 
 @lru_cache(maxsize=32)
 def _skeleton_above(robot: Robot) -> Array:
-    """For each link, the nearest at or above it that leads to a published keypoint. A hand goes with its wrist."""
+    """For each link, itself or its nearest ancestor that leads to a published keypoint. A hand gets its wrist."""
     below = robot.kinematics.below
     skeleton = below[robot.keypoint_links[: len(robot.names)]].any(0)
     return np.asarray((below * skeleton * np.arange(len(below))).argmax(1))
 
 
-def _joint_limits(robot: Robot) -> Array:
+def _max_joint_bounds(robot: Robot) -> Array:
+    """The largest bound at which each joint is reported, in radians or metres."""
     return np.where(robot.kinematics.revolute, MAX_ANGLE_BOUND, MAX_FIT_BOUND)
 
 
@@ -110,14 +115,13 @@ def joint_error_bounds(fit: Fit, covariance: Array) -> Bounds:
 
 def why_missing(bounds: Bounds, assessment: Assessment, rivals: tuple[Rival, ...]) -> dict[str, Reason]:
     """The reason for each published keypoint and each joint whose bound is NaN."""
-    fit, missing = assessment.fit, {}
-    robot, hidden = fit.fitter.robot, fit.tally[:, HIDDEN] > fit.tally[:, MATCHED]
+    fit, robot = assessment.fit, assessment.fit.fitter.robot
+    hidden = fit.tally[:, HIDDEN] > fit.tally[:, MATCHED]
+    missing = {}
     for index in np.flatnonzero(np.isnan(bounds.keypoints)).tolist():
         ambiguous = any(rival.doubt.keypoints[index] > MAX_FIT_BOUND for rival in rivals)
-        sound, seen = (
-            assessment.sound[robot.keypoint_links[index]],
-            fit.seen_keypoints[index] and not assessment.lost[index],
-        )
+        sound = assessment.sound[robot.keypoint_links[index]]
+        seen = fit.seen_keypoints[index] and not assessment.lost[index]
         missing[robot.names[index]] = _cause(sound, fit.in_view[index], ambiguous, seen) or Reason.IMPRECISE
     joints = np.flatnonzero(np.isnan(bounds.joints))
     links = robot.kinematics.variable_link[joints]
@@ -135,4 +139,6 @@ def _cause(sound: bool, in_view: bool, ambiguous: bool, seen: bool) -> Reason | 
         return Reason.CONTRADICTED
     if not in_view:
         return Reason.OUT_OF_VIEW
-    return Reason.HIDDEN if not seen else Reason.AMBIGUOUS if ambiguous else None
+    if not seen:
+        return Reason.HIDDEN
+    return Reason.AMBIGUOUS if ambiguous else None

@@ -16,24 +16,24 @@ from dspdh_ros.tracking.verification import is_poor
 
 _MAX_SPEED_SPREAD = 1.0
 """Radians or metres a second. A velocity with a larger standard deviation has not been measured yet."""
-_LONG_TAILS = 4.0
-"""Spreads in the 95% bound of one of the network's own keypoints."""
+_SPREADS_PER_BOUND = 4.0
+"""The 95% bound of a keypoint from the network alone, in units of its spread. Those errors have long tails."""
 
 
-def _where(known: Array, values: Array) -> Array:
+def _nan_unless(known: Array, values: Array) -> Array:
     return np.where(known.reshape(known.shape + (1,) * (values.ndim - 1)), values, np.nan)
 
 
 def keypoint_pose(blank: Pose, found: Keypoints, min_confidence: float) -> Pose:
-    """The network's own output."""
+    """Fill a blank pose with the network's keypoints, without any fit."""
     points, spreads, heights = (values[: len(blank.names)] for values in found)
     known = heights >= min_confidence
     return replace(
         blank,
         status=Status.TRACKING,
-        keypoints=_where(known, points),
-        confidence=_where(known, heights),
-        uncertainty=_where(known, _LONG_TAILS * spreads),
+        keypoints=_nan_unless(known, points),
+        confidence=_nan_unless(known, heights),
+        uncertainty=_nan_unless(known, _SPREADS_PER_BOUND * spreads),
         reason=None,
         missing={name: Reason.FAINT_PEAK for name, shown in zip(blank.names, known, strict=True) if not shown},
     )
@@ -42,34 +42,38 @@ def keypoint_pose(blank: Pose, found: Keypoints, min_confidence: float) -> Pose:
 def tracked_pose(
     blank: Pose, track: Track, knowledge: Knowledge, assessment: Assessment, frame_from_cell: Array, stamp: float
 ) -> Pose:
-    """The track at a stamp. What is said of the image comes from `assessment`."""
-    belief, memory, fit, bounds = track.belief, assessment.memory, assessment.fit, knowledge.bounds
+    """Fill a blank pose with the track's state at a stamp. The figures about the image come from `assessment`."""
+    belief, bounds = track.belief, knowledge.bounds
+    memory, fit = assessment.memory, assessment.fit
     known, placed, turned, joints = map(np.isfinite, bounds)
     missing = why_missing(bounds, assessment, track.rivals)
     if not known.any():
         reasons = [missing[name] for name in blank.names]
         return replace(blank, reason=max(reasons, key=reasons.count))
     robot, space, supplied = fit.fitter.robot, fit.fitter.space, fit.problem.supplied
-    kinematics, published, tools = robot.kinematics, slice(len(robot.names)), find_tools(robot)
+    kinematics = robot.kinematics
+    published = slice(len(robot.names))
+    tools = find_tools(robot)
     state = belief.state if stamp == track.stamp else belief.state_after(stamp - track.stamp)
     poses = kinematics.forward(state.positions, frame_from_cell @ state.base)
-    link_poses = _where(placed, poses)
+    link_poses = _nan_unless(placed, poses)
     link_poses[~turned, :3, :3] = np.nan
     aimed = placed[tools.links] & knowledge.aimed
-    middle, up = space.neutral.positions, poses[0, :3, :3] @ robot.network_up
+    middle = space.neutral.positions
+    up = poses[0, :3, :3] @ robot.network_up
     return replace(
         blank,
         status=Status.TRACKING,
-        keypoints=_where(known, robot.locate(poses)[published]),
-        confidence=_where(known, memory.check.heights[published]),
+        keypoints=_nan_unless(known, robot.locate(poses)[published]),
+        confidence=_nan_unless(known, memory.check.heights[published]),
         uncertainty=bounds.keypoints,
-        joint_positions=_where(joints, middle + kinematics.wrapped(state.positions - middle)),
+        joint_positions=_nan_unless(joints, middle + kinematics.wrapped(state.positions - middle)),
         joint_uncertainty=bounds.joints,
-        joint_velocities=_where(joints & (belief.velocity_spreads < _MAX_SPEED_SPREAD), belief.velocity),
+        joint_velocities=_nan_unless(joints & (belief.velocity_spreads < _MAX_SPEED_SPREAD), belief.velocity),
         link_poses=link_poses,
         base_covariance=_base_covariance(assessment, poses[0], knowledge) if placed[0] else blank.base_covariance,
-        fitted_poses=_where(knowledge.drawable, poses),
-        tool_poses=_where(aimed, poses[tools.parents] @ tools.parent_from_tool),
+        fitted_poses=_nan_unless(knowledge.drawable, poses),
+        tool_poses=_nan_unless(aimed, poses[tools.parents] @ tools.parent_from_tool),
         residual=fit.residual,
         poor_fit=is_poor(fit),
         hidden_share=fit.hidden_share,
@@ -83,11 +87,12 @@ def tracked_pose(
 
 
 def _base_covariance(assessment: Assessment, base: Array, knowledge: Knowledge) -> Array:
-    """In ROS's order and the camera's axes, and widened to agree with the stated bounds.
+    """The base's 6x6 covariance: position and then rotation, in the camera's axes, widened to the stated bounds.
 
-    A turn that is not determined gets the variance of a uniform angle.
+    A rotation that is not determined gets the variance of a uniformly distributed angle.
     """
-    bounds, turn_known = knowledge.bounds, np.isfinite(knowledge.bounds.orientations[0])
+    bounds = knowledge.bounds
+    turn_known = np.isfinite(bounds.orientations[0])
     turn_bound = bounds.orientations[0] if turn_known else assessment.bounds.orientations[0]
     to_ros = np.zeros((6, 6))
     to_ros[:3, 3:] = to_ros[3:, :3] = base[:3, :3]

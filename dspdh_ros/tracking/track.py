@@ -31,10 +31,10 @@ class Phase(Enum):
     """Only a confirmed track is reported."""
 
     TENTATIVE = auto()
-    """Found on weak evidence, which must repeat itself."""
+    """Found on weak evidence. It must be found again before it is confirmed."""
     CONFIRMED = auto()
     COASTING = auto()
-    """Not verified in the latest image. It is waited for."""
+    """Not verified in the latest image, and kept for a while in case the robot is only occluded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +44,14 @@ class CameraMemory:
     fit: Fit
     stamp: float
     offered: Supplied
-    """What was on offer. `fit.problem.supplied` is the part that was believed."""
+    """The encoders and the camera pose that came with the image. `fit.problem.supplied` is the part that was used."""
     check: Check
     scale: ScaleEstimate
     searched: float
+    """The stamp of the last search."""
     excused: Array
-    """The stamp of the last search, and the links that looked misplaced even after it. Real robots lack covers that
-    their descriptions have."""
+    """A mask of the links that looked misplaced even after a search. A real robot may lack a cover that its
+    description has."""
 
     @property
     def is_checked(self) -> bool:
@@ -93,7 +94,7 @@ class Track:
 
     belief: Belief
     stamp: float
-    """Of the belief: the last image in which the robot was verified."""
+    """The time of the belief, which is that of the last image in which the robot was verified."""
     cameras: dict[int, CameraMemory]
     rivals: tuple[Rival, ...]
     evidence: float
@@ -103,14 +104,15 @@ class Track:
     at_rest_since: float
     """The stamp since which the base has not moved."""
     mirror_turn: int = 0
-    """Counts the routine comparisons with a mirror image."""
+    """The number of routine comparisons with a mirror pose so far."""
     views: dict[int, Array] = field(default_factory=dict)
-    """`camera_from_cell` of each camera that has seen this robot, as this robot shows it."""
+    """The 4x4 `camera_from_cell` of each camera that has seen this robot, as estimated from this robot alone."""
 
 
 def with_views_refined(track: Track, observation: Observation) -> Track:
-    """The track with the errors that its latest correction found taken out of the cameras' poses."""
-    views, belief = {observation.camera: observation.camera_from_cell} | track.views, track.belief
+    """The track with its cameras' poses corrected by the errors that the filter's latest correction found."""
+    views = {observation.camera: observation.camera_from_cell} | track.views
+    belief = track.belief
     if belief.camera_errors is not None and len(belief.camera_errors):
         state, step = belief.state, np.zeros(belief.space.size)
         base_from_cell = np.linalg.inv(state.base)
@@ -129,15 +131,16 @@ def fixed_points(fit: Fit) -> Array:
 
 
 def first_belief(fit: Fit, observation: Observation) -> Belief:
-    """From one fit alone."""
+    """The belief, in the cell's frame, that follows from one fit alone."""
     state = fit.state._replace(base=np.linalg.solve(observation.camera_from_cell, fit.state.base))
     return Belief.first(fit.fitter.space, state, fit.information)
 
 
 def start_track(found: Explanation, observation: Observation, last: Track | None = None) -> Track:
-    """A tentative track of what a search found, or the `last` one with that in place of its state."""
+    """Start a tentative track from what a search found. If `last` is given, only its state is replaced."""
     fit, stamp = found.fit, observation.stamp
     memory = CameraMemory(fit, stamp, observation.offered, found.check, found.scale, stamp, misplaced_links(fit))
-    belief, rivals = first_belief(fit, observation), tuple(Rival.of(fit, *r, stamp) for r in found.finding.rivals)
+    belief = first_belief(fit, observation)
+    rivals = tuple(Rival.of(fit, *rival, stamp) for rival in found.finding.rivals)
     last = last or Track(belief, stamp, {}, (), found.evidence, Phase.TENTATIVE, stamp, stamp)
     return replace(last, belief=belief, stamp=stamp, rivals=rivals, cameras=last.cameras | {observation.camera: memory})

@@ -36,20 +36,21 @@ CHECK_PERIOD = 0.39
 PATIENCE = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
 VOUCHES = 0.35
-"""Seconds for which a camera's latest image vouches for a track."""
-_RETRY_PERIOD, _EAGER = 0.19, 0.5
-"""Seconds between the tries of a camera that does not see a robot, if another camera vouches for it or, in a cell,
-if it has been missing for the second number of seconds."""
+"""Seconds for which a camera's latest image counts as support for a track. Such a camera is called a witness."""
+_RETRY_PERIOD = 0.19
+"""Seconds between the attempts of a camera that does not see the robot, when there is no hurry to find it."""
+_URGENT_PERIOD = 0.5
+"""Seconds for which a missing robot is looked for in every image, in a cell with several cameras or robots."""
 _SEARCH_PERIOD = 1.0
-"""Seconds between searches for a doubt that the last one did not resolve."""
+"""Seconds between searches for a doubt that the last search did not resolve."""
 _PROBATION = 0.06
-"""Seconds for which a weak find must repeat itself: a long stream gives a look-alike many chances."""
-_HISTORY = 5.0
-"""The most log-odds that its past adds to a track's evidence. Only a robot that was clearly seen may be half hidden."""
+"""Seconds for which a weak detection must be repeated, because a long stream gives a look-alike many chances."""
+_MAX_HISTORY_ODDS = 5.0
+"""The most log-odds that a track's past adds to its evidence. A robot that was clearly seen may then be half hidden."""
 _SETTLED = 0.45
 """Seconds of rest after which a shift of the base counts as a knock."""
 _VACATED = 0.3
-"""The share of what was matched that the camera must see through for a robot's place to count as empty."""
+"""The share of the last matched surface that the camera must see through for a robot's place to count as empty."""
 
 
 class Result(NamedTuple):
@@ -61,86 +62,74 @@ class Result(NamedTuple):
 
 
 class Tracker:
-    """Depth alone carries a track. The network runs to find the robot, when a link loses support, and as a check.
+    """Tracks a robot by depth alone. The network runs to find it, when a link loses support, and as a routine check.
 
-    While one camera vouches for the track, another can refine it or fail to, but cannot end it or move its base.
+    While one camera is a witness of the track, another can refine the track, but cannot end it or move its base.
     """
 
     def __init__(self, finder: Finder, live: bool = False, shares_time: bool = False) -> None:
         """`live` is for a camera whose images cannot wait: see `Acquisition`. A tracker that `shares_time` with other
         cameras or robots does not spend every image on a robot that stays missing."""
-        self.finder, self.acquisition, self._is_first = finder, Acquisition(finder, live), True
-        self._shares_time, self._missing_since = shares_time, np.inf
+        self.finder = finder
+        self.acquisition = Acquisition(finder, live)
+        self._shares_time = shares_time
+        self._awaits_first_image = True
+        self._missing_since = np.inf
         self.track: Track | None = None
         self.assessments: dict[int, Assessment] = {}
-        """Of each camera's latest image, if the track was verified in it."""
+        """The assessment of each camera's latest image, if the track was verified in it."""
         self.displaced: set[int] = set()
-        """The cameras that show the robot's place empty, although another one vouches for it."""
+        """The cameras that show the robot's place empty, although another camera sees the robot there."""
         self.missed_move: set[int] = set()
-        """The cameras that have not seen the robot since another saw its base move. That one may have been knocked."""
+        """The cameras that have not seen the robot since another saw its base move, or was itself knocked."""
         self.strangers: list[Array] = []
-        """Fixed points of other such robots, in the cell's frame. They are not taken while ours is hidden."""
-        self._tried: dict[int, float] = {}
-        self._pulled: dict[int, float] = {}
-        """The stamps of each camera's last try, and of the last image with which it pulled the base loose."""
+        """The `fixed_points` of other robots that look like ours, in the cell's frame. They are never taken for it."""
+        self._last_attempt: dict[int, float] = {}
+        """The stamp of the last image of each camera that was not skipped."""
+        self._last_pull: dict[int, float] = {}
+        """The stamp of the last image of each camera that pulled the base away from its prediction."""
 
     def current(self, stamp: float) -> Track | None:
         """The track, unless it has been waited for too long."""
         return self.track if self.track and stamp - self.track.stamp <= PATIENCE else None
 
     def witnesses(self, stamp: float) -> dict[int, Assessment]:
-        """The assessments that are recent enough to vouch for the track."""
+        """The assessments, by camera, that are recent enough to support the track."""
         return {camera: a for camera, a in self.assessments.items() if stamp - a.memory.stamp <= VOUCHES}
 
     def update(self, observation: Observation) -> Result | None:
-        """The robot in the next image, if it is confirmed there."""
+        """Take in the next image. Return a result if the robot is confirmed in it."""
         stamp, camera = observation.stamp, observation.camera
-        earlier, last = self.assessments.pop(camera, None), self.current(stamp)
-        first, self._is_first = self._is_first, False
+        earlier = self.assessments.pop(camera, None)
+        last = self.current(stamp)
+        is_first_image = self._awaits_first_image
+        self._awaits_first_image = False
         witnesses = self.witnesses(stamp) if last and last.phase is Phase.CONFIRMED else {}
-        unhurried = (witnesses and not earlier) or (self._shares_time and stamp - self._missing_since > _EAGER)
-        if unhurried and stamp - self._tried.get(camera, -np.inf) < _RETRY_PERIOD:
+        if self._can_skip(observation, only_others_see_it=bool(witnesses) and not earlier):
             return None
-        self._tried[camera] = stamp
+        self._last_attempt[camera] = stamp
         self.displaced.discard(camera)
+
         if last:
-            belief = replace(last.belief, camera=camera, lag=max(last.stamp - stamp, 0.0))
-            shown = last if belief.camera == last.belief.camera and belief.lag == last.belief.lag else None
-            track, assessment = self._continued(shown or replace(last, belief=belief), observation, earlier, witnesses)
+            track, assessment = self._follow(_aimed_at(last, observation), observation, earlier, witnesses)
         else:
-            found = self.acquisition.find(observation, lambda found: self._is_no_stranger(found.fit, observation))
-            track, assessment = found and start_track(found, observation), None
-        if track and not self._is_no_stranger(track.cameras[camera].fit, observation):
-            track = None
-        if track is None:
+            track, assessment = self._acquire(observation), None
+        if track is None or not self._is_clear_of_strangers(track.cameras[camera].fit, observation):
             if not witnesses:
-                self._missing_since = min(self._missing_since, stamp)
-                self.track = replace(last, phase=Phase.COASTING) if last and last.phase is not Phase.TENTATIVE else None
+                self._mark_missing(last, stamp)
             return None
         if track.belief.camera_errors is None:
-            track = self._restarted(track, last, observation)
+            track = self._with_camera_errors(track, last, observation)
         assessment = assessment or assess(track, camera)
-        place = observation.camera_from_cell[:3] @ (last or track).belief.state.base[:, 3]
-        shift = np.linalg.norm(assessment.fit.state.base[:3, 3] - place)
-        moved = bool(shift > assessment.bounds.origins[0] + (earlier or assessment).bounds.origins[0])
-        moved &= camera in (last or track).views  # before that, the camera's own pose is only roughly known
+
+        moved = _base_has_moved(last or track, observation, assessment, earlier)
         if witnesses and (moved or _contradicts(assessment, witnesses) or self._keeps_pulling(track, observation)):
             self.displaced.add(camera)
             return None
-        if track.belief.camera_errors is None:
-            self.assessments.clear()
-        self.assessments[camera], self._missing_since = assessment, np.inf
-        proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
-        phase = Phase.CONFIRMED if proven or first or track.evidence > CERTAIN else Phase.TENTATIVE
-        knocked = moved and stamp - track.at_rest_since >= _SETTLED
-        cameras = set(range(len(track.belief.state.biases) // BIASES))
-        self.missed_move = (cameras if knocked else self.missed_move) - {camera}
-        track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
-        self.track = with_views_refined(track, observation)
-        return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
+        return self._accept(track, observation, assessment, moved, is_first_image)
 
     def why_not_confirmed(self, stamp: float) -> Reason | None:
-        """None if a camera vouches for a confirmed track."""
+        """Why there is no pose, or None if the track is confirmed and has a witness."""
         if not (track := self.current(stamp)):
             return Reason.LOST if self.strangers else self.acquisition.why_nothing
         if track.phase is Phase.TENTATIVE:
@@ -153,7 +142,7 @@ class Tracker:
 
     def switch_to(self, found: Explanation, observation: Observation) -> Result:
         """Follow another robot from this image on."""
-        track = self._restarted(start_track(found, observation), None, observation)
+        track = self._with_camera_errors(start_track(found, observation), None, observation)
         self.track = with_views_refined(replace(track, phase=Phase.CONFIRMED), observation)
         self.assessments = {observation.camera: assess(track, observation.camera)}
         return Result(self.assessments[observation.camera], False)
@@ -168,90 +157,165 @@ class Tracker:
             views = {index: view for index, view in track.views.items() if index != camera}
             self.track = replace(track, belief=track.belief.with_camera_replaced(camera), cameras=cameras, views=views)
 
-    def _is_no_stranger(self, fit: Fit, observation: Observation) -> bool:
+    def _can_skip(self, observation: Observation, only_others_see_it: bool) -> bool:
+        """Whether this camera has recently failed to see the robot, and there is no hurry to try again."""
+        long_missing = self._shares_time and observation.stamp - self._missing_since > _URGENT_PERIOD
+        tried_recently = observation.stamp - self._last_attempt.get(observation.camera, -np.inf) < _RETRY_PERIOD
+        return (only_others_see_it or long_missing) and tried_recently
+
+    def _acquire(self, observation: Observation) -> Track | None:
+        """Search the whole image, and start a tentative track if the robot is found."""
+        found = self.acquisition.find(observation, lambda found: self._is_clear_of_strangers(found.fit, observation))
+        return start_track(found, observation) if found else None
+
+    def _mark_missing(self, last: Track | None, stamp: float) -> None:
+        """Let a confirmed track coast, and drop a tentative one."""
+        self._missing_since = min(self._missing_since, stamp)
+        self.track = replace(last, phase=Phase.COASTING) if last and last.phase is not Phase.TENTATIVE else None
+
+    def _accept(
+        self, track: Track, observation: Observation, assessment: Assessment, moved: bool, is_first_image: bool
+    ) -> Result | None:
+        """Keep a track that this image has verified, and confirm it if the evidence is enough."""
+        stamp, camera = observation.stamp, observation.camera
+        if track.belief.camera_errors is None:  # A search has replaced the state that the other cameras assessed.
+            self.assessments.clear()
+        self.assessments[camera] = assessment
+        self._missing_since = np.inf
+        proven = track.phase is not Phase.TENTATIVE or stamp - track.first_seen >= _PROBATION
+        phase = Phase.CONFIRMED if proven or is_first_image or track.evidence > CERTAIN else Phase.TENTATIVE
+        knocked = moved and stamp - track.at_rest_since >= _SETTLED
+        if knocked:
+            self.missed_move = set(range(len(track.belief.state.biases) // BIASES))
+        self.missed_move.discard(camera)
+        track = replace(track, phase=phase, at_rest_since=stamp if moved else track.at_rest_since)
+        self.track = with_views_refined(track, observation)
+        return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
+
+    def _is_clear_of_strangers(self, fit: Fit, observation: Observation) -> bool:
         if not self.strangers:
             return True
         places = apply(observation.camera_from_cell, np.array(self.strangers))
         return bool(cdist(fixed_points(fit), places).min() > self.finder.apart)
 
     def _keeps_pulling(self, track: Track, observation: Observation) -> bool:
-        """Whether a camera has pulled the base loose twice in a short time. Small steps would else move it anywhere."""
+        """Whether a camera has pulled at the base twice in a short time. Small steps could move the base anywhere."""
         if not track.belief.was_disturbed:
             return False
-        if observation.stamp - self._pulled.get(observation.camera, -np.inf) < _SEARCH_PERIOD:
+        if observation.stamp - self._last_pull.get(observation.camera, -np.inf) < _SEARCH_PERIOD:
             return True
-        self._pulled[observation.camera] = observation.stamp
+        self._last_pull[observation.camera] = observation.stamp
         return False
 
-    def _restarted(self, track: Track, last: Track | None, observation: Observation) -> Track:
-        """A belief that was made from this image alone gets back what is known of the cameras' poses."""
+    def _with_camera_errors(self, track: Track, last: Track | None, observation: Observation) -> Track:
+        """Add the errors of the cameras' poses, as `last` knew them, to a belief that came from this image alone."""
         if len(track.belief.state.biases) == BIASES or track.belief.delays is not None:
             return track
         belief = track.belief.among_cameras(observation.camera, last.belief if last else None)
         return replace(track, belief=belief, stamp=observation.stamp)
 
-    def _continued(
+    def _follow(
         self, last: Track, observation: Observation, earlier: Assessment | None, witnesses: dict[int, Assessment]
     ) -> tuple[Track | None, Assessment | None]:
-        """The track after this image, and its assessment if that is at hand."""
+        """The track after this image, and its assessment if that has already been made."""
         step, camera = Step(self.finder, last, observation), observation.camera
         tentative = last.phase is Phase.TENTATIVE
-        needed = TO_FIND if tentative else TO_FIND - np.clip(last.evidence - TO_FIND, 1, _HISTORY)
-        routine = not earlier or observation.stamp - earlier.memory.check.stamp >= CHECK_PERIOD * (1 + len(witnesses))
-        for with_network in (True,) if routine or tentative or step.encoders_jump else (False, True):
+        needed = TO_FIND if tentative else TO_FIND - np.clip(last.evidence - TO_FIND, 1, _MAX_HISTORY_ODDS)
+        check_period = CHECK_PERIOD * (1 + len(witnesses))
+        check_due = not earlier or observation.stamp - earlier.memory.check.stamp >= check_period
+        for with_network in (True,) if check_due or tentative or step.encoders_jump else (False, True):
             track, log_odds = step.follow(with_network)
             now = assess(track, camera, earlier)
             kept = log_odds > needed and step.is_same(now.fit) and self.finder.in_workspace(now.fit.state.base)
             if kept and earlier and not _needs_check(now, earlier):
                 break
-        if not kept and witnesses:
-            self.displaced |= {camera} if now.fit.refuted or _contradicts(now, witnesses) else set()
-            return None, None
-        if not kept:
-            return self._found_again(step, min(needed + 1, TO_FIND)), None
+        if kept:
+            return self._resolve_doubts(track, step, now, earlier, witnesses)
+        if not witnesses:
+            return self._find_again(step, min(needed + 1, TO_FIND)), None
+        if now.fit.refuted or _contradicts(now, witnesses):
+            self.displaced.add(camera)
+        return None, None
+
+    def _resolve_doubts(
+        self, track: Track, step: Step, now: Assessment, earlier: Assessment | None, witnesses: dict[int, Assessment]
+    ) -> tuple[Track, Assessment | None]:
+        """Let a search or a rival hypothesis replace the followed state, unless another camera rules the new one out.
+
+        Returns the track, and its assessment if that has already been made.
+        """
+        observation, camera = step.observation, step.observation.camera
         if now.memory.is_checked and _needs_search(now.memory, step.memory):
-            after = self._searched(track, step)
+            after = self._search(track, step)
+        elif earlier:
+            after = contested(track, self.finder.limbs, observation, now, earlier)
         else:
-            after = contested(track, self.finder.limbs, observation, now, earlier) if earlier else track
+            after = track
         if after.belief is track.belief:
             return after, now if after.rivals == track.rivals else assess(after, camera, earlier)
-        if track.belief.delays is not None:  # this image has also refined the cameras' poses, and that stands
+        if track.belief.delays is not None:  # This image has also refined the cameras' poses, and that is kept.
             views = with_views_refined(track, observation).views
             belief = first_belief(after.cameras[camera].fit, replace(observation, camera_from_cell=views[camera]))
-            after = self._restarted(replace(after, belief=belief, views=views), track, observation)
-        if not any(_objects(witness.fit, track.belief.state, after.belief.state) for witness in witnesses.values()):
-            return after, None
-        return _with_search_done(track, observation), now
+            after = self._with_camera_errors(replace(after, belief=belief, views=views), track, observation)
+        if any(_rules_out(witness.fit, track.belief.state, after.belief.state) for witness in witnesses.values()):
+            return _with_search_done(track, observation), now
+        return after, None
 
-    def _searched(self, track: Track, step: Step) -> Track:
-        """The followed state stays unless a search beats it, since it has the past on its side."""
+    def _search(self, track: Track, step: Step) -> Track:
+        """Search for a better state. The followed one stays unless it is beaten, since earlier images support it."""
         observation, fit = step.observation, track.cameras[step.observation.camera].fit
-        if not observation.offered.count:  # there is no supplied measurement to blame, so a search nearby will do
+        if not observation.offered.count:  # There is no supplied measurement to blame, so a search nearby will do.
             return _with_search_done(challenged(track, self.finder.explainer.search, observation), observation)
         found = self.finder.explain(observation, step.detections[0], fit.state.base)
-        if found.evidence > TO_FIND - _HISTORY and step.is_same(found.fit):
-            more_believed = found.fit.problem.supplied.count - fit.problem.supplied.count
-            ahead = lead(fit.under(noise=found.fit.problem.noise), found.fit)
-            if beats(found.fit, fit) if more_believed < 0 else ahead < (1 if more_believed else OVERTAKEN / 2):
-                return start_track(found, observation, track)
+        if found.evidence > TO_FIND - _MAX_HISTORY_ODDS and step.is_same(found.fit) and _should_replace(fit, found.fit):
+            return start_track(found, observation, track)
         return _with_search_done(track, observation)
 
-    def _found_again(self, step: Step, needed: float) -> Track | None:
+    def _find_again(self, step: Step, needed: float) -> Track | None:
         """Search near the track's place. Another robot is taken only if that place is seen to be empty."""
         observation, (ours, others) = step.observation, step.detections
         found = [self.finder.explain(observation, keypoints) for keypoints in others]
         if ours.heights.any() or observation.offered.count:
             found.append(self.finder.explain(observation, ours, step.predicted_base))
         found = [explanation for explanation in found if self.finder.in_workspace(explanation.fit.state.base)]
-        found += [] if self.finder.verified(found) else self.acquisition.voted(observation)
+        if not self.finder.verified(found):
+            found += self.acquisition.voted(observation)
         best = best_of([e for e in found if e.evidence > needed and step.is_same(e.fit)])
         if best is None and step.memory and _is_vacated(step.memory.fit, observation):
-            best = best_of([e for e in found if e.evidence > TO_FIND and self._is_no_stranger(e.fit, observation)])
-        return best and start_track(best, observation, step.track)
+            best = best_of(
+                [e for e in found if e.evidence > TO_FIND and self._is_clear_of_strangers(e.fit, observation)]
+            )
+        return start_track(best, observation, step.track) if best else None
+
+
+def _aimed_at(track: Track, observation: Observation) -> Track:
+    """The track with its belief set up for this image's camera, and for the seconds by which the image is older."""
+    lag = max(track.stamp - observation.stamp, 0.0)
+    if observation.camera == track.belief.camera and lag == track.belief.lag:
+        return track  # This keeps the matrices that the belief has cached.
+    return replace(track, belief=replace(track.belief, camera=observation.camera, lag=lag))
+
+
+def _base_has_moved(before: Track, observation: Observation, now: Assessment, earlier: Assessment | None) -> bool:
+    """Whether this image shows the base further from where it was than the bounds of both places explain."""
+    if observation.camera not in before.views:  # The camera's own pose is only roughly known so far.
+        return False
+    place = observation.camera_from_cell[:3] @ before.belief.state.base[:, 3]
+    shift = np.linalg.norm(now.fit.state.base[:3, 3] - place)
+    return bool(shift > now.bounds.origins[0] + (earlier or now).bounds.origins[0])
+
+
+def _should_replace(followed: Fit, found: Fit) -> bool:
+    """Whether a search's fit wins. The fewer supplied measurements it accepts, the better it must match the image."""
+    more_accepted = found.problem.supplied.count - followed.problem.supplied.count
+    if more_accepted < 0:
+        return bool(beats(found, followed))
+    followed_lead = lead(followed.under(noise=found.problem.noise), found)
+    return bool(followed_lead < (1 if more_accepted else OVERTAKEN / 2))
 
 
 def _with_search_done(track: Track, observation: Observation) -> Track:
-    """A track that a search has left as it was."""
+    """Record that a search found nothing better, so that the same doubt does not start another at once."""
     memory = track.cameras[observation.camera]
     memory = replace(memory, searched=observation.stamp, excused=memory.excused | misplaced_links(memory.fit))
     return replace(track, cameras=track.cameras | {observation.camera: memory})
@@ -263,7 +327,7 @@ def _contradicts(seen: Assessment, witnesses: dict[int, Assessment]) -> bool:
     return bool(seen.sound[links].mean() < 0.5 and any(witness.sound[links].all() for witness in witnesses.values()))
 
 
-def _objects(witness: Fit, followed: State, proposed: State) -> bool:
+def _rules_out(witness: Fit, followed: State, proposed: State) -> bool:
     """Whether another camera's latest image rules out the state that is proposed in place of the followed one."""
     start = proposed._replace(base=witness.state.base @ np.linalg.solve(followed.base, proposed.base))
     return lead(witness, witness.fitter.refine(replace(witness.problem, prediction=None), start)) > 1
@@ -276,7 +340,7 @@ def _needs_check(now: Assessment, earlier: Assessment) -> bool:
 
 
 def _needs_search(memory: CameraMemory, before: CameraMemory | None) -> bool:
-    """At once for a new doubt, since the track's own error could explain it, and now and then for an old one."""
+    """Search at once for a new doubt, since the track's own error could explain it, and periodically for an old one."""
     misplaced = misplaced_links(memory.fit)
     doubtful = misplaced.any() or memory.rejected_encoders.any() or memory.rejected_camera_pose
     new = (misplaced & ~memory.excused).any() or memory.rejects_more_than(before)
@@ -284,4 +348,5 @@ def _needs_search(memory: CameraMemory, before: CameraMemory | None) -> bool:
 
 
 def _is_vacated(fit: Fit, observation: Observation) -> bool:
+    """Whether this image shows empty space where an earlier fit matched the robot."""
     return bool(fit.under(image=observation.image).total[SEEN_THROUGH] > _VACATED * fit.total[MATCHED])

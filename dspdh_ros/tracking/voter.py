@@ -1,4 +1,4 @@
-"""Where a robot may stand, from its encoders and with no network."""
+"""Proposing poses of the base by point-pair voting, which needs the encoders and no network."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -10,30 +10,35 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.track import Observation
 
 _PERIOD = 0.5
-"""Seconds of a stream between votes. One takes about half as long."""
+"""Seconds between votes. A vote takes about half as long."""
 _CANDIDATES = 8
 
 
 class Voter:
-    """Runs point-pair voting now and then. In the `background` no image waits for it, and its result serves a later
-    one, since the camera and the base stand still."""
+    """Runs point-pair voting periodically.
+
+    In the `background` no image waits for a vote. Its result serves a later image, as camera and base stand still.
+    """
 
     def __init__(self, fitter: Fitter, background: bool = False) -> None:
-        self._fitter, self._thread = fitter, ThreadPoolExecutor(1) if background else None
+        self._fitter = fitter
+        self._thread = ThreadPoolExecutor(1) if background else None
         self._votes: Future[list[Candidate]] | None = None
-        self._voted, self._count = -np.inf, 0
+        self._last_vote = -np.inf
+        self._count = 0
 
     def bases(self, observation: Observation) -> list[Array]:
         """Candidates for `camera_from_base`, best first; none if no vote has ended, or if an encoder is missing."""
         offered, robot = observation.offered, self._fitter.robot
         if (
             self._votes is None
-            and observation.stamp - self._voted >= _PERIOD
+            and observation.stamp - self._last_vote >= _PERIOD
             and offered.has_encoder[robot.shaping].all()
         ):
             positions = offered.imposed_on(self._fitter.space.neutral).positions
             arguments = robot, positions, observation.image, _CANDIDATES, self._count
-            self._voted, self._count = observation.stamp, self._count + 1
+            self._last_vote = observation.stamp
+            self._count += 1
             if self._thread is None:
                 return [candidate.camera_from_base for candidate in find_candidates(*arguments)]
             self._votes = self._thread.submit(find_candidates, *arguments)
