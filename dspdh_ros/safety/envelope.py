@@ -214,6 +214,17 @@ class Envelope:
         solids = tuple(body.exact if turned[body.link] else body.swept for body in placed)
         return Placed(solids, links, poses[links], margin, noise, len(placed) == len(bodies))
 
+    def gaps(self, pose: Pose) -> Array:
+        """Which links are not placed although they move, as a mask."""
+        return np.asarray(np.isnan(pose.fitted_poses[:, 0, 0]) & ~np.isin(self.carriers, [0, *self._on_base]))
+
+    def bridged(self, pose: Pose, earlier: Pose) -> Pose | None:
+        """The pose with its gaps filled from an earlier one, if a link further out is placed beyond each of them."""
+        gaps, placed = self.gaps(pose), np.isfinite(pose.fitted_poses[:, 0, 0])
+        if not self.robot.kinematics.below[placed].any(0)[gaps].all():
+            return None
+        return replace(pose, fitted_poses=np.where(gaps[:, None, None], earlier.fitted_poses, pose.fitted_poses))
+
     def doubt(self, pose: Pose) -> float:
         """Metres by which the placed envelope may be off: the largest bound of a keypoint."""
         bounds = np.where(np.isfinite(pose.uncertainty), pose.uncertainty, np.where(self._held, 0, _ROUGHLY_PLACED))

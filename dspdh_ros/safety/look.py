@@ -26,6 +26,8 @@ IGNORE_ZONES = "ignore_zones"
 """The key of the warning that a zone cannot be placed."""
 _BASE_MOVED = 0.04
 """Metres from its place in the scene at which a base, or the camera, has moved."""
+_BRIDGED = 0.08
+"""Seconds for which a link between two placed ones is taken to be where it was."""
 _UNLEARNT_SCATTER = 0.6
 """The share of the margin that a robot's own readings are taken to reach, where that was not learnt."""
 _RESIDUALS = 8
@@ -52,6 +54,18 @@ class Look:
         self._scale = next((pose.depth_scale for pose in poses if pose.status == Status.TRACKING), 1.0)
         bases = np.array([pose.fitted_poses[0] for pose in poses])
         self._bases = self._state.bases = np.where(np.isfinite(bases), bases, self._state.bases)
+        self._filled, self._strays = zip(*map(self._bridge, range(len(poses))), strict=True)
+
+    def _bridge(self, robot: int) -> tuple[Pose, float]:
+        """A robot's pose without the gap of an elbow that passes behind its arm, and how far that may have moved."""
+        pose, envelope, whole = self.poses[robot], self._workspace.envelopes[robot], self._state.whole
+        if self._stamp is not None and not envelope.gaps(pose).any():
+            whole[robot] = pose, self._stamp
+        elif self._stamp is not None and robot in whole:
+            earlier, age = whole[robot][0], self._stamp - whole[robot][1]
+            if 0 < age < _BRIDGED and (filled := envelope.bridged(pose, earlier)):
+                return filled, SPEED * age
+        return pose, 0.0
 
     @cached_property
     def metres(self) -> Array:
@@ -101,13 +115,14 @@ class Look:
         else:
             others, evidence = [], gather(occupancy, [])
         found, first_solid = [], 0
-        for envelope, robot, pose in zip(workspace.envelopes, self._robots, self.poses, strict=True):
+        parts = zip(workspace.envelopes, self._robots, self.poses, self._strays, strict=True)
+        for envelope, robot, pose, stray in parts:
             touched = np.isin(occupancy.touched - first_solid, range(len(robot.solids))).any()
             first_solid += len(robot.solids)
             if not robot.whole:
                 found.append(Clearance(math.nan, Reason.ROBOT_NOT_WHOLE))
                 continue
-            allowance = envelope.doubt(pose) + SPEED * self._age
+            allowance = max(envelope.doubt(pose), stray) + SPEED * self._age
             clearance = measure(robot, pose.link_names, evidence, others, allowance, workspace.settings.max_clearance)
             found.append(clearance._replace(distance=0.0, limit=Limit.SEEN) if touched else clearance)
         return found
@@ -142,7 +157,7 @@ class Look:
     @property
     def sample(self) -> Sample | None:
         """What the scene is learnt from, if this image will do for that."""
-        if self._frozen or not all(robot.whole for robot in self._robots):
+        if self._frozen or any(self._strays) or not all(robot.whole for robot in self._robots):
             return None
         return Sample(self._cells, self._scale, self.poses, self._bases)
 
@@ -152,7 +167,7 @@ class Look:
 
     @cached_property
     def _robots(self) -> list[Placed]:
-        parts = zip(self._workspace.envelopes, self.poses, self._workspace.tools(), self._bases, strict=True)
+        parts = zip(self._workspace.envelopes, self._filled, self._workspace.tools(), self._bases, strict=True)
         return [envelope.place(pose, tools, base) for envelope, pose, tools, base in parts]
 
     @cached_property
@@ -182,8 +197,8 @@ class Look:
             if shift > np.fmax(_BASE_MOVED, 3 * np.sqrt(np.trace(pose.base_covariance[:3, :3]))):
                 return Reason.SCENE_MOVED
         scatter = [
-            max(learnt.get(pose.link_names[link], _UNLEARNT_SCATTER * robot.margin), _RESIDUALS * robot.noise)
-            for learnt, pose, robot in zip(view.scatter, self.poses, self._robots, strict=True)
+            max(learnt.get(pose.link_names[link], _UNLEARNT_SCATTER * robot.margin), _RESIDUALS * robot.noise, stray)
+            for learnt, pose, robot, stray in zip(view.scatter, self.poses, self._robots, self._strays, strict=True)
             for link in robot.links
         ]
         boxes = [p @ zone.shape.parent_from_unit for zone, p in zip(workspace.zones, self._zone_parents, strict=True)]

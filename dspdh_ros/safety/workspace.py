@@ -9,6 +9,7 @@ import numpy as np
 
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array
+from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.clearance import Evidence, Other
 from dspdh_ros.safety.envelope import Body, Envelope
@@ -39,6 +40,8 @@ class CameraState:
 
     bases: Array
     """(R, 4, 4): each robot's last known `camera_from_base`."""
+    whole: dict[int, tuple[Pose, float]] = field(default_factory=dict)
+    """By robot, its last pose with every moving link placed, and the stamp of that."""
     freeze: FreezeCheck = field(default_factory=FreezeCheck)
     shadows: ShadowWatch = field(default_factory=ShadowWatch)
     stamp: float | None = None

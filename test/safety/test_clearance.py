@@ -153,6 +153,15 @@ def test_a_hidden_base_is_taken_to_be_where_it_was_but_a_lost_wrist_is_not(rig):
     assert found[0].distance == pytest.approx(whole.distance) and found[1].reason == "robot_not_whole"
 
 
+def test_an_elbow_that_is_lost_for_a_moment_costs_clearance_and_then_ends_it(rig):
+    whole, found = rig.look().clearance.distance, []
+    for _ in range(3):
+        depth, (pose,) = rig.shoot()
+        pose.fitted_poses[3] = np.nan
+        found.append(rig.look_at(depth, [pose]).clearance.distance)
+    assert found == pytest.approx([whole - 0.062, whole - 0.128, np.nan], abs=0.002, nan_ok=True)
+
+
 def test_a_second_camera_shrinks_the_hidden_space_until_it_stops():
     rig, board = Rig(eyes=(FRONT, SIDE)).learn(frames=12), box((0.25, -0.8, 0.2), 0.6, 0.3, 0.01)
     alone = rig.look(board).clearance
