@@ -14,7 +14,7 @@ from dspdh_ros.files import mapping, matrix, number, read_mapping, whole_number,
 from dspdh_ros.geometry import Array, from_quaternion, quaternions
 
 ONE_CAMERA, BY_NAME = 1, 2
-"""The formats. The second holds, under `cameras`, what the first does for each camera's name."""
+"""The format numbers. Format 2 holds, under `cameras`, the content of format 1 for each camera's name."""
 _FARTHEST = 50.0
 """Metres along any axis from the robot's base to a camera."""
 _log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Calibration:
 
     def save(self, path: str | Path) -> None:
         """Write JSON."""
-        write_text(Path(path).expanduser(), f'{{\n  "format": {ONE_CAMERA},\n{_lines(self, "  ")}\n}}\n')
+        write_text(Path(path).expanduser(), f'{{\n  "format": {ONE_CAMERA},\n{_json_lines(self, "  ")}\n}}\n')
 
 
 def save_calibrations(path: str | Path, calibrations: Mapping[str, Calibration], cameras: int) -> None:
@@ -59,7 +59,9 @@ def save_calibrations(path: str | Path, calibrations: Mapping[str, Calibration],
     if cameras == 1:
         next(iter(calibrations.values())).save(path)
         return
-    blocks = ",\n".join(f"    {json.dumps(name)}: {{\n{_lines(c, ' ' * 6)}\n    }}" for name, c in calibrations.items())
+    blocks = ",\n".join(
+        f"    {json.dumps(name)}: {{\n{_json_lines(c, ' ' * 6)}\n    }}" for name, c in calibrations.items()
+    )
     write_text(Path(path).expanduser(), f'{{\n  "format": {BY_NAME},\n  "cameras": {{\n{blocks}\n  }}\n}}\n')
 
 
@@ -92,7 +94,7 @@ def load_calibration(path: str | Path, camera_name: str, shared: bool) -> Calibr
     return None
 
 
-def _lines(calibration: Calibration, indent: str) -> str:
+def _json_lines(calibration: Calibration, indent: str) -> str:
     content = {**asdict(calibration), "base_from_camera": calibration.base_from_camera.tolist()}
     return ",\n".join(f'{indent}"{key}": {json.dumps(value)}' for key, value in content.items() if value is not None)
 
@@ -129,14 +131,14 @@ def as_transform(value: object, name: str) -> Array:
         transform = np.array(value, float).reshape(4, 4)
     except (TypeError, ValueError):
         transform = np.full((4, 4), np.nan)
-    if fault := _fault(transform):
+    if fault := _why_not_a_pose(transform):
         raise DspdhError(
             f"{name} must be 4 rows of 4 numbers: a rotation and a translation in metres, over 0 0 0 1. {fault}"
         )
     return from_quaternion(quaternions(transform), transform[:3, 3])
 
 
-def _fault(transform: Array) -> str:
+def _why_not_a_pose(transform: Array) -> str:
     """Why a 4x4 is no camera pose; empty if it is one."""
     turn, distance = transform[:3, :3], abs(transform[:3, 3]).max()
     if not abs(transform).max() < 1e9:

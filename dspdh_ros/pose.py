@@ -12,7 +12,7 @@ from dspdh_ros.robot.tools import find_tools
 
 
 class Status(str, Enum):
-    """Compares equal to its text."""
+    """Whether a frame gave a pose. Each member compares equal to its text."""
 
     TRACKING = "tracking"
     NO_ROBOT = "no_robot"
@@ -37,11 +37,12 @@ class Pose:
     confidence: Array
     """(K,): the height of the network's peak, from 0 to 1."""
     uncertainty: Array
-    """(K,)"""
+    """(K,): the bound on each keypoint's error, in metres."""
     joint_names: tuple[str, ...]
     joint_positions: Array
     """(J,), in the order of `joint_names`."""
     joint_uncertainty: Array
+    """(J,): the bound on each joint's error, in radians or metres."""
     joint_velocities: Array
     """(J,), per second."""
     link_names: tuple[str, ...]
@@ -131,12 +132,12 @@ class Pose:
 
     @property
     def known(self) -> Array:
-        """Which keypoints are."""
+        """(K,): a mask of the keypoints that are known."""
         return np.asarray(np.isfinite(self.keypoints[:, 0]))
 
     @property
     def camera_from_base(self) -> Array:
-        """(4, 4)"""
+        """(4, 4): the pose of the robot's root link in the optical frame."""
         return np.asarray(self.link_poses[0])
 
 

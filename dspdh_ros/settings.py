@@ -9,9 +9,9 @@ from dspdh_ros.errors import DspdhError
 NEAREST, FARTHEST = 0.6, 4.5
 """Metres from the camera between which a robot is looked for."""
 MAX_FORECAST = 1.0
-"""Seconds."""
+"""The most seconds by which a forecast may lie from the newest image."""
 ROOM = 50.0
-"""Metres. A place that is further away was typed in millimetres."""
+"""The largest plausible coordinate, in metres. A larger one was probably typed in millimetres."""
 DEVICES = ("auto", "cpu", "cuda", "tensorrt")
 ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
 PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "anywhere", "empty")
@@ -62,7 +62,9 @@ def allowed(entry: Field[Any]) -> str:
 
 def _convert(value: Any, kind: type) -> Any:
     if kind is str:
-        return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+        if value is None:
+            return ""
+        return str(value).lower() if isinstance(value, bool) else str(value)
     if kind is tuple:
         return () if value is None else tuple(float(number) for number in value)
     if isinstance(value, bool) != (kind is bool) or kind(value) != value:
@@ -72,7 +74,7 @@ def _convert(value: Any, kind: type) -> Any:
 
 @dataclass(frozen=True)
 class Settings(Group):
-    """The estimator's."""
+    """The settings of the estimator."""
 
     model: str = setting("baxter", "A shipped model's name, a model folder, or a URDF, xacro or robot file.")
     device: str = setting("auto", "What runs the network.", choices=DEVICES)
@@ -125,7 +127,7 @@ class StreamSettings(Group):
 
 @dataclass(frozen=True)
 class SafetySettings(Group):
-    """The self-filter's and the clearance's."""
+    """The settings of the self-filter and the clearance."""
 
     margin: float = setting(0.04, "Metres around the robot's surface that count as the robot.", limits=(0.005, 0.5))
     attachments: str = setting("", "A YAML file of shapes, such as tools, that are fixed to links.")
@@ -136,7 +138,7 @@ class SafetySettings(Group):
 
 @dataclass(frozen=True)
 class ViewSettings(Group):
-    """The live 3D page's."""
+    """The settings of the live 3D page."""
 
     view: bool = setting(False, "Serve a live 3D page for a browser.")
     view_host: str = setting("127.0.0.1", "The address it listens on. The page has no password, so choose with care.")
@@ -145,7 +147,7 @@ class ViewSettings(Group):
 
 @dataclass(frozen=True)
 class NodeSettings(Group):
-    """The node's own."""
+    """The settings that only the node has."""
 
     depth_topic: str = setting(
         "depth", "The depth image: raw, ending in /compressedDepth, /zstd or /compressed, or an organised PointCloud2."

@@ -28,17 +28,13 @@ def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.evaluation.cell_bench import CellBench
     from dspdh_ros.files import write_text
 
-    a, rows = arguments, []
+    a = arguments
     check_outputs(a, a.json)
     if a.frames < 10:
         raise DspdhError("--frames must be at least 10")
-    job = (
-        Settings(**chosen(a, Settings)),
-        a.sensors or _SENSORS[: 1 if a.cell else None],
-        a.interfaces,
-        a.frames,
-        a.seed,
-    )
+    sensors = a.sensors or (_SENSORS[:1] if a.cell else _SENSORS)
+    job = Settings(**chosen(a, Settings)), sensors, a.interfaces, a.frames, a.seed
+    rows = []
     for row in (CellBench(a.cell, read_cell(a), *job) if a.cell else Bench(*job)).rows():
         print(line(row), flush=True)
         rows.append(row)

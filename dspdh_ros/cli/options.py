@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from dspdh_ros.recordings.recording import ReadOptions
 
 Number = TypeVar("Number", int, float)
+_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "ignore_zones", "scene", "cell")
+"""The arguments that name a file or a folder which is read."""
+_NEVER_READ = (".csv", ".html", ".mp4", ".avi")
+"""The suffixes of files that may be overwritten even inside an input folder."""
 
 
 def positive(kind: Callable[[str], Number]) -> Callable[[str], Number]:
@@ -37,7 +41,7 @@ def seed(text: str) -> int:
 
 
 def add_robot(parser: argparse.ArgumentParser) -> None:
-    """The robot and the network that is made for it."""
+    """Add the arguments that choose a robot and the architecture of its network."""
     parser.add_argument("robot", metavar="URDF|NAME", help="a URDF, xacro or robot file, or a name such as panda")
     parser.add_argument(
         "--preset", dest="architecture", choices=ARCHITECTURES, default="compact", help="the network (default: compact)"
@@ -45,13 +49,13 @@ def add_robot(parser: argparse.ArgumentParser) -> None:
 
 
 def add_settings(parser: argparse.ArgumentParser, group: type[Group], *only: str) -> None:
-    """An option for each setting of a group, or for some."""
+    """Add an option for each setting of a group or, if `only` names some, for those."""
     for entry in fields(group):
         if only and entry.name not in only:
             continue
-        flag, text = "--" + entry.name.replace("_", "-"), entry.metadata["help"]
+        flag = "--" + entry.name.replace("_", "-")
         kind: type = type(entry.default)
-        text = text.replace("%", "%%") + (f" Default: {entry.default}." if entry.default else "")
+        text = entry.metadata["help"].replace("%", "%%") + (f" Default: {entry.default}." if entry.default else "")
         if kind is bool:
             parser.add_argument(flag, action="store_true", help=text)
         elif kind is tuple:
@@ -68,13 +72,13 @@ def chosen(arguments: argparse.Namespace, group: type[Group]) -> dict[str, Any]:
 
 
 def add_topics(parser: argparse.ArgumentParser) -> None:
-    """Which of a bag's cameras is meant."""
+    """Add the options that choose one of a bag's cameras."""
     parser.add_argument("--depth-topic", metavar="TOPIC", help="needed only if a bag has several")
     parser.add_argument("--info-topic", metavar="TOPIC", help="needed only if it is not beside the depth topic")
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    """How a recording is read."""
+    """Add the options that say how a recording is read."""
     add_topics(parser)
     add = parser.add_argument
     add("--camera", type=Path, metavar="FILE", help="ROS calibration YAML, for images or a bag without camera_info")
@@ -145,7 +149,8 @@ def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
         file = read_cell(arguments)
         given += [camera.calibration for camera in file.cameras]
         given += [path for robot in file.robots for path in (robot.model, robot.attachments)]
-    inputs, taken = [Path(path).expanduser().resolve() for path in given if path], set()
+    inputs = [Path(path).expanduser().resolve() for path in given if path]
+    taken = set()
     for output in filter(None, outputs):
         path = output.resolve()
         among_inputs = any(path.is_relative_to(folder) for folder in inputs) and path.suffix.lower() not in _NEVER_READ
@@ -156,7 +161,3 @@ def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
         if path.is_dir():
             raise DspdhError(f"{output} is a folder that already exists: choose another name")
         taken.add(path)
-
-
-_INPUTS = ("source", "camera", "calibration", "truth_calibration", "attachments", "ignore_zones", "scene", "cell")
-_NEVER_READ = (".csv", ".html", ".mp4", ".avi")

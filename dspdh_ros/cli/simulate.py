@@ -51,7 +51,8 @@ def main(arguments: argparse.Namespace) -> None:
     if a.sheet:
         overlay.check_picture_name(a.sheet)
     check_outputs(a, a.out, a.sheet)
-    film, tiles = _film(a), list[Array]()
+    film = _film(a)
+    tiles: list[Array] = []
     with ExitStack() as stack:
         bag = stack.enter_context(BagWriter(stack.enter_context(whole(a.out)))) if a.out else None
         shots = film.write(bag, not a.raw) if bag else film.shots
@@ -79,7 +80,7 @@ def _film(a: argparse.Namespace) -> "Film":
 
 
 def _robot(description: str | None, model: str) -> "Robot":
-    """A description needs no network, so it may be one that none can find."""
+    """The robot of a model or of a description. Simulation needs no network, so any description will do."""
     from dspdh_ros import resources
     from dspdh_ros.inference.folder import MANIFEST
     from dspdh_ros.inference.model import Model

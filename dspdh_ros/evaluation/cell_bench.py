@@ -37,15 +37,16 @@ class CellBench:
     seed: int
 
     def rows(self) -> Iterator[Row]:
-        """Run it."""
+        """Run the measurements, and yield a row for each."""
         largest = max(len(self.file.cameras), len(self.file.robots))
-        for count in range(1 if "api" in self.interfaces else largest, largest + 1):
+        smallest = 1 if "api" in self.interfaces else largest
+        for count in range(smallest, largest + 1):
             file = CellFile(self.file.cameras[:count], self.file.robots[:count])
             cell = Cell(file, **asdict(self.settings))
             studio = cell_studio(file, cell.robots, self.sensors, [_RATE], self.seed)
             moments = list(studio.film(self.frames))
             size = f"{len(file.cameras)} x {len(file.robots)}"
-            if count == 1:
+            if count == smallest:
                 case = f"{resources.cores()} cores, {cell.estimators[0].device}; sizes are cameras x robots"
                 yield {"interface": "machine", "size": "", "case": case}
             for interface in self.interfaces if count == largest else ["api"]:
@@ -55,7 +56,8 @@ class CellBench:
     def _api(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
         seconds, found = [], []
         for moment in moments:
-            began, name = time.perf_counter(), cell.camera_names[moment.camera]
+            name = cell.camera_names[moment.camera]
+            began = time.perf_counter()
             poses = cell.estimate(name, moment.depth, studio.cameras[moment.camera], moment.seconds)
             if moment.seconds >= min(_SETTLED, moments[-1].seconds / 2):
                 seconds.append(time.perf_counter() - began)
@@ -69,8 +71,9 @@ class CellBench:
         }
 
     def _cli(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
-        """The whole command on a bag, less the same on a bag of one image of each camera."""
-        options, seconds = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS], []
+        """Time the whole command on a bag, and subtract its time on a bag with one image from each camera."""
+        options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
+        seconds = []
         for chosen in (moments[: len(studio.cameras)], moments):
             with TemporaryDirectory() as scratch:
                 with BagWriter(Path(scratch, "bag")) as bag:

@@ -30,7 +30,7 @@ from dspdh_ros.sensing.frames import Frame
 from dspdh_ros.settings import Settings
 
 _WORTH_A_PROCESS = 300
-"""Frames; starting a process takes as long as this many."""
+"""Starting a process takes as long as scoring this many frames."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Job:
 
 @dataclass
 class Result:
-    """Of one robot in one recording."""
+    """The scores of one robot in one recording."""
 
     source: str
     metrics: dict[str, Metrics]
@@ -59,9 +59,9 @@ class Result:
     moments: list[dict[str, Any]] = field(default_factory=list)
     worst: list[dict[str, Any]] = field(default_factory=list)
     no_truth: str = ""
-    """Why the recording has none."""
+    """Why the recording has no ground truth."""
     cameras: dict[str, dict[str, float]] = field(default_factory=dict)
-    """The errors of the cameras' poses at its end."""
+    """The errors of the cameras' poses at the end of the recording."""
 
 
 @cache
@@ -82,7 +82,8 @@ class _Scorer:
     """Scores one robot in one recording."""
 
     def __init__(self, job: Job, cell: Cell, index: int, count: int) -> None:
-        self._job, self._index, self._robot, estimator = job, index, cell.robots[index], cell.estimators[index]
+        self._job, self._index = job, index
+        self._robot, estimator = cell.robots[index], cell.estimators[index]
         if job.stages and (estimator.model.general or cell.file.is_named):
             raise DspdhError("--stages scores a robot's own network with one camera: drop --cell, or see `dspdh train`")
         self._stages = Stages(estimator, cell.calibrations[0]) if job.stages else None
@@ -92,16 +93,19 @@ class _Scorer:
         """The keypoints inside each camera's latest image."""
 
     def add(self, number: int, outcome: Outcome, item: CellItem) -> None:
-        frame, pose, robot, truth = outcome.frame, outcome.poses[self._index], self._robot, item.truths[self._index]
-        truth = truth and _independent(truth, pose, robot)
-        good, in_view = isinstance(frame, Frame), np.zeros(len(robot.names), bool)
+        frame, robot = outcome.frame, self._robot
+        pose, truth = outcome.poses[self._index], item.truths[self._index]
+        if truth:
+            truth = _independent(truth, pose, robot)
+        in_view = np.zeros(len(robot.names), bool)
         if isinstance(frame, Frame) and truth:
             self._in_view[outcome.camera] = frame.camera.sees(truth.keypoints[: len(robot.names)])
             in_view = np.any(list(self._in_view.values()), axis=0)
         if truth and outcome.camera:
             moved = np.full((4, 4), np.nan) if item.first_from_camera is None else item.first_from_camera
             truth = Truth(apply(moved, truth.keypoints), truth.positions, moved @ truth.camera_from_base)
-        errors = self.metrics[self._job.final].add(pose, truth, in_view, outcome.seconds if good else None)
+        seconds = outcome.seconds if isinstance(frame, Frame) else None
+        errors = self.metrics[self._job.final].add(pose, truth, in_view, seconds)
         if self._stages:
             poses = self._stages(frame, pose) if isinstance(frame, Frame) else dict.fromkeys(STAGES, pose)
             for name in STAGES:
@@ -113,13 +117,13 @@ class _Scorer:
 
 
 def _score(job: Job, path: Path) -> list[Result]:
-    cell, true_cameras = _cell(job.file, job.settings), {}
+    cell = _cell(job.file, job.settings)
+    true_cameras = {}
     with CellRecording(path, job.file, job.options) as recording:
         scorers = [_Scorer(job, cell, index, recording.count) for index in range(len(cell.robots))]
         replay = Replay(recording, Pipeline(cell), scoring=True)
-        for number, (outcome, item) in enumerate(
-            tqdm(replay, path.name, recording.count, False, unit="frame", disable=None)
-        ):
+        progress = tqdm(replay, desc=path.name, total=recording.count, leave=False, unit="frame", disable=None)
+        for number, (outcome, item) in enumerate(progress):
             for scorer in scorers:
                 scorer.add(number, outcome, item)
             if item.first_from_camera is not None:
@@ -148,8 +152,9 @@ def _score(job: Job, path: Path) -> list[Result]:
 
 def evaluate(paths: list[Path], job: Job) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """For each robot: the figures, pooled and by recording and stage; and what the report shows of single frames."""
-    counts, began = [], time.perf_counter()
-    for path in paths:  # a wrong source is refused before any work is done
+    began = time.perf_counter()
+    counts = []
+    for path in paths:  # A wrong source is refused before any work is done.
         with CellRecording(path, job.file, job.options) as recording:
             counts.append(recording.count)
     processes = min(len(paths), resources.cores()) if sum(counts) - max(counts) > _WORTH_A_PROCESS else 1

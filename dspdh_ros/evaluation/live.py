@@ -25,12 +25,13 @@ class Source(NamedTuple):
 
 
 class Feeder:
-    """Reliable drivers with default DDS settings, and a subscriber to the keypoints of the node's `robot`."""
+    """Starts the node, publishes to it as reliable drivers would, and listens to the keypoints of its `robot`."""
 
     def __init__(
         self, probe: Probe, sources: Sequence[Source], compress: bool = False, robot: str = "", **parameters: Any
     ) -> None:
-        self._probe, self.latencies = probe, list[float]()
+        self._probe = probe
+        self.latencies: list[float] = []
         """Seconds from publishing each image to hearing its pose. Frames without a pose are left out."""
         self._streams = []
         for camera, images, entry in sources:
@@ -39,7 +40,8 @@ class Feeder:
                 probe.advertise(topic, f"sensor_msgs/{type(message).__name__}")
             self._streams.append(to_and_fro(frames))
         probe.listen(named("~/keypoints", robot).replace("~", "/dspdh"), callback=self._hear)
-        began, self.node = time.monotonic(), probe.start("node", **parameters)
+        began = time.monotonic()
+        self.node = probe.start("node", **parameters)
         while not self.latencies and time.monotonic() - began < 180 and self.node.process.poll() is None:
             self.feed(30, 1 / 30)
         self.first_pose = time.monotonic() - began
@@ -51,7 +53,8 @@ class Feeder:
 
     def feed(self, rate: float, seconds: float, spoil: Callable[[Any], Any] | None = None) -> int:
         """Publish for a while, each image through `spoil` if that is given; return how many were sent."""
-        began, cameras = time.monotonic(), len(self._streams)
+        began = time.monotonic()
+        cameras = len(self._streams)
         count = round(rate * seconds) * cameras
         for number in range(count):
             (info_topic, info), (topic, image) = next(self._streams[number % cameras])
@@ -65,7 +68,9 @@ class Feeder:
         """Frames sent, the seconds that it took, and the latencies of the poses that came of them."""
         self.feed(rate, 0.5)
         self._probe.spin(0.15)
-        self.latencies, began = [], time.monotonic()
-        sent, elapsed = self.feed(rate, seconds), time.monotonic() - began
+        self.latencies = []
+        began = time.monotonic()
+        sent = self.feed(rate, seconds)
+        elapsed = time.monotonic() - began
         self._probe.spin(0.25)
         return sent, elapsed, self.latencies

@@ -51,15 +51,27 @@ class _Learning:
             self._monitor.learn(outcome.look)
             if outcome.camera == 0:
                 stamp = outcome.frame.origin.seconds
-                left, self._stamp = self._left - elapsed(self._stamp, stamp), stamp
+                left = self._left - elapsed(self._stamp, stamp)
+                self._stamp = stamp
                 if left <= 0:
                     self.finish()
                 self._left = left
 
     def finish(self) -> None:
+        """End the learning, unless it has ended already or was never asked for."""
         if self._left > 0:
             self._monitor.finish_learning()
             _log.info("%s", self._monitor.summary)
+
+
+def _bag_topics(self_filter: bool, clearance: bool) -> list[str]:
+    """The kinds of topic that go into the bag. Those that are large and only for display never do."""
+    unwanted = ["~/overlay", "~/surface", "~/scene"]
+    if not self_filter:
+        unwanted += SELF_FILTER
+    if not clearance:
+        unwanted += CLEARANCE
+    return [kind for kind in TOPICS if kind not in unwanted]
 
 
 def export_run(
@@ -67,15 +79,10 @@ def export_run(
 ) -> Summary:
     """Write the outputs, each whole or not at all. `watch` is also given every outcome."""
     cell, monitor = pipeline.cell, pipeline.monitor
-    measuring, learning = bool(asked.learn_scene or monitor.scene), _Learning(monitor, asked.learn_scene or 0.0)
-    unwanted = (
-        "~/overlay",
-        "~/surface",
-        "~/scene",
-        *SELF_FILTER * (not asked.self_filter),
-        *CLEARANCE * (not measuring),
-    )
-    replay, summary = Replay(recording, pipeline, check_encoders=asked.check_encoders), Summary(cell)
+    measuring = bool(asked.learn_scene or monitor.scene)
+    learning = _Learning(monitor, asked.learn_scene or 0.0)
+    replay = Replay(recording, pipeline, check_encoders=asked.check_encoders)
+    summary = Summary(cell)
     with ExitStack() as stack:
         table = video = bag = None
         if asked.csv:
@@ -86,10 +93,11 @@ def export_run(
             mosaic = overlay.Mosaic(cell)
         if asked.bag:
             bag = stack.enter_context(BagWriter(stack.enter_context(whole(asked.bag))))
-            outputs = Outputs(bag.builder, pipeline, "dspdh/", [kind for kind in TOPICS if kind not in unwanted])
+            outputs = Outputs(bag.builder, pipeline, "dspdh/", _bag_topics(asked.self_filter, measuring))
         for outcome, _ in tqdm(replay, total=recording.count, unit="frame", disable=None):
-            origin, look, clearances = outcome.frame.origin, outcome.look, None
+            origin, look = outcome.frame.origin, outcome.look
             learning.add(outcome)
+            clearances = None
             if measuring:
                 clearances = look.clearances if look else [Clearance(math.nan)] * len(cell.robots)
             summary.add(outcome, clearances)

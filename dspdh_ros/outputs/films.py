@@ -15,7 +15,7 @@ from dspdh_ros.simulation.cell import CellMoment, CellStudio
 from dspdh_ros.simulation.takes import Studio
 
 START = 1_700_000_000 * 10**9
-"""The first stamp."""
+"""The first stamp, in nanoseconds."""
 
 
 class Shot(NamedTuple):
@@ -23,9 +23,9 @@ class Shot(NamedTuple):
 
     nanoseconds: int
     messages: Callable[[bool], Iterator[tuple[str, Any]]]
-    """Its topics and messages, with the image compressed or not."""
+    """Gives its topics and messages. The argument says whether to compress the image."""
     picture: Callable[[], Array]
-    """The image with the true skeleton."""
+    """Draws the image with the true skeleton."""
 
 
 class Film(NamedTuple):
@@ -45,17 +45,16 @@ class Film(NamedTuple):
 
 
 def robot_film(studio: Studio, protocol: str, frames: int) -> Film:
-    """One robot before one camera."""
+    """A recording of one robot from one camera."""
 
     def shots() -> Iterator[Shot]:
         for moment in studio.film(protocol, frames):
-            stamp, truth = START + round(moment.seconds * 1e9), studio.world.keypoints(moment.scene)
+            stamp = START + round(moment.seconds * 1e9)
+            truth = studio.world.keypoints(moment.scene)[: len(studio.robot.names)]
             yield Shot(
                 stamp,
                 partial(simulated.moment_messages, BagWriter.builder, studio, moment, stamp),
-                partial(
-                    overlay.draw, studio.robot, moment.depth, studio.camera, None, truth[: len(studio.robot.names)]
-                ),
+                partial(overlay.draw, studio.robot, moment.depth, studio.camera, None, truth),
             )
 
     return Film(simulated.fixed_joints(BagWriter.builder, studio, START), frames, shots())
@@ -64,7 +63,7 @@ def robot_film(studio: Studio, protocol: str, frames: int) -> Film:
 def cell_studio(
     file: CellFile, robots: Sequence[Robot], sensors: Sequence[str], rates: Sequence[float], seed: int
 ) -> CellStudio:
-    """The `sensors` and the `rates` are repeated if there are more cameras."""
+    """The simulator for a cell file. The `sensors` and the `rates` are repeated if there are more cameras."""
     if len(file.cameras) > 1 and not all(camera.depth_topic for camera in file.cameras):
         raise DspdhError("each camera of the cell needs a depth_topic or a preset")
     count = len(file.cameras)
@@ -72,11 +71,12 @@ def cell_studio(
 
 
 def cell_film(studio: CellStudio, file: CellFile, moments: Iterator[CellMoment], images: int) -> Film:
-    """The pictures show the first robot's skeleton."""
+    """A recording of a cell. The pictures show the first robot's skeleton."""
 
     def shots() -> Iterator[Shot]:
         for moment in moments:
-            stamp, truth = START + round(moment.seconds * 1e9), studio.keypoints(moment.seconds, moment.camera)[0]
+            stamp = START + round(moment.seconds * 1e9)
+            truth = studio.keypoints(moment.seconds, moment.camera)[0]
             yield Shot(
                 stamp,
                 partial(simulated.cell_messages, BagWriter.builder, studio, file, moment, stamp),

@@ -34,7 +34,7 @@ TOPICS = {
     "~/overlay": "sensor_msgs/Image",
     "~/scene": "sensor_msgs/PointCloud2",
 }
-"""In the order of publishing: the small and urgent first. In a cell, a robot's or a camera's name follows the `~`."""
+"""The type of each topic, with the small and urgent ones first. In a cell, a robot's or camera's name follows `~`."""
 SELF_FILTER = ("~/camera_info", "~/depth_filtered", "~/mask")
 CLEARANCE = ("~/clearance", "~/clearance_seen", "~/clearance_marker")
 OF_CAMERA = (*SELF_FILTER, "~/overlay", "~/scene")
@@ -60,9 +60,12 @@ class Outputs:
         ahead: float = 0.0,
     ) -> None:
         """`kinds` are keys of `TOPICS`. The poses are forecast `ahead` seconds."""
-        self._build, self._pipeline, self._prefix, cell = builder, pipeline, prefix, pipeline.cell
-        fitted, limit = not cell.settings.keypoints_only, pipeline.monitor.settings.max_clearance
-        self._upright, self._turns, self._ahead = upright, 0, ahead
+        self._build, self._pipeline, self._prefix = builder, pipeline, prefix
+        self._upright, self._ahead = upright, ahead
+        self._quarter_turns = 0
+        cell = pipeline.cell
+        fitted = not cell.settings.keypoints_only
+        limit = pipeline.monitor.settings.max_clearance
         self._robots = [
             RobotMessages(builder, robot, _frame_prefix(prefix, entry.name, entry.tf_prefix), fitted, limit)
             for robot, entry in zip(cell.robots, cell.file.robots, strict=True)
@@ -75,7 +78,7 @@ class Outputs:
         }
         """The kind of each topic, and the index of its robot or its camera."""
         self.first = Origin(0)
-        """Of the first camera's latest image."""
+        """The stamp and the frame of the first camera's latest image."""
 
     def messages(self, outcome: Outcome, wanted: Callable[[str], bool] = bool) -> Iterator[tuple[str, Any]]:
         """Topic and message, for the topics that are wanted. Without a pose they clear what was shown."""
@@ -90,9 +93,9 @@ class Outputs:
             if not wanted(topic):
                 continue
             if kind == "/tf":
-                message = look and self._transforms(origin.nanoseconds + round(self._ahead * 1e9), poses)
+                message = self._transforms(origin.nanoseconds + round(self._ahead * 1e9), poses) if look else None
             elif kind in OF_CAMERA:
-                message = self._of_camera(kind, outcome, look, wanted) if look and index == outcome.camera else None
+                message = self._of_camera(kind, outcome, look) if look and index == outcome.camera else None
             elif kind in CLEARANCE:
                 message = getattr(self._robots[index], kind[2:])(at_image, self._clearance(outcome, index))
             else:
@@ -106,7 +109,7 @@ class Outputs:
         return first.frame_id if first.frame_id and not first.x_forward else f"{self._prefix}optical_frame"
 
     def _clearance(self, outcome: Outcome, robot: int) -> Clearance:
-        """With its points in the first camera's frame."""
+        """A robot's clearance, with its points in the first camera's optical frame."""
         clearance = outcome.look.clearances[robot] if outcome.look else Clearance(math.nan)
         if outcome.camera == 0 or clearance.point is None or clearance.robot_point is None:
             return clearance
@@ -115,7 +118,7 @@ class Outputs:
         ends = apply(np.linalg.inv(camera_from_first), np.array([clearance.robot_point, clearance.point]))
         return clearance._replace(robot_point=ends[0], point=ends[1])
 
-    def _of_camera(self, kind: str, outcome: Outcome, look: Look, wanted: Callable[[str], bool]) -> Any:
+    def _of_camera(self, kind: str, outcome: Outcome, look: Look) -> Any:
         build, frame, cell = self._build, outcome.frame, self._pipeline.cell
         assert isinstance(frame, Frame)
         optical = f"{self._prefix}{cell.camera_names[outcome.camera]}" if outcome.camera else self._optical_frame
@@ -131,24 +134,33 @@ class Outputs:
         return build.image(header, look.mask if kind == "~/mask" else frame.as_sent(look.filtered))
 
     def _transforms(self, nanoseconds: int, poses: list[Pose]) -> Any:
-        names, stacks = list[str](), list[Array]()
+        """One TF message with the robots' known frames, the other cameras and `upright`. None if it would be empty."""
+        names: list[str] = []
+        stacks: list[Array] = []
         for robot, pose in zip(self._robots, poses, strict=True):
             own, transforms = robot.frames(pose)
-            self._turns = pose.quarter_turns if own and not names else self._turns
-            names, stacks = names + own, [*stacks, transforms]
-        others = {"upright": _UPRIGHT[self._turns]} if self._upright else {}
+            if own and not names:  # The first robot that is seen says which way is up.
+                self._quarter_turns = pose.quarter_turns
+            names += own
+            stacks.append(transforms)
+        others = {"upright": _UPRIGHT[self._quarter_turns]} if self._upright else {}
         if len(self._pipeline.cell.camera_names) > 1:
             placed = list(self._pipeline.cell.camera_poses.items())[1:]
             others |= {name: pose for name, pose in placed if pose is not None}
-        names, stacks = names + [self._prefix + name for name in others], stacks + [p[None] for p in others.values()]
+        names += [self._prefix + name for name in others]
+        stacks += [transform[None] for transform in others.values()]
         if not names:
             return None
         parents = [self._optical_frame] * len(names)
         if self.first.frame_id and self.first.x_forward:
-            parents, names = [*parents, self.first.frame_id], [*names, self._optical_frame]
+            parents.append(self.first.frame_id)
+            names.append(self._optical_frame)
             stacks.append(BODY_FROM_OPTICAL[None])
         return self._build.transforms(nanoseconds, parents, names, np.vstack(stacks))
 
 
 def _frame_prefix(node_prefix: str, name: str, own: str) -> str:
-    return own.strip("/") + "/" if own else node_prefix + (name and f"{name}/")
+    """What goes before a robot's link names in TF: its `own` prefix, or else the node's and the robot's name."""
+    if own:
+        return own.strip("/") + "/"
+    return f"{node_prefix}{name}/" if name else node_prefix

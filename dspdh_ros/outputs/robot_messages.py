@@ -19,11 +19,12 @@ _ALARM = (255, 60, 60)
 
 
 class RobotMessages:
-    """A method returns None where there is nothing to publish."""
+    """Has a method for each of a robot's topics, named after it. It returns None if there is nothing to publish."""
 
     def __init__(self, builder: Builder, robot: Robot, prefix: str, fitted: bool, max_clearance: float) -> None:
         self._build, self._robot, self._prefix = builder, robot, prefix
-        self._fitted, self._limit, self._identity = fitted, max_clearance, builder.pose(np.eye(4))
+        self._fitted, self._limit = fitted, max_clearance
+        self._identity = builder.pose(np.eye(4))
         self._links = np.unique([0, *robot.kinematics.variable_link, *robot.keypoint_links[: len(robot.names)]])
 
     def frames(self, pose: Pose) -> tuple[list[str], Array]:
@@ -33,10 +34,12 @@ class RobotMessages:
         """
         if not self._fitted:
             names = [self._prefix + name for name, known in zip(pose.names, pose.known, strict=True) if known]
-            return names, _at(pose.keypoints[pose.known])
+            return names, _frames_at(pose.keypoints[pose.known])
         links = [pose.link_names[link] for link in self._links]
         names = [*links, *(f"{name}/origin" for name in links), *(f"{name}/axis" for name in pose.tool_names)]
-        poses = np.vstack([pose.link_poses[self._links], _at(pose.link_poses[self._links, :3, 3]), pose.tool_poses])
+        poses = np.vstack(
+            [pose.link_poses[self._links], _frames_at(pose.link_poses[self._links, :3, 3]), pose.tool_poses]
+        )
         known = np.flatnonzero(np.isfinite(poses[:, 0, 0] + poses[:, 0, 3]))
         return [self._prefix + names[index] for index in known.tolist()], poses[known]
 
@@ -60,15 +63,16 @@ class RobotMessages:
     def base_pose(self, header: Any, pose: Pose) -> Any:
         if not np.isfinite(pose.base_covariance[0, 0] + pose.fitted_poses[0, 0, 0]):
             return None
-        make, base = self._build.make, self._build.pose(pose.fitted_poses[0])
+        make = self._build.make
+        base = self._build.pose(pose.fitted_poses[0])
         estimate = make("geometry_msgs/PoseWithCovariance", pose=base, covariance=pose.base_covariance.ravel())
         return make("geometry_msgs/PoseWithCovarianceStamped", header=header, pose=estimate)
 
     def skeleton(self, header: Any, pose: Pose) -> Any:
-        known, points, ends = pose.known, self._build.points(pose.keypoints), self._robot.bone_ends
-        joints, bones = (
-            [points[i] for i in chosen] for chosen in (np.flatnonzero(known), ends[known[ends].all(1)].ravel())
-        )
+        known, ends = pose.known, self._robot.bone_ends
+        points = self._build.points(pose.keypoints)
+        joints = [points[i] for i in np.flatnonzero(known)]
+        bones = [points[i] for i in ends[known[ends].all(1)].ravel()]
         markers = [
             self._marker(header, "joints", _SPHERE_LIST, joints, 0.045, overlay.JOINT),
             self._marker(header, "bones", _LINE_LIST, bones, 0.015, overlay.BONE),
@@ -98,7 +102,8 @@ class RobotMessages:
 
     def _marker(self, header: Any, name: str, kind: int, points: list[Any], size: float, rgb: tuple[int, ...]) -> Any:
         """A list of points, or its removal. It also expires, in case this node is killed."""
-        make, (r, g, b) = self._build.make, (channel / 255 for channel in rgb)
+        make = self._build.make
+        r, g, b = (channel / 255 for channel in rgb)
         return make(
             "visualization_msgs/Marker",
             header=header,
@@ -118,8 +123,8 @@ class RobotMessages:
         return points[self._robot.essential[links]], links[self._robot.essential[links]]
 
 
-def _at(places: Array) -> Array:
-    """Frames with the camera's axes."""
+def _frames_at(places: Array) -> Array:
+    """(N, 4, 4) poses at (N, 3) places, with the camera's axes."""
     poses = np.tile(np.eye(4), (len(places), 1, 1))
     poses[:, :3, 3] = places
     return poses

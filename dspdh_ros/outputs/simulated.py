@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dspdh_ros.cell_file import CameraEntry, CellFile
+from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.geometry import Array
 from dspdh_ros.outputs.builder import Builder
 from dspdh_ros.robot.kinematics import Kinematics
@@ -54,7 +54,7 @@ def cell_layout(build: Builder, studio: CellStudio, file: CellFile, nanoseconds:
     views = zip(file.cameras, studio.camera_from_room, strict=True)
     edges: list[Edge] = [("world", _frame(entry), np.linalg.inv(view)) for entry, view in views]
     for entry, robot, base in zip(file.robots, studio.robots, studio.room_from_base, strict=True):
-        prefix = entry.prefix or (entry.name and f"{entry.name}/")
+        prefix = entry.prefix or _namespace(entry)
         edges += [("world", prefix + robot.kinematics.links[0], base), *_fixed_edges(robot.kinematics, prefix)]
     return _transforms(build, nanoseconds, [edge for edge in edges if edge[0] != edge[1]])
 
@@ -64,12 +64,16 @@ def cell_messages(
 ) -> Iterator[tuple[str, Any]]:
     """Topic and message: each robot's truth, then the camera's."""
     for entry, robot, positions in zip(file.robots, studio.robots, moment.positions, strict=True):
-        own = entry.name and f"{entry.name}/"
+        own = _namespace(entry)
         yield "/tf", _transforms(build, nanoseconds, _moving_edges(robot.kinematics, positions, entry.prefix or own))
         topic = "/" + (entry.joint_states_topic or f"{own}joint_states").lstrip("/")
         yield topic, build.joint_state(nanoseconds, robot.kinematics.variables, positions)
-    entry_, camera = file.cameras[moment.camera], studio.cameras[moment.camera]
-    yield from camera_messages(build, entry_, camera, moment.depth, nanoseconds, compress)
+    camera_entry, camera = file.cameras[moment.camera], studio.cameras[moment.camera]
+    yield from camera_messages(build, camera_entry, camera, moment.depth, nanoseconds, compress)
+
+
+def _namespace(robot: RobotEntry) -> str:
+    return f"{robot.name}/" if robot.name else ""
 
 
 def _frame(camera: CameraEntry) -> str:

@@ -22,16 +22,19 @@ class Summary:
     """Counts, for each robot, what was tracked and why the rest was not."""
 
     def __init__(self, cell: Cell) -> None:
-        self._cell, self.tallies = cell, [Tally(robot) for robot in cell.robots]
+        self._cell = cell
+        self.tallies = [Tally(robot) for robot in cell.robots]
 
     def add(self, outcome: Outcome, clearances: Sequence[Clearance] | None = None) -> None:
-        """One image."""
+        """Count one image's outcome."""
         for index, (tally, pose) in enumerate(zip(self.tallies, outcome.poses, strict=True)):
             tally.add(pose, clearances[index] if clearances else None, outcome.frame.origin.seconds)
 
     def __str__(self) -> str:
-        named = zip(self._cell.robot_names, self.tallies, strict=True)
-        lines = [f"{name}: " * bool(name) + "\n  ".join(tally.lines()) for name, tally in named]
+        lines = []
+        for name, tally in zip(self._cell.robot_names, self.tallies, strict=True):
+            text = "\n  ".join(tally.lines())
+            lines.append(f"{name}: {text}" if name else text)
         for name, pose in list(self._cell.camera_poses.items())[1:]:
             first = self._cell.camera_names[0]
             if pose is None:
@@ -43,12 +46,15 @@ class Summary:
 
 
 class Tally:
-    """Of one robot."""
+    """The counts for one robot."""
 
     def __init__(self, robot: Robot) -> None:
-        self._robot, self._latest = robot, Pose.unknown(robot, Status.NO_ROBOT)
-        self.statuses, self.reasons = Counter[str](), Counter[Reason]()
-        self._no_clearance, self._missing = Counter[Reason](), Counter[tuple[str, Reason]]()
+        self._robot = robot
+        self._latest = Pose.unknown(robot, Status.NO_ROBOT)
+        self.statuses: Counter[str] = Counter()
+        self.reasons: Counter[Reason] = Counter()
+        self._no_clearance: Counter[Reason] = Counter()
+        self._missing: Counter[tuple[str, Reason]] = Counter()
         self._least: tuple[Clearance, float] | None = None
 
     def add(self, pose: Pose, clearance: Clearance | None, stamp: float) -> None:
@@ -65,7 +71,8 @@ class Tally:
 
     def lines(self) -> list[str]:
         """The counts, and then a line for each thing that a user would ask about."""
-        total, tracked, model = self.statuses.total(), self.statuses[Status.TRACKING], self._robot.name
+        model = self._robot.name
+        total, tracked = self.statuses.total(), self.statuses[Status.TRACKING]
         counts = ", ".join(f"{count} {status}" for status, count in self.statuses.most_common())
         lines = [f"{total} frames: {counts}", f"Tracked in {tracked / max(total, 1):.0%} of them."]
         lines += [f"No pose in {count}, {reason.about(model)}." for reason, count in self.reasons.most_common()]
@@ -83,14 +90,16 @@ class Tally:
 
 def _pose_lines(pose: Pose, robot: Robot) -> list[str]:
     """One image's pose, with its 95% bounds."""
-    width, lines = max(map(len, pose.names + pose.joint_names)), ["Keypoints, in metres in the optical frame:"]
+    width = max(map(len, pose.names + pose.joint_names))
+    lines = ["Keypoints, in metres in the optical frame:"]
     for name, (x, y, z), bound in zip(pose.names, pose.keypoints, pose.uncertainty, strict=True):
         value = "not known" if np.isnan(x) else f"{x:7.3f} {y:7.3f} {z:7.3f}  within {bound:.3f}"
         lines.append(f"  {name:{width}} {value}")
-    lines += ["Joints:"] * bool(np.isfinite(pose.joint_positions).any())
-    for index in np.flatnonzero(np.isfinite(pose.joint_positions)).tolist():
-        position, bound = (
-            robot.kinematics.amount(index, v[index]) for v in (pose.joint_positions, pose.joint_uncertainty)
-        )
+    known_joints = np.flatnonzero(np.isfinite(pose.joint_positions)).tolist()
+    if known_joints:
+        lines.append("Joints:")
+    for index in known_joints:
+        position = robot.kinematics.amount(index, pose.joint_positions[index])
+        bound = robot.kinematics.amount(index, pose.joint_uncertainty[index])
         lines.append(f"  {pose.joint_names[index]:{width}} {position:>11}  within {bound.lstrip('+')}")
     return lines

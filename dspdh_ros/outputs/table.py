@@ -14,8 +14,6 @@ from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.clearance import Clearance
 
-_CLEARANCE = ("clearance", "clearance_link"), ("clearance_seen", "clearance_limit")
-
 
 def _text(cell: str) -> str:
     """A name from a URDF, which a spreadsheet must not take for a formula."""
@@ -30,21 +28,30 @@ class Table:
     """A row for every image and robot; an empty cell is "not known". Robots of several kinds share the columns."""
 
     def __init__(self, file: TextIO, cell: Cell, clearance: bool) -> None:
-        self._cell, self._fitted = cell, not cell.settings.keypoints_only
+        self._cell = cell
+        self._fitted = not cell.settings.keypoints_only
         self._numbers = [self._pose_columns(robot) + self._velocity_columns(robot) for robot in cell.robots]
-        self._columns = dict.fromkeys(
-            ["stamp", *("camera", "robot") * cell.file.is_named, "status"]
-            + [column for robot in cell.robots for column in self._pose_columns(robot)]
-            + [*_CLEARANCE[0] * clearance, "warnings"]
-            + [column for robot in cell.robots for column in self._velocity_columns(robot)]
-            + [*_CLEARANCE[1] * clearance, "reason", "missing"],
-            "",
-        )
+        self._columns = dict.fromkeys(self._header(clearance), "")
         self._writer = csv.writer(file)
         self._writer.writerow(map(_text, self._columns))
 
+    def _header(self, clearance: bool) -> list[str]:
+        """The columns in order. One that several robots share is listed for each."""
+        robots = self._cell.robots
+        columns = ["stamp", "camera", "robot", "status"] if self._cell.file.is_named else ["stamp", "status"]
+        columns += [column for robot in robots for column in self._pose_columns(robot)]
+        if clearance:
+            columns += ["clearance", "clearance_link"]
+        columns.append("warnings")
+        columns += [column for robot in robots for column in self._velocity_columns(robot)]
+        if clearance:
+            columns += ["clearance_seen", "clearance_limit"]
+        return [*columns, "reason", "missing"]
+
     def _pose_columns(self, robot: Robot) -> list[str]:
-        fields = ("x", "y", "z", "confidence", "uncertainty") + ("qx", "qy", "qz", "qw") * self._fitted
+        fields = ["x", "y", "z", "confidence", "uncertainty"]
+        if self._fitted:
+            fields += ["qx", "qy", "qz", "qw"]
         columns = [f"{name}.{field}" for name in robot.names for field in fields]
         if self._fitted:
             joints = robot.kinematics.variables
@@ -53,16 +60,19 @@ class Table:
         return columns
 
     def _velocity_columns(self, robot: Robot) -> list[str]:
-        return [f"{name}.velocity" for name in robot.kinematics.variables * self._fitted]
+        return [f"{name}.velocity" for name in robot.kinematics.variables] if self._fitted else []
 
     def write(self, outcome: Outcome, clearances: Sequence[Clearance] | None) -> None:
-        """One image."""
-        cell, nanoseconds = self._cell, outcome.frame.origin.nanoseconds
+        """Write one image's rows."""
+        cell = self._cell
+        nanoseconds = outcome.frame.origin.nanoseconds
         seconds, fraction = divmod(abs(nanoseconds), 10**9)
+        stamp = f"{'-' if nanoseconds < 0 else ''}{seconds}.{fraction:09d}"
         for index, (robot, pose) in enumerate(zip(cell.robots, outcome.poses, strict=True)):
-            row, clearance = dict(self._columns), clearances[index] if clearances else None
+            row = dict(self._columns)
+            clearance = clearances[index] if clearances else None
             row.update(zip(self._numbers[index], map(_number, self._values(robot, pose)), strict=True))
-            row["stamp"], row["status"] = f"{'-' * (nanoseconds < 0)}{seconds}.{fraction:09d}", str(pose.status)
+            row["stamp"], row["status"] = stamp, str(pose.status)
             if cell.file.is_named:
                 row["camera"], row["robot"] = cell.camera_names[outcome.camera], cell.robot_names[index]
             if clearance:
@@ -79,7 +89,8 @@ class Table:
         if not self._fitted:
             return np.hstack(blocks).ravel().tolist()
         poses = pose.link_poses[[0, *robot.keypoint_links[: len(robot.names)]]]
-        turns, turned = np.full((len(poses), 4), np.nan), np.isfinite(poses[:, 0, 0]) & np.append(True, pose.known)
+        turns = np.full((len(poses), 4), np.nan)
+        turned = np.isfinite(poses[:, 0, 0]) & np.append(True, pose.known)
         if turned.any():
             turns[turned] = quaternions(poses[turned])
         joints = np.column_stack([pose.joint_positions, pose.joint_uncertainty]).ravel()

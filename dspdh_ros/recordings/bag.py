@@ -39,9 +39,9 @@ def is_bag(path: Path) -> bool:
 
 
 def _storage_files(path: Path) -> list[Path]:
-    return (
-        in_order([*path.glob("*.db3"), *path.glob("*.mcap")]) if path.is_dir() else [path] * (path.suffix in SUFFIXES)
-    )
+    if path.is_dir():
+        return in_order([*path.glob("*.db3"), *path.glob("*.mcap")])
+    return [path] if path.suffix in SUFFIXES else []
 
 
 def _names_its_storage(path: Path) -> bool:
@@ -53,19 +53,20 @@ def _names_its_storage(path: Path) -> bool:
 
 
 class Bag:
-    """Several `messages` streams may be open at once. Close it when done."""
+    """An open bag, which must be closed. Several `messages` streams may be read at once."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.ros1 = path, path.suffix == ".bag"
+        self.path = path
+        self.ros1 = path.suffix == ".bag"
         self.damage: str | None = None
         """Set once it is known that not all of the bag can be read."""
         self.types: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
-        self._stack, self._readers = ExitStack(), list[AnyReader]()
+        self._stack = ExitStack()
+        self._readers: list[AnyReader] = []
         self._store: Any = get_typestore(Stores.ROS1_NOETIC if self.ros1 else Stores.ROS2_HUMBLE)
         if self.ros1:
-            for package in ("tf", "tf2_msgs"):
-                name = f"{package}/msg/{'tf' if package == 'tf' else 'TF'}Message"
+            for name in ("tf/msg/tfMessage", "tf2_msgs/msg/TFMessage"):
                 self._store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
         try:
             self._open()
@@ -122,7 +123,7 @@ class Bag:
         return None
 
     def messages(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
-        """Like `raw`, decoded, without the messages that cannot be."""
+        """Like `raw`, but decoded. Messages that cannot be decoded are left out."""
         for topic, time, data in self.raw(topics):
             if (message := self.decode(topic, data)) is not None:
                 yield topic, time, message

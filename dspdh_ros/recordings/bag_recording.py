@@ -22,7 +22,8 @@ class BagRecording(Recording):
     """Streams the bag; memory does not grow with its length."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self.options, self.bag = path, options, Bag(path)
+        self.path, self.options = path, options
+        self.bag = Bag(path)
         self.depth_topic = topics.depth_topic(self.bag, options.depth_topic)
         self.info_topic = None if options.camera else topics.info_topic(self.bag, self.depth_topic, options.info_topic)
         self.count = self.bag.counts[self.depth_topic]
@@ -49,7 +50,8 @@ class BagRecording(Recording):
 
     def timed_frames(self) -> Iterator[tuple[Frame | BadFrame, float]]:
         """Every image with the time at which it was recorded, in seconds. That time replaces stamps of zero."""
-        stream, warned = self._stream(), False
+        stream = self._stream()
+        warned = False
         unstamped = not any(nanoseconds(m.header.stamp) for _, _, m in islice(self.bag.messages([self.depth_topic]), 2))
         for topic, time, data in self.bag.raw([self.depth_topic, self.info_topic or ""]):
             message = self.bag.decode(topic, data)

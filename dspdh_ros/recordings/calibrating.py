@@ -1,5 +1,6 @@
 """Calibrating a cell's cameras from a recording."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -16,9 +17,12 @@ from dspdh_ros.sensing.frames import BadFrame, Frame
 
 
 def calibrate(recording: CellRecording, cell: Cell, frames: int) -> CellResult:
-    """From at most so many frames of each camera, which are spread evenly."""
-    calibrator, counts, faults = CellCalibrator(cell, recording.continuous), Counter[int](), dict[int, FrameError]()
-    samples, strides = [FrameSample() for _ in cell.camera_names], [-(-c.count // frames) for c in recording.cameras]
+    """Calibrate each camera from at most `frames` of its images, which are spread evenly over the recording."""
+    calibrator = CellCalibrator(cell, recording.continuous)
+    counts: Counter[int] = Counter()
+    faults: dict[int, FrameError] = {}
+    samples = [FrameSample() for _ in cell.camera_names]
+    strides = [math.ceil(camera.count / frames) for camera in recording.cameras]
     unknown = [np.full(len(robot.kinematics.variables), np.nan) for robot in cell.robots]
     items = tqdm(read_ahead(recording.items(cell.robots)), total=recording.count, unit="frame", disable=None)
     for camera, frame, truths, _ in items:

@@ -29,9 +29,9 @@ class CellItem(NamedTuple):
     camera: int
     frame: Frame | BadFrame
     truths: list[Truth | None]
-    """By robot, in this camera's optical frame."""
+    """The truth about each robot, in this camera's optical frame."""
     first_from_camera: Array | None = None
-    """From TF."""
+    """This camera's 4x4 pose in the first camera's optical frame, if TF gives it."""
 
 
 class _TimedFrame(NamedTuple):
@@ -46,7 +46,7 @@ class _TimedFrame(NamedTuple):
 
 
 class CellRecording:
-    """Use it in a `with` block. Several cameras need a bag."""
+    """The merged images of a cell's cameras. Use it in a `with` block. Several cameras need a bag."""
 
     def __init__(self, path: Path, file: CellFile, options: ReadOptions) -> None:
         self.path, self.file, self.options = path, file, options
@@ -54,28 +54,27 @@ class CellRecording:
             replace(options, joint_states=robot.joint_states_topic, prefix=robot.prefix, base_frame=robot.base_frame)
             for robot in file.robots
         ]
-        if len(file.cameras) > 1 and (unplaced := [camera.name for camera in file.cameras if not camera.depth_topic]):
-            raise RecordingError(f"camera {unplaced[0]} needs a depth_topic or a preset in the cell file")
+        if len(file.cameras) > 1 and (
+            without_topic := [camera.name for camera in file.cameras if not camera.depth_topic]
+        ):
+            raise RecordingError(f"camera {without_topic[0]} needs a depth_topic or a preset in the cell file")
+        camera_options = [
+            replace(
+                self._robot_options[0],
+                stream=camera.stream,
+                depth_topic=camera.depth_topic or None,
+                info_topic=camera.info_topic or None,
+            )
+            for camera in file.cameras
+        ]
         with ExitStack() as stack:
-            self.cameras = [
-                stack.enter_context(
-                    open_recording(
-                        path,
-                        replace(
-                            self._robot_options[0],
-                            stream=camera.stream,
-                            depth_topic=camera.depth_topic or None,
-                            info_topic=camera.info_topic or None,
-                        ),
-                    )
-                )
-                for camera in file.cameras
-            ]
+            self.cameras = [stack.enter_context(open_recording(path, own)) for own in camera_options]
             self._bags = [recording for recording in self.cameras if isinstance(recording, BagRecording)]
-            if len({bag.depth_topic for bag in self._bags}) < len(self.cameras) > 1:
+            if len(self.cameras) > 1 and len({bag.depth_topic for bag in self._bags}) < len(self.cameras):
                 raise RecordingError(f"{path} must be a bag in which each camera of the cell has its own depth_topic")
             self._stack = stack.pop_all()
-        self.count, self.continuous = sum(recording.count for recording in self.cameras), self.cameras[0].continuous
+        self.count = sum(recording.count for recording in self.cameras)
+        self.continuous = self.cameras[0].continuous
         self.states: list[RobotState | None] = [None] * len(file.robots)
         """Each robot's joint states and TF, once `items` has begun to read a bag."""
 
@@ -120,11 +119,14 @@ class CellRecording:
             yield CellItem(camera, frame, truths, first_from_camera(readers[0].state.timeline, first, frame.origin))
 
     def _timed(self, camera: int) -> Iterator[_TimedFrame]:
-        loops, last = 0, -math.inf
+        loops = 0
+        last = -math.inf
         for frame, recorded in self._bags[camera].timed_frames():
             frame = delayed(frame, self.file.cameras[camera].time_offset)
             if isinstance(frame, Frame):
-                loops, last = loops + (frame.origin.seconds < last - MAX_GAP), frame.origin.seconds
+                if frame.origin.seconds < last - MAX_GAP:
+                    loops += 1
+                last = frame.origin.seconds
             yield _TimedFrame(loops, frame.origin.nanoseconds, camera, frame, recorded)
 
     def _require_one_clock(self, starts: list[_TimedFrame]) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -56,7 +56,9 @@ class FrameSample:
     """Keeps a few evenly spread frames of a stream of any length, at no cost but their memory."""
 
     def __init__(self, most: int = 4) -> None:
-        self._most, self._seen, self._stride = most, 0, 1
+        self._most = most
+        self._seen = 0
+        self._stride = 1
         self.frames: list[Frame] = []
 
     def add(self, frame: Frame) -> None:
@@ -64,13 +66,15 @@ class FrameSample:
         if self._seen % self._stride == 0:
             self.frames.append(frame)
             if len(self.frames) > self._most:
-                self.frames, self._stride = self.frames[::2], 2 * self._stride
+                self.frames = self.frames[::2]
+                self._stride *= 2
         self._seen += 1
 
 
 def diagnose(frames: Sequence[Frame], estimator: Estimator, reasons: Counter[Reason] | None = None) -> str:
     """A sentence that names the model, the likeliest cause and its fix. It takes at most about two seconds."""
-    name, commonest = estimator.robot.name, reasons.most_common(1)[0][0] if reasons else Reason.NOT_FOUND
+    name = estimator.robot.name
+    commonest = reasons.most_common(1)[0][0] if reasons else Reason.NOT_FOUND
     cause = _Diagnosis(frames, estimator).cause() if frames and commonest not in _CONCLUSIVE else ""
     return f"No pose of {name}: {cause or commonest.advice.replace('the robot', name, 1)}."
 
@@ -86,23 +90,30 @@ class _Diagnosis:
     """In each round, every hypothesis gets a few looks by the network, and only a promising look is fitted."""
 
     def __init__(self, frames: Sequence[Frame], estimator: Estimator) -> None:
-        self._deadline, self._estimator = time.thread_time() + _BUDGET, estimator
+        self._deadline = time.thread_time() + _BUDGET
+        self._estimator = estimator
         self._own = _Searcher(estimator.finder, estimator.detector)
-        self._others, self._runtimes = dict[str, _Searcher](), dict[Path, CpuRuntime]()
+        self._others: dict[str, _Searcher] = {}
+        self._runtimes: dict[Path, CpuRuntime] = {}
         thinned = [metres(frame.depth[::4, ::4]).ravel() for frame in frames]
         # The first frames are often blank, while the camera starts.
         self._frame = frames[
             min(range(len(frames)), key=lambda i: (np.mean(thinned[i] > 0) < _FEW, abs(i - len(frames) // 2)))
         ]
         self._pixels = np.concatenate(thinned)
-        self._readings, self._unit = self._pixels[self._pixels > 0], self._frame.unit
+        self._readings = self._pixels[self._pixels > 0]
+        self._unit = self._frame.unit
 
     def cause(self) -> str:
-        """Empty if nothing particular was found."""
+        """The likeliest cause and its fix, or an empty string if nothing particular was found."""
         if len(self._readings) < _FEW * len(self._pixels):
             return "the images have almost no readings; check the lens, the camera's range and the depth topic"
         if self._in_range(1.0) < _FEW:
-            return f"{self._range}; {self._out_of_range()}"
+            return f"{self._range_text}; {self._out_of_range()}"
+        # A wrong unit moves most readings out of range. Otherwise a wrong model is the commoner mistake.
+        hypotheses: list[Callable[[slice], str]] = [self._other_model, self._other_unit]
+        if self._in_range(1.0) < 0.4:
+            hypotheses.reverse()
         candidates = []
         for views in _ROUNDS:
             if own := self._search(self._own, views):
@@ -111,13 +122,12 @@ class _Diagnosis:
                     return complaint
                 if own.evidence > TO_FIND and not is_poor(own.fit):
                     break
-            # A wrong unit moves most readings out of range. Otherwise a wrong model is the commoner mistake.
-            for hypothesis in (self._other_model, self._other_unit)[:: -1 if self._in_range(1.0) < 0.4 else 1]:
+            for hypothesis in hypotheses:
                 if found := hypothesis(views):
                     return found
         if best := max(candidates, key=lambda candidate: candidate.evidence, default=None):
-            return self._found_but_not_reported(best) if best.evidence > TO_FIND else self._refusal(best)
-        return f"{self._range}; {self._units_in_range()}" if self._in_range(1.0) < 0.2 else self._odd_intrinsics()
+            return self._found_but_not_reported(best) if best.evidence > TO_FIND else self._why_refused(best)
+        return f"{self._range_text}; {self._units_in_range()}" if self._in_range(1.0) < 0.2 else self._odd_intrinsics()
 
     def _out_of_range(self) -> str:
         for views in _ROUNDS:
@@ -133,16 +143,20 @@ class _Diagnosis:
         camera = self._frame.camera
         off_centre = max(abs(camera.cx / camera.width - 0.5), abs(camera.cy / camera.height - 0.5))
         field = np.degrees(2 * np.arctan(camera.width / 2 / camera.fx))
-        return (abs(np.log(camera.fx / camera.fy)) > 0.1 or off_centre > 0.15 or not 25 < field < 130) * (
+        unusual = abs(np.log(camera.fx / camera.fy)) > 0.1 or off_centre > 0.15 or not 25 < field < 130
+        if not unusual:
+            return ""
+        return (
             f"the intrinsics are unusual for an image of {camera.width}x{camera.height} (fx={camera.fx:g}, "
             f"fy={camera.fy:g}, cx={camera.cx:g}, cy={camera.cy:g}); check that they belong to it, and check --model"
         )
 
     def _in_range(self, factor: float) -> float:
+        """The share of the readings that lie in the working range once they are multiplied by a factor."""
         return float(np.mean((self._readings * factor > NEAREST) & (self._readings * factor < FARTHEST)))
 
     @property
-    def _range(self) -> str:
+    def _range_text(self) -> str:
         low, high = np.percentile(self._readings, (5, 95))
         return (
             f"the readings lie from {low:.2f} to {high:.2f} m, and a robot is looked for from {NEAREST} to {FARTHEST} m"
@@ -175,12 +189,17 @@ class _Diagnosis:
         for name in dict.fromkeys([*reversed(resources.shipped("models", "*")), *shipped_robots()]):
             if name not in (GENERAL, self._estimator.settings.model) and best_evidence < CERTAIN and self._has_time:
                 found = self._search(self._shipped(name), views, unit)
-                if found and (evidence := found.evidence - CERTAIN * is_poor(found.fit)) > best_evidence:
+                if not found:
+                    continue
+                evidence = found.evidence - CERTAIN if is_poor(found.fit) else found.evidence
+                if evidence > best_evidence:
                     best, best_evidence = name, evidence
-        return best and f"the images show a robot that fits the model {best}: give --model {best}, or your robot's URDF"
+        if not best:
+            return ""
+        return f"the images show a robot that fits the model {best}: give --model {best}, or your robot's URDF"
 
     def _shipped(self, name: str) -> _Searcher:
-        """An `Estimator` would take twice as long to make, since it warms itself up."""
+        """Load a shipped model. An `Estimator` would take twice as long to make, since it warms itself up."""
         if name not in self._others:
             model = Model.load(name)
             if model.folder not in self._runtimes:
@@ -195,7 +214,8 @@ class _Diagnosis:
 
     def _search(self, searcher: _Searcher, views: slice, unit: float | None = None) -> Explanation | None:
         """The fit to the strongest keypoints in some of the scan's views, with the depth in another unit if given."""
-        (finder, detector), frame = searcher, self._frame
+        finder, detector = searcher
+        frame = self._frame
         depth = frame.depth
         if unit and self._unit:
             depth = np.minimum(metres(depth) * np.float32(unit / self._unit), np.float32(60))
@@ -224,7 +244,7 @@ class _Diagnosis:
             "resolution, or give --encoders"
         )
 
-    def _refusal(self, found: Explanation) -> str:
+    def _why_refused(self, found: Explanation) -> str:
         fit = found.fit
         seen_through = fit.total[SEEN_THROUGH] / max(fit.total[[MATCHED, SEEN_THROUGH]].sum(), 1e-9)
         if fit.hidden_share > 0.5:

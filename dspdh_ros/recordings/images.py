@@ -33,14 +33,16 @@ def read_frame(file: Path, origin: Origin, camera: Camera, unit: float = MILLIME
 
 
 class ImageRecording(Recording):
-    """Stamps are the files' numbers in order, over `fps` if that is given."""
+    """Image files as a recording. An image's stamp is its index, divided by `fps` if that is given."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         if options.camera is None:
             raise RecordingError(f"image files hold no intrinsics: give the calibration of {path} with --camera FILE")
-        self.path, self._files, self._fps = path, image_files(path), options.fps or 1.0
-        self.options = options
-        self.count, self.continuous = len(self._files), options.fps is not None
+        self.path, self.options = path, options
+        self._files = image_files(path)
+        self._fps = options.fps or 1.0
+        self.count = len(self._files)
+        self.continuous = options.fps is not None
         self._camera = Camera.from_file(options.camera, options.stream.rectified == "true")
 
     def items(self, robot: Robot | None = None) -> Iterator[Item]:

@@ -14,14 +14,14 @@ from dspdh_ros.settings import StreamSettings
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a recording. None means: find it."""
+    """How to read a recording. A topic that is None is found automatically."""
 
     stream: StreamSettings = field(default_factory=StreamSettings)
     depth_topic: str | None = None
     info_topic: str | None = None
     camera: Path | None = None
     fps: float | None = None
-    """Of image files; without it each stands alone."""
+    """The rate at which image files were taken. Without it, each image stands alone."""
     joint_states: str | None = None
     prefix: str = ""
     """What the recording puts before the robot's link names, its joint names, or both."""
@@ -30,7 +30,7 @@ class ReadOptions:
     time_offset: float = 0.0
     """Seconds added to an image's stamp to look up the robot's state."""
     base_from_camera: Array | None = None
-    """Makes the truth come from the joint states, and not from TF."""
+    """A known camera pose, 4x4. With it, the truth comes from the joint states and not from TF."""
     tf_pose: bool = False
     """The camera's pose is wanted from TF, so it is an error if TF does not join the camera to the robot."""
 

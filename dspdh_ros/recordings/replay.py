@@ -29,18 +29,25 @@ class Replay:
     def __init__(
         self, recording: CellRecording, pipeline: Pipeline, scoring: bool = False, check_encoders: bool = False
     ) -> None:
-        self._recording, self._pipeline, self._scoring, cell = recording, pipeline, scoring, pipeline.cell
-        self._tf_pose, self._encoders = recording.options.tf_pose, check_encoders or cell.settings.encoders
-        self._faults, self._warned, self._refuted = Counter[str](), set[Any](), 0
+        cell = pipeline.cell
+        self._recording, self._pipeline, self._scoring = recording, pipeline, scoring
+        self._tf_pose = recording.options.tf_pose
+        self._encoders = check_encoders or cell.settings.encoders
+        self._faults: Counter[str] = Counter()
+        self._warned: set[Any] = set()
+        self._refuted = 0
+        """The number of frames that contradicted a supplied camera pose."""
         self._had_encoders, self._had_pose = np.zeros((2, len(cell.robots)), bool)
-        self._origin, self._sample = Origin(0), FrameSample()
+        self._origin = Origin(0)
+        self._sample = FrameSample()
         self._never_found = {index: Counter[Reason]() for index in range(len(cell.robots))}
         """The reasons so far, for each robot that has had no pose yet."""
 
     def __iter__(self) -> Iterator[tuple[Outcome, CellItem]]:
         recording, cell = self._recording, self._pipeline.cell
-        whole = self._scoring or self._tf_pose or self._encoders or any(robot.prefix for robot in cell.file.robots)
-        for item in read_ahead(recording.items(cell.robots, joints_only=not whole)):
+        has_prefix = any(robot.prefix for robot in cell.file.robots)
+        needs_truth = self._scoring or self._tf_pose or self._encoders or has_prefix
+        for item in read_ahead(recording.items(cell.robots, joints_only=not needs_truth)):
             if item.first_from_camera is not None and not self._scoring:
                 cell.suggest_from_tf(item.camera, item.first_from_camera)
             reports = [
@@ -49,31 +56,45 @@ class Replay:
                 if truth
             ]
             outcome = self._pipeline.step(item.frame, reports, item.camera, recording.continuous)
-            for index, report in enumerate(reports if whole else ()):
-                self._had_encoders[index] |= np.isfinite(report.positions).any()
-                self._had_pose[index] |= report.camera_from_base is not None and np.isfinite(
-                    report.camera_from_base[0, 0]
-                )
-            supplied = self._tf_pose or cell.calibrations[item.camera] is not None
-            self._refuted += supplied and any(pose.camera_moved for pose in outcome.poses)
+            if needs_truth:
+                self._note_inputs(reports)
+            pose_supplied = self._tf_pose or cell.calibrations[item.camera] is not None
+            if pose_supplied and any(pose.camera_moved for pose in outcome.poses):
+                self._refuted += 1
             self._origin = item.frame.origin
-            self._report(outcome)
+            self._log_problems(outcome)
             self._remember_failure(outcome)
             yield outcome, item
+        self._log_refuted_pose()
+        self._diagnose_never_found()
+
+    def _note_inputs(self, reports: list[Reported]) -> None:
+        """Record which robots have had joint states and a camera pose, for `require_inputs`."""
+        for index, (positions, camera_from_base) in enumerate(reports):
+            if np.isfinite(positions).any():
+                self._had_encoders[index] = True
+            if camera_from_base is not None and np.isfinite(camera_from_base[0, 0]):
+                self._had_pose[index] = True
+
+    def _log_refuted_pose(self) -> None:
         if self._refuted:
+            files = [camera.calibration for camera in self._pipeline.cell.file.cameras if camera.calibration]
             _log.warning(
                 "The image refuted the camera pose of %s in %d of %d frames, which were estimated without it: "
                 "calibrate again",
-                ", ".join(dict.fromkeys(filter(None, (camera.calibration for camera in cell.file.cameras)))) or "TF",
+                ", ".join(dict.fromkeys(files)) or "TF",
                 self._refuted,
-                recording.count,
+                self._recording.count,
             )
+
+    def _diagnose_never_found(self) -> None:
+        """Log the likeliest cause for each robot that had no pose in the whole recording."""
+        cell = self._pipeline.cell
         for index, reasons in self._never_found.items():
             if self._sample.frames and not reasons.keys() & {Reason.UNIDENTIFIED, Reason.OUTSIDE_WORKSPACE}:
                 name = cell.robot_names[index]
-                _log.warning(
-                    "%s%s", name and f"{name}: ", diagnose(self._sample.frames, cell.estimators[index], reasons)
-                )
+                cause = diagnose(self._sample.frames, cell.estimators[index], reasons)
+                _log.warning("%s", f"{name}: {cause}" if name else cause)
 
     def _remember_failure(self, outcome: Outcome) -> None:
         for index in list(self._never_found):
@@ -99,21 +120,11 @@ class Replay:
                 cause = state.why_no_camera_pose(self._origin) if state else "it has no TF"
                 raise RecordingError(f"{recording.path} gives no camera pose for --tf-pose: {cause}")
 
-    def _report(self, outcome: Outcome) -> None:
-        frame, faults, cell = outcome.frame, self._faults, self._pipeline.cell
+    def _log_problems(self, outcome: Outcome) -> None:
+        """Log a bad frame, or the warnings that are new in a good one."""
+        frame, cell = outcome.frame, self._pipeline.cell
         if isinstance(frame, BadFrame):
-            kind, camera = f"{outcome.camera} {frame.error.kind}", cell.camera_names[outcome.camera]
-            faults[kind] += 1
-            if faults.total() >= self._recording.count:
-                raise RecordingError(f"no frame of {self._recording.path} can be used: {frame.error}") from frame.error
-            if faults[kind] == 1 or faults[kind] % 1000 == 0:
-                _log.warning(
-                    "Bad frame%s at %.3f s (%d of its kind so far): %s",
-                    camera and f" of {camera}",
-                    frame.origin.seconds,
-                    faults[kind],
-                    frame.error,
-                )
+            self._count_bad_frame(frame, outcome.camera)
             return
         warnings: dict[Any, str] = {("camera", text): text for text in self._pipeline.camera_faults().values()}
         for name, own in zip(cell.robot_names, outcome.warnings, strict=True):
@@ -121,3 +132,19 @@ class Replay:
         for key in warnings.keys() - self._warned:
             _log.warning("At %.3f s: %s", frame.origin.seconds, warnings[key])
         self._warned = set(warnings)
+
+    def _count_bad_frame(self, frame: BadFrame, camera: int) -> None:
+        """Log the first and every thousandth of each kind. Raise `RecordingError` if every frame has been bad."""
+        kind = f"{camera} {frame.error.kind}"
+        self._faults[kind] += 1
+        if self._faults.total() >= self._recording.count:
+            raise RecordingError(f"no frame of {self._recording.path} can be used: {frame.error}") from frame.error
+        if self._faults[kind] == 1 or self._faults[kind] % 1000 == 0:
+            name = self._pipeline.cell.camera_names[camera]
+            _log.warning(
+                "Bad frame%s at %.3f s (%d of its kind so far): %s",
+                f" of {name}" if name else "",
+                frame.origin.seconds,
+                self._faults[kind],
+                frame.error,
+            )

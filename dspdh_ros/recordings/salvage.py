@@ -16,6 +16,8 @@ from mcap.stream_reader import StreamReader
 
 Record = tuple[str, str, int, bytes]
 """Topic, message type, record time in nanoseconds, and serialised message."""
+_MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
+"""The op codes of a ROS 1 bag's records."""
 
 
 def scan(path: Path) -> Iterator[Record]:
@@ -64,16 +66,16 @@ def _mcap(file: BinaryIO) -> Iterator[Record]:
 def _ros1(file: BinaryIO, topics: dict[bytes, tuple[str, str]]) -> Iterator[Record]:
     while size := file.read(4):
         header = _fields(_block(file, size))
-        if header["op"] == b"\x05" and header["compression"] == b"none":
-            file.read(4)  # its records follow as they are, and an unfinished chunk states no length
+        if header["op"] == _CHUNK and header["compression"] == b"none":
+            file.read(4)  # The chunk's records follow as they are, and an unfinished chunk states no length.
             continue
         data = _block(file, file.read(4))
-        if header["op"] == b"\x05":
+        if header["op"] == _CHUNK:
             unpack = bz2.decompress if header["compression"] == b"bz2" else lz4.frame.decompress
             yield from _ros1(BytesIO(unpack(data)), topics)
-        elif header["op"] == b"\x07":
+        elif header["op"] == _CONNECTION:
             topics[header["conn"]] = header["topic"].decode(), _fields(data)["type"].decode().replace("/", "/msg/")
-        elif header["op"] == b"\x02":
+        elif header["op"] == _MESSAGE:
             seconds, nanoseconds = struct.unpack("<II", header["time"])
             yield *topics[header["conn"]], seconds * 10**9 + nanoseconds, data
 
@@ -86,7 +88,8 @@ def _block(file: BinaryIO, size: bytes) -> bytes:
 
 
 def _fields(data: bytes) -> dict[str, bytes]:
-    file, fields = BytesIO(data), {}
+    file = BytesIO(data)
+    fields = {}
     while size := file.read(4):
         name, _, value = _block(file, size).partition(b"=")
         fields[name.decode()] = value

@@ -39,14 +39,16 @@ class Simba(Recording):
         self.path = path
         try:
             self._parameters = json.loads((path / PARAMETERS).read_bytes())
-            rgb, self._shift = self._parameters["rgb"], float(self._parameters["tx_depth_to_rgb"])
+            rgb = self._parameters["rgb"]
+            self._shift = float(self._parameters["tx_depth_to_rgb"])
             self.synthetic = (path / "splits").is_dir()
             centre = (960, 540) if self.synthetic else (rgb["cx"], rgb["cy"])
             self.camera = Camera(1920, 1080, rgb["fx"], rgb["fy"], *centre)
             self.samples = list(self._synthetic(split) if self.synthetic else self._real())
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise RecordingError(f"{path} is not laid out as a SimBa folder: {error!r}") from error
-        self.count, self.continuous = len(self.samples), not self.synthetic
+        self.count = len(self.samples)
+        self.continuous = not self.synthetic
         if not self.count:
             raise RecordingError(f"{path} has no {split + ' ' if self.synthetic else ''}frames")
 

@@ -30,7 +30,7 @@ def _only(bag: Bag, candidates: list[str], what: str, option: str) -> str:
     return candidates[0]
 
 
-def _refusal(message: Any) -> str | None:
+def _why_not_depth(message: Any) -> str | None:
     try:
         if message is not None:
             (cloud_points if is_cloud(message) else decode_message)(message)
@@ -41,20 +41,21 @@ def _refusal(message: Any) -> str | None:
 
 def depth_topic(bag: Bag, wanted: str | None) -> str:
     """The one depth topic. Infrared is 16-bit too, so names with "depth" go first. Point clouds come last."""
+    # Raw images sort before their compressed copies, and those in the order of `COMPRESSED`.
     images = sorted(bag.of_type("Image", "CompressedImage"), key=lambda topic: [*map(topic.endswith, COMPRESSED[::-1])])
     clouds = bag.of_type("PointCloud2")
     if wanted:
         return _named(bag, wanted, images + clouds, "image")
-    refusals = {topic: _refusal(bag.first(topic)) for topic in images}
+    refusals = {topic: _why_not_depth(bag.first(topic)) for topic in images}
     candidates = [topic for topic in images if not refusals[topic]]
     if all(_INFRARED.search(topic) for topic in candidates):
-        refusals |= {topic: _refusal(bag.first(topic)) for topic in clouds}
+        refusals |= {topic: _why_not_depth(bag.first(topic)) for topic in clouds}
         candidates = [topic for topic in clouds if not refusals[topic]] or candidates
     if not candidates:
         found = "; ".join(f"on {topic} {why}" for topic, why in refusals.items())
         raise RecordingError(f"{bag.path} has no depth images: {found or 'its topics are ' + ', '.join(bag.types)}")
     candidates = [topic for topic in candidates if "depth" in topic.lower()] or candidates
-    streams = {image_topic(topic): topic for topic in reversed(candidates)}  # raw before its compressed copy
+    streams = {image_topic(topic): topic for topic in reversed(candidates)}  # The best copy of each is kept.
     return _only(bag, sorted(streams.values()), "depth", "--depth-topic")
 
 

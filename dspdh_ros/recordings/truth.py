@@ -49,7 +49,7 @@ class TruthReader:
     ) -> None:
         self._bag, self._robot, self._options, self._name = bag, robot, options, name
         self._joints_only = joints_only
-        self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # a larger offset is between clocks, and no delay
+        self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # A larger offset is between clocks, not a delay.
         timeline = Timeline(2 * self._ahead + _BEHIND, hold=0.002)
         identity = Identity(
             options.prefix, options.base_frame, name, [o.kinematics for o in others], bool(options.joint_states)
@@ -60,11 +60,12 @@ class TruthReader:
         for _, _, message in bag.messages(static):
             timeline.add_transforms(message, 0, static=True)
         self._joint_topics: list[str] = []
-        with suppress(*[RecordingError] * joints_only):
-            self._joint_topics = joint_topics(bag, options.joint_states)
         if joints_only:
+            with suppress(RecordingError):
+                self._joint_topics = joint_topics(bag, options.joint_states)
             self._messages = self._thinned()
         else:
+            self._joint_topics = joint_topics(bag, options.joint_states)
             self._topics = [*sorted(set(transforms) - set(static)), *self._joint_topics]
             self._survey(_SURVEYED)
             if self.state.wrong_name:
@@ -73,7 +74,8 @@ class TruthReader:
             self._messages = bag.messages(self._topics)
         self._next = next(self._messages, None)
         self._links = [0, *robot.keypoint_links[: len(robot.names)].tolist()]
-        self._remarked, self._joined = set[str](), set[str]()
+        self._logged_remarks: set[str] = set()
+        self._joined_frames: set[str] = set()
 
     def _thinned(self) -> Iterator[tuple[str, int, Any]]:
         period, seen = 0, set[tuple[str, bytes]]()
@@ -87,6 +89,7 @@ class TruthReader:
                     yield topic, time, message
 
     def _survey(self, limit: int | None) -> None:
+        """Learn the names of the joints and frames from the first `limit` messages of each topic, or from all."""
         for topic in self._topics:
             for _, _, message in islice(self._bag.messages([topic]), limit):
                 if topic in self._joint_topics:
@@ -100,22 +103,40 @@ class TruthReader:
 
     def at(self, origin: Origin, recorded: float) -> Truth:
         """The truth for an image that was recorded at a time in seconds. Those times must not go back by over 3 s."""
-        state, robot = self.state, self._robot
-        while self._next and self._next[1] / 1e9 < recorded + self._ahead:
-            (topic, time, message), self._next = self._next, next(self._messages, None)
-            if topic in self._joint_topics:
-                state.add_joints(topic, message, time / 1e9)
-            else:
-                state.timeline.add_transforms(message, time / 1e9, static=False)
+        self._read_until(recorded + self._ahead)
         if self._joints_only:
-            points, base = np.full((len(robot.names), 3), np.nan), np.full((4, 4), np.nan)
-            return Truth(points, state.positions(origin, recorded), base)
-        if self._options.tf_pose and origin.frame_id not in self._joined and (origin.frame_id or not self._joined):
-            if state.why_not_joined(origin):
-                self._survey(None)
-                self._refuse(state.why_not_joined(origin))
-            self._joined.add(origin.frame_id)
-        positions, count = state.positions(origin, recorded), len(robot.names)
+            points, base = np.full((len(self._robot.names), 3), np.nan), np.full((4, 4), np.nan)
+            return Truth(points, self.state.positions(origin, recorded), base)
+        if self._options.tf_pose:
+            self._require_joined(origin)
+        truth = self._look_up(origin, recorded)
+        self._log_new_remarks()
+        return truth
+
+    def _read_until(self, seconds: float) -> None:
+        """Take in the joint states and the transforms that were recorded before this time."""
+        while self._next and self._next[1] / 1e9 < seconds:
+            topic, time, message = self._next
+            self._next = next(self._messages, None)
+            if topic in self._joint_topics:
+                self.state.add_joints(topic, message, time / 1e9)
+            else:
+                self.state.timeline.add_transforms(message, time / 1e9, static=False)
+
+    def _require_joined(self, origin: Origin) -> None:
+        """Raise `RecordingError` unless TF joins the image's frame to the robot. Each frame is checked once."""
+        if origin.frame_id in self._joined_frames or (not origin.frame_id and self._joined_frames):
+            return
+        if self.state.why_not_joined(origin):
+            self._survey(None)
+            self._refuse(self.state.why_not_joined(origin))
+        self._joined_frames.add(origin.frame_id)
+
+    def _look_up(self, origin: Origin, recorded: float) -> Truth:
+        """The keypoints come from TF, and those that TF lacks come from the joint states."""
+        state, robot = self.state, self._robot
+        positions = state.positions(origin, recorded)
+        count = len(robot.names)
         if self._options.base_from_camera is None:
             base, *links = state.camera_from(self._links, origin, recorded)
             poses = np.array(links)
@@ -126,8 +147,10 @@ class TruthReader:
             derived = robot.locate(robot.kinematics.forward(np.nan_to_num(positions), base))
             derived[robot.shifted_by(np.isnan(positions))] = np.nan
             points = np.where(np.isnan(points), derived[:count], points)
-        for key, remark in state.remarks.items():
-            if key not in self._remarked:
-                self._remarked.add(key)
-                _log.warning("In %s%s, %s.", self._bag.path, f", for {self._name}" * bool(self._name), remark)
         return Truth(points, positions, base)
+
+    def _log_new_remarks(self) -> None:
+        for key, remark in self.state.remarks.items():
+            if key not in self._logged_remarks:
+                self._logged_remarks.add(key)
+                _log.warning("In %s%s, %s.", self._bag.path, f", for {self._name}" if self._name else "", remark)

@@ -11,24 +11,26 @@ from dspdh_ros.robot.description import Robot
 
 
 class Tools(NamedTuple):
-    """A row for each arm that ends in a roll."""
+    """Arrays with a row for each arm whose last joint is a roll."""
 
     links: Array
-    """The link that rolls."""
+    """(T,): the index of the link that rolls."""
     parents: Array
+    """(T,): the index of its parent."""
     parent_from_tool: Array
     """(T, 4, 4): a frame at that link's origin, fixed to its parent, with z along the axis and away from the arm."""
 
 
 @lru_cache(maxsize=32)
 def find_tools(robot: Robot) -> Tools:
-    """A tool's roll is the last joint of an arm that carries a keypoint, if it is revolute and moves none."""
+    """Find each arm's last joint that carries a keypoint. It is a tool's roll if it turns and moves no keypoint."""
     kinematics, tree = robot.kinematics, robot.kinematics.tree
     links = np.intersect1d(kinematics.variable_link, kinematics.carrier[robot.keypoint_links])
     links = links[kinematics.below[links][:, links].sum(0) == 1]
     joints = tree.variable[links]
     links = links[kinematics.revolute[joints] & ~robot.shaping[joints] & (kinematics.moves[links] @ robot.shaping)]
-    poses, frames = kinematics.forward(np.mean(kinematics.span, axis=0)), tree.origin[links].copy()
+    poses = kinematics.forward(np.mean(kinematics.span, axis=0))
+    frames = tree.origin[links].copy()
     for link, frame in zip(links, frames, strict=True):
         arm = poses[kinematics.variable_link[kinematics.moves[link]][-3:], :3, 3].mean(0)
         axis = tree.axis[link] * (-1 if apply(np.linalg.inv(poses[link]), arm) @ tree.axis[link] > 0 else 1)

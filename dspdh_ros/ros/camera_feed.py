@@ -14,26 +14,30 @@ _QUEUE = 8
 
 
 class CameraFeed:
-    """Calls `on_image` when an image has arrived. That passes it to `newest`."""
+    """Calls `on_image` with each image that arrives. The callback should pass it to `newest` to get a frame."""
 
     def __init__(self, node: Any, entry: CameraEntry, on_image: Callable[[Any], None]) -> None:
         self._node, self._entry = node, entry
         self._images = ImageInbox(node, entry.depth_topic, "sensor_msgs/Image", _QUEUE, on_image)
         self._infos = Inbox(node, entry.info_topic or info_beside(self._images.topic), "sensor_msgs/CameraInfo", 10)
-        self._stream, self.heard = Stream(self._images.topic, entry.stream), time.monotonic()
+        self._stream = Stream(self._images.topic, entry.stream)
+        self.heard = time.monotonic()
+        """When the last image arrived, on the host's steady clock."""
         self._latest: Origin | None = None
 
     @property
     def origin(self) -> Origin | None:
-        """That of the last image that could be decoded or, before any, that of the camera_info."""
-        for info in self._infos.take() if self._latest is None else ():
-            self._stream.add_info(info)
-            self._latest = self._stream.origin(info)
+        """The stamp and frame of the last image that could be decoded or, before any, those of the camera_info."""
+        if self._latest is None:
+            for info in self._infos.take():
+                self._stream.add_info(info)
+                self._latest = self._stream.origin(info)
         return self._latest
 
     def newest(self, image: Any) -> tuple[Frame | BadFrame, int]:
-        """The newest of this image and those behind it, and how many were passed over."""
-        self.heard, waiting = time.monotonic(), [image, *self._images.take()]
+        """Decode the newest of this image and those queued behind it. Also return how many were dropped."""
+        self.heard = time.monotonic()
+        waiting = [image, *self._images.take()]
         for info in self._infos.take():
             self._stream.add_info(info)
         image = self._stream.newest(waiting)
@@ -57,7 +61,7 @@ class CameraFeed:
 
     @property
     def warnings(self) -> dict[str, str]:
-        """Of other cameras on its topics."""
+        """The warnings that other cameras publish on this one's topics."""
         shared = f"{self._images.publishers} nodes publish on {self._images.topic}: give each camera its own topic"
         return self._stream.warnings | ({"publishers": shared} if self._images.publishers > 1 else {})
 

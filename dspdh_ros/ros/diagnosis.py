@@ -13,28 +13,30 @@ from dspdh_ros.safety.clearance import Clearance
 
 
 class Part(NamedTuple):
-    """One robot or one camera."""
+    """The diagnostic status of one robot or one camera."""
 
     name: str
     state: str
     warnings: dict[str, str]
-    """By a fixed key."""
+    """The text of each warning, under a key that stays the same while the text changes."""
     values: dict[str, str]
 
 
 def of_robots(cell: Cell, outcome: Outcome, reports: Sequence[Reported], with_clearance: bool) -> list[Part]:
-    """After a good image."""
+    """The status of each robot after a good image."""
     parts = []
     for index, (robot, entry, pose) in enumerate(zip(cell.robots, cell.file.robots, outcome.poses, strict=True)):
-        (positions, base), warnings = reports[index], outcome.warnings[index]
+        positions, base = reports[index]
+        warnings = outcome.warnings[index]
         values = {"encoders_checked": str((np.isfinite(positions + pose.joint_positions) & ~pose.encoders_used).sum())}
         if cell.settings.encoders:
             values["encoders_used"] = str(pose.encoders_used.sum())
         if base is not None:
-            from_tf = np.isfinite(base).all() and (index or cell.calibrations[outcome.camera] is None)
+            from_tf = np.isfinite(base).all() and (index > 0 or cell.calibrations[outcome.camera] is None)
             values["camera_pose"] = "from TF" if from_tf else "not from TF"
         if pose.reason:
-            values["reason"], warnings = str(pose.reason), {pose.reason.value: pose.reason.about(robot.name)} | warnings
+            values["reason"] = str(pose.reason)
+            warnings = {pose.reason.value: pose.reason.about(robot.name)} | warnings
         if pose.missing:
             values["missing"] = "; ".join(f"{name}: {reason}" for name, reason in pose.missing.items())
         if with_clearance and outcome.look:
@@ -52,7 +54,7 @@ def _of_clearance(clearance: Clearance, model: str) -> dict[str, str]:
 
 
 def of_camera(name: str, state: CameraState, fault: str | None, feed: CameraFeed, silent: bool) -> Part:
-    """`fault` says why it is left out of the estimate."""
+    """The status of one camera. `fault` says why it is left out of the estimate, if it is."""
     if silent and name:
         state, fault = CameraState.SILENT, f"camera {name} is silent: {feed.silence}"
     return Part(name, str(state), ({str(state): fault} if fault else {}) | feed.warnings, {})

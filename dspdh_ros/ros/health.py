@@ -29,31 +29,35 @@ class Health:
     def __init__(self, node: Any, device: str) -> None:
         self._node, self._device = node, device
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._trouble: tuple[str, str] | None = "waiting", ""
+        self._problem: tuple[str, str] | None = "waiting", ""
         """The state and its cause, while there are no good frames."""
         self.robots: list[Part] = []
         self.cameras: list[Part] = []
         self.counts: Counter[str] = Counter(frames=0, dropped=0, bad_frames=0)
         self._latencies: list[float] = []
         self._window: dict[str, str] = {"rate_hz": "0.0", "latency_ms": "", "latency_max_ms": ""}
-        self._since, self._shown = time.monotonic(), list[object]()
+        self._since = time.monotonic()
+        self._shown: list[object] = []
+        """The states and the warnings' keys that were last published."""
         self._logged: dict[str, float] = {}
 
     def frame(self, seconds: float) -> None:
-        """A frame took this long from arrival to its last output."""
-        self._trouble = None
+        """Count a good frame, which took this long from its arrival to its last output."""
+        self._problem = None
         self.counts["frames"] += 1
         self._latencies.append(1000 * seconds)
 
     def fault(self, kind: str, message: str, state: str, carried: bool) -> None:
-        """A frame could not be used. If other cameras have `carried` on, that does not change the node's state."""
-        self._trouble = self._trouble if carried else (state, message)
+        """Count a frame that could not be used. If other cameras have `carried` on, the node's state stays."""
+        if not carried:
+            self._problem = state, message
         self.counts.update(("bad_frames", f"bad_frames.{kind}"))
         self.log(kind, f"{message} ({self.counts[f'bad_frames.{kind}']} so far)", state == "error")
 
     def silence(self, cause: str) -> None:
-        """No images arrive."""
-        self._trouble = "waiting" if self._trouble and self._trouble[0] == "waiting" else "stale", cause
+        """Record that no images arrive. The state is `waiting` before the first image, and `stale` after it."""
+        state = "waiting" if self._problem and self._problem[0] == "waiting" else "stale"
+        self._problem = state, cause
 
     def log(self, kind: str, message: str, error: bool = False) -> None:
         """Log each kind of message at most every few seconds."""
@@ -66,11 +70,12 @@ class Health:
 
     def tick(self) -> None:
         """Publish if it is time to."""
-        parts = [self._whole(), *(part for part in (*self.robots, *self.cameras) if part.name)]
+        parts = [self._node_status(), *(part for part in (*self.robots, *self.cameras) if part.name)]
         elapsed = time.monotonic() - self._since
-        shown: list[object] = [self._trouble, *((part.state, frozenset(part.warnings)) for part in parts)]
+        shown: list[object] = [self._problem, *((part.state, frozenset(part.warnings)) for part in parts)]
         if elapsed >= 1:
-            latencies, self._latencies, self._since = self._latencies, [], self._since + elapsed
+            latencies, self._latencies = self._latencies, []
+            self._since += elapsed
             median, most = (f"{pick(latencies):.2f}" if latencies else "" for pick in (np.median, np.max))
             self._window = {"rate_hz": f"{len(latencies) / elapsed:.1f}", "latency_ms": median, "latency_max_ms": most}
         elif shown == self._shown:
@@ -82,17 +87,21 @@ class Health:
         array.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(array)
 
-    def _whole(self) -> Part:
-        """The node tracks if every robot is tracked. It carries all the parts' warnings."""
-        state, cause = self._trouble or (min((part.state for part in self.robots), default="stale"), "")
-        warnings, values = {"cause": cause} if cause else {}, dict[str, str]()
+    def _node_status(self) -> Part:
+        """The status of the whole node. It is `tracking` if every robot is, and carries all the parts' warnings."""
+        # The alphabetical minimum puts every other state before `tracking`.
+        state, cause = self._problem or (min((part.state for part in self.robots), default="stale"), "")
+        warnings = {"cause": cause} if cause else {}
+        values: dict[str, str] = {}
         for part in self.robots:
-            warnings |= {
-                part.name + key: f"{part.name}: " * bool(part.name) + text for key, text in part.warnings.items()
-            }
-            values |= {} if part.name else part.values
-        for part in self.cameras if not self._trouble else ():
-            warnings |= {part.name + key: text for key, text in part.warnings.items()}
+            if part.name:
+                warnings |= {part.name + key: f"{part.name}: {text}" for key, text in part.warnings.items()}
+            else:
+                warnings |= part.warnings
+                values |= part.values
+        if not self._problem:
+            for part in self.cameras:
+                warnings |= {part.name + key: text for key, text in part.warnings.items()}
         return Part("pose", state, warnings, values)
 
     def _status(self, part: Part) -> Any:

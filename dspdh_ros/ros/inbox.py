@@ -18,7 +18,7 @@ class _NeverReady(MutuallyExclusiveCallbackGroup):
 
 
 class Inbox:
-    """Without a callback, messages wait for `take`."""
+    """A subscription whose QoS matches its publishers'. Without a callback, its messages wait for `take`."""
 
     def __init__(
         self, node: Any, topic: str, kind: str, depth: int, callback: Callable[[Any], None] | None = None
@@ -27,7 +27,7 @@ class Inbox:
         self.topic: str = node.resolve_topic_name(topic)
         self.publishers = 0
         self._subscription: Any = None
-        self._terms: tuple[Any, ...] = ()
+        self._subscribed_as: tuple[Any, ...] = ()
         self.match()
 
     def _routes(self) -> list[tuple[str, str]]:
@@ -46,31 +46,33 @@ class Inbox:
         """
         routes = [(*route, self._publishers(*route)) for route in self._routes()]
         topic, kind, publishers = next((route for route in routes if route[2]), routes[0])
-        offers, self.publishers = [publisher.qos_profile for publisher in publishers], len(publishers)
+        offers = [publisher.qos_profile for publisher in publishers]
+        self.publishers = len(publishers)
         if not offers and self._subscription:
             return
-        lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
+        best_effort = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
         latched = (
             bool(offers)
             and not self._callback
             and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
         )
-        if (topic, kind, lossy, latched) != self._terms:
+        if (topic, kind, best_effort, latched) != self._subscribed_as:
             self.close()
             qos = QoSProfile(
                 depth=self._depth,
-                reliability=ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,
+                reliability=ReliabilityPolicy.BEST_EFFORT if best_effort else ReliabilityPolicy.RELIABLE,
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
             group, callback = (None, self._callback) if self._callback else (_NeverReady(), lambda _: None)
             self._subscription = self._node.create_subscription(
                 message_type(kind), topic, callback, qos, callback_group=group
             )
-            self._terms = topic, kind, lossy, latched
+            self._subscribed_as = topic, kind, best_effort, latched
 
     def take(self) -> list[Any]:
         """The messages that are waiting, oldest first."""
-        messages, subscription = list[Any](), self._subscription
+        subscription = self._subscription
+        messages: list[Any] = []
         with subscription.handle:
             while len(messages) < self._depth and (
                 taken := subscription.handle.take_message(subscription.msg_type, False)

@@ -22,7 +22,7 @@ from dspdh_ros.view import Viewer
 
 
 def _refuse_invalid(change_state: Any, request: Any, response: Any) -> Any:
-    """rclpy raises, and so never answers, when a transition does not leave the present state."""
+    """Answer a request for a transition that the present state does not have. rclpy would raise and never answer."""
     try:
         return change_state(request, response)
     except RuntimeError:
@@ -31,7 +31,7 @@ def _refuse_invalid(change_state: Any, request: Any, response: Any) -> Any:
 
 
 class DspdhNode(LifecycleNode):
-    """Raises `DspdhError` if it is to start by itself and cannot."""
+    """The `dspdh` node. With `autostart`, the constructor raises `DspdhError` if the node cannot start."""
 
     def __init__(self) -> None:
         super().__init__("dspdh")
@@ -49,13 +49,14 @@ class DspdhNode(LifecycleNode):
             if service.srv_name.endswith("change_state"):
                 service.callback = partial(_refuse_invalid, service.callback)
         self._starting = parameters.read(self, NodeSettings).autostart
-        for transition in (self.trigger_configure, self.trigger_activate) if self._starting else ():
-            if transition() != TransitionCallbackReturn.SUCCESS:
-                raise self._failure or DspdhError("the node did not start")
+        if self._starting:
+            for transition in (self.trigger_configure, self.trigger_activate):
+                if transition() != TransitionCallbackReturn.SUCCESS:
+                    raise self._failure or DspdhError("the node did not start")
         self._starting = False
 
     def _failed(self, error: Exception) -> Any:
-        """rclpy swallows what a transition raises."""
+        """Keep and log the error of a transition, because rclpy swallows what a transition raises."""
         self._failure = error
         if not self._starting:
             self.get_logger().error(str(error))
@@ -84,7 +85,7 @@ class DspdhNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _cell_file(self) -> CellFile:
-        """The cell of the parameters, with the text of each description that is named by its topic."""
+        """The cell that the parameters describe. A model that names a topic is replaced by the URDF from that topic."""
         own, settings = parameters.read(self, NodeSettings), parameters.read(self, Settings)
         file = CellFile.load(
             parameters.read(self, CellSettings).cell,

@@ -29,21 +29,23 @@ class Context(NamedTuple):
     settings: NodeSettings
     pipeline: Pipeline
     states: list[RobotState]
-    """By robot."""
+    """Each robot's joint states and TF."""
 
 
 class _Job:
     needs_tf = False
 
     def __init__(self, context: Context) -> None:
-        self.context, self.began, self.ended = context, time.monotonic(), Future()
+        self.context = context
+        self.began = time.monotonic()
+        self.ended = Future()
 
     @property
     def progress(self) -> float:
         return (time.monotonic() - self.began) / self.context.settings.gather_seconds
 
     def new_file(self, kind: str, suffix: str) -> Path:
-        """A name of its own, so that no earlier result is lost."""
+        """A path with the time in its name, so that no earlier result is overwritten."""
         name = f"{kind}-{datetime.now():%Y%m%d-%H%M%S-%f}{suffix}"
         return Path(self.context.settings.output_folder).expanduser().absolute() / name
 
@@ -62,8 +64,10 @@ class _Calibration(_Job):
             self._calibrator.add(outcome.camera, frame, reports[0].positions, wanted)
 
     def finish(self) -> str:
-        result, path = self._calibrator.result(self.context.states[0]), self.new_file("calibration", ".json")
-        self.calibrations, lines = result.calibrations, [result.refusal] if result.refusals else []
+        result = self._calibrator.result(self.context.states[0])
+        path = self.new_file("calibration", ".json")
+        self.calibrations = result.calibrations
+        lines = [result.refusal] if result.refusals else []
         if result.calibrations:
             save_calibrations(path, result.calibrations, len(self.context.pipeline.cell.camera_names))
             lines += [result.report, f"Saved {path}"]
@@ -89,21 +93,23 @@ class _Learning(_Job):
 
 
 class Services:
-    """One request at a time. They outlive each activation, so that every caller gets an answer."""
+    """Serves one request at a time. The services outlive each activation, so that every caller gets an answer."""
 
     def __init__(self, node: Any) -> None:
         self.context: Context | None = None
         """Set while the node is active."""
         self.job: _Calibration | _Learning | None = None
         self._publisher = CalibrationPublisher(node)
-        group = ReentrantCallbackGroup()  # frames must go on being handled while a request waits
+        group = ReentrantCallbackGroup()  # Frames must still be handled while a request waits.
         for name, kind in (("calibrate", _Calibration), ("learn_scene", _Learning)):
             node.create_service(Trigger, f"~/{name}", partial(self._serve, kind), callback_group=group)
 
     async def _serve(self, kind: type[_Calibration | _Learning], _: Any, response: Any) -> Any:
         try:
-            if self.job or not self.context:
-                raise DspdhError("another request is still running" if self.job else "the node is not active")
+            if self.job:
+                raise DspdhError("another request is still running")
+            if not self.context:
+                raise DspdhError("the node is not active")
             if self.context.pipeline.cell.settings.keypoints_only:
                 raise DspdhError("this needs the fit: turn keypoints_only off")
             self.job = job = kind(self.context)

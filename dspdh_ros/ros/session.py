@@ -32,17 +32,18 @@ _TICK = 0.1
 _SILENT = 3.0
 """Seconds without a message after which the log names the silent topic."""
 _PER_FRAME = ("~/keypoints", "~/uncertainty", "~/clearance", "~/clearance_seen")
-"""Answered for a bad frame too. The markers stay, so that one bad frame does not make RViz flicker."""
+"""The topics that are also published for a bad frame. The markers stay, so that RViz does not flicker."""
 
 
 class Session:
-    """Lives from activation to deactivation."""
+    """The node's subscriptions, publishers and timer, which exist from activation to deactivation."""
 
     def __init__(
         self, node: Any, settings: NodeSettings, cell: Cell, monitor: Monitor, services: Services, view: Viewer | None
     ) -> None:
         self._node, self._settings, self._cell, self._services, self._view = node, settings, cell, services, view
-        self._pipeline, self._health = Pipeline(cell, monitor), Health(node, cell.estimators[0].device)
+        self._pipeline = Pipeline(cell, monitor)
+        self._health = Health(node, cell.estimators[0].device)
         prefix = (settings.tf_prefix or node.get_fully_qualified_name()).strip("/") + "/"
         self._outputs = Outputs(BUILD, self._pipeline, prefix, TOPICS, settings.upright_frame, settings.predict_ahead)
         self._publishers = {
@@ -59,85 +60,111 @@ class Session:
         self._loads = [Loads(node, monitor, index, named("~", name)) for index, name in enumerate(names)]
         services.context = Context(settings, self._pipeline, [feed.state for feed in self._robots])
         self._prepared: Future[None] | None = None
-        self._shown: Outcome | None = None
-        """The last one of a good frame that was published, while its outputs stand."""
-        self._good = [-float("inf")] * len(self._cameras)
+        self._published: Outcome | None = None
+        """The last published outcome of a good frame, until its outputs are cleared."""
+        self._last_good = [-float("inf")] * len(self._cameras)
+        """When each camera last gave a good frame, on the host's steady clock."""
         self._ticks = 0
         self._timer = node.create_timer(_TICK, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def _robot_feed(self, index: int) -> RobotStateFeed:
-        entry, mechanisms = self._cell.file.robots[index], [robot.kinematics for robot in self._cell.robots]
+        entry = self._cell.file.robots[index]
+        others = [robot.kinematics for robot in self._cell.robots]
+        own = others.pop(index)
+        identity = Identity(entry.prefix, entry.base_frame, entry.name, others)
         topic = DEFAULT_TOPIC if entry.joint_states_topic is None else entry.joint_states_topic
-        own = mechanisms.pop(index)
-        identity = Identity(entry.prefix, entry.base_frame, entry.name, mechanisms)
-        topic = "" if self._cell.settings.keypoints_only else topic
+        if self._cell.settings.keypoints_only:
+            topic = ""
         return RobotStateFeed(self._node, self._transforms, own, topic, identity, self._settings.time_offset)
 
     def _on_image(self, camera: int, image: Any) -> None:
-        began, health, feed, origin = time.monotonic(), self._health, self._cameras[camera], Origin(0)
+        began = time.monotonic()
+        health, feed = self._health, self._cameras[camera]
+        origin = Origin(0)
         try:
             frame, dropped = feed.newest(image)
             origin = frame.origin
             health.counts["dropped"] += dropped
             outcome = self._process(camera, frame)
             if isinstance(outcome.frame, Frame):
-                self._good[camera] = time.monotonic()
+                self._last_good[camera] = time.monotonic()
                 health.frame(time.monotonic() - began)
                 return
-            fault = outcome.frame.error.kind, feed.fault(outcome.frame), "bad_frame"
+            kind, message, state = outcome.frame.error.kind, feed.fault(outcome.frame), "bad_frame"
         except DeviceError as error:
-            fault = "device", str(error), "error"
-        except Exception as error:  # no message may end the node
+            kind, message, state = "device", str(error), "error"
+        except Exception as error:  # No message may end the node.
             self._cell.reset()
-            fault = "internal", f"a frame failed unexpectedly, please report it: {error!r}", "error"
-        carried = any(began - good < self._settings.stale_after for i, good in enumerate(self._good) if i != camera)
-        health.fault(*fault, carried=carried)
+            kind, message, state = "internal", f"a frame failed unexpectedly, please report it: {error!r}", "error"
+        carried = any(
+            began - good < self._settings.stale_after for i, good in enumerate(self._last_good) if i != camera
+        )
+        health.fault(kind, message, state, carried)
         if not carried:
-            bad = BadFrame(origin, FrameError(*fault[:2]))
+            bad = BadFrame(origin, FrameError(kind, message))
             self._publish(self._pipeline.nothing(bad, camera, Status.BAD_FRAME, Reason.BAD_FRAME), _PER_FRAME)
 
     def _process(self, camera: int, frame: Frame | BadFrame) -> Outcome:
-        cell, origin = self._cell, frame.origin
-        unmatched = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
-        self._transforms.read(unmatched or self._services.needs_tf)
-        self._outputs.first = first = self._cameras[0].origin or self._outputs.first
-        if (pose := first_from_camera(self._transforms.timeline, first, origin)) is not None:
-            cell.suggest_from_tf(camera, pose)
-        answers = [feed.at(origin) for feed in self._robots]
+        """Run one image through the pipeline and, if it is usable, publish and report the outcome."""
+        self._read_transforms(camera, frame.origin)
+        answers = [feed.at(frame.origin) for feed in self._robots]
         reports = [Reported(positions, base) for positions, base, _ in answers]
         outcome = self._pipeline.step(frame, reports, camera)
         if not outcome.look:
             return outcome
-        # A slow camera's image refines the tracks, but the outputs' stamps must not go back or repeat for it.
-        shown = self._shown or outcome
-        late = camera != shown.camera and 0 <= shown.frame.origin.seconds - origin.seconds <= MAX_GAP
-        measured = self._publish(outcome, OF_CAMERA if late else tuple(TOPICS))
-        self._shown = self._shown if late else outcome
-        for warnings, (_, _, of_feed) in zip(outcome.warnings, answers, strict=True):
-            warnings.update(of_feed)
-            for key, text in of_feed.items():
-                self._health.log(key, text, key == WRONG_NAME)
-        outcome.warnings[0].update(outcome.look.warnings if measured else {})
-        self._health.robots = diagnosis.of_robots(cell, outcome, reports, measured)
+        measured = self._publish_in_order(outcome)
+        self._add_feed_warnings(outcome, [warnings for _, _, warnings in answers])
+        if measured:
+            outcome.warnings[0].update(outcome.look.warnings)
+        self._health.robots = diagnosis.of_robots(self._cell, outcome, reports, measured)
         self._services.add(outcome, reports)
         return outcome
 
+    def _read_transforms(self, camera: int, origin: Origin) -> None:
+        """Take in the waiting TF messages, and give the cell this camera's pose if they have it."""
+        robots_need_tf = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
+        self._transforms.read(robots_need_tf or self._services.needs_tf)
+        first = self._cameras[0].origin or self._outputs.first
+        self._outputs.first = first
+        if (pose := first_from_camera(self._transforms.timeline, first, origin)) is not None:
+            self._cell.suggest_from_tf(camera, pose)
+
+    def _publish_in_order(self, outcome: Outcome) -> bool:
+        """Publish a good frame's outputs, and return whether the clearance was measured.
+
+        A late image from a slow camera gets only that camera's topics, so that no stamp goes back or repeats.
+        """
+        last = self._published or outcome
+        if outcome.camera != last.camera and 0 <= last.frame.origin.seconds - outcome.frame.origin.seconds <= MAX_GAP:
+            return self._publish(outcome, OF_CAMERA)
+        measured = self._publish(outcome, tuple(TOPICS))
+        self._published = outcome
+        return measured
+
+    def _add_feed_warnings(self, outcome: Outcome, by_robot: list[dict[str, str]]) -> None:
+        """Add the warnings about each robot's joint states and TF to the outcome, and log them."""
+        for warnings, of_feed in zip(outcome.warnings, by_robot, strict=True):
+            warnings.update(of_feed)
+            for key, text in of_feed.items():
+                self._health.log(key, text, key == WRONG_NAME)
+
     def _publish(self, outcome: Outcome, kinds: tuple[str, ...]) -> bool:
-        """The topics of these kinds to which somebody subscribes. Returns whether the clearance was measured."""
-        heard = {
+        """Publish the topics of these kinds that have subscribers. Return whether the clearance was measured."""
+        subscribed = {
             topic: kind
             for topic, (kind, _) in self._outputs.topics.items()
             if topic == "/tf" or self._publishers[topic].get_subscription_count()
         }
-        needy = {topic for topic, kind in heard.items() if kind in SELF_FILTER}
-        if outcome.look and needy and not self._is_prepared():
-            heard = {topic: kind for topic, kind in heard.items() if topic not in needy}
-        for topic, message in self._outputs.messages(outcome, lambda topic: heard.get(topic) in kinds):
+        if outcome.look and any(kind in SELF_FILTER for kind in subscribed.values()) and not self._is_prepared():
+            subscribed = {topic: kind for topic, kind in subscribed.items() if kind not in SELF_FILTER}
+        for topic, message in self._outputs.messages(outcome, lambda topic: subscribed.get(topic) in kinds):
             self._publishers[topic].publish(message)
         if self._view and self._view.watched and self._is_prepared():
             self._view.add(outcome)
-        # Measuring also makes this image known to the other cameras.
-        return bool(outcome.look and any(kind in CLEARANCE for kind in heard.values()) and outcome.look.clearances)
+        if not (outcome.look and any(kind in CLEARANCE for kind in subscribed.values())):
+            return False
+        # Reading the clearances measures them, which also makes this image known to the other cameras.
+        return bool(outcome.look.clearances)
 
     def _is_prepared(self) -> bool:
         """The self-filter is prepared in a thread when somebody first listens, so that no frame waits for it."""
@@ -145,17 +172,19 @@ class Session:
         return self._prepared.done()
 
     def _tick(self) -> None:
-        now, health, stale_after, self._ticks = (
-            time.monotonic(),
-            self._health,
-            self._settings.stale_after,
-            self._ticks + 1,
-        )
-        if self._ticks % (3 if self._shown is None else 10) == 0:
+        now = time.monotonic()
+        self._ticks += 1
+        if self._ticks % (3 if self._published is None else 10) == 0:
             for feed in self._feeds:
                 feed.match()
-        if now - max(self._good) > stale_after:
+        if now - max(self._last_good) > self._settings.stale_after:
             self._clear()
+        self._diagnose_cameras(now)
+        self._services.tick()
+        self._health.tick()
+
+    def _diagnose_cameras(self, now: float) -> None:
+        health, stale_after = self._health, self._settings.stale_after
         silent = {index: feed for index, feed in enumerate(self._cameras) if now - feed.heard > stale_after}
         if len(silent) == len(self._cameras):
             health.silence("; ".join(feed.silence for feed in silent.values()))
@@ -163,20 +192,20 @@ class Session:
             if now - feed.heard > _SILENT:
                 health.log(f"silent {index}", feed.silence)
         faults = self._pipeline.camera_faults()
+        states = self._cell.camera_states.items()
         health.cameras = [
-            diagnosis.of_camera(name, state, faults.get(name), feed, index in silent)
-            for index, (feed, (name, state)) in enumerate(
-                zip(self._cameras, self._cell.camera_states.items(), strict=True)
-            )
+            diagnosis.of_camera(name, state, faults.get(name), self._cameras[index], index in silent)
+            for index, (name, state) in enumerate(states)
         ]
-        self._services.tick()
-        health.tick()
 
     def _clear(self) -> None:
-        if self._shown:
-            nothing = self._pipeline.nothing(self._shown.frame, self._shown.camera, Status.NO_ROBOT, Reason.NO_IMAGES)
+        if self._published:
+            nothing = self._pipeline.nothing(
+                self._published.frame, self._published.camera, Status.NO_ROBOT, Reason.NO_IMAGES
+            )
             self._publish(nothing, tuple(TOPICS))
-        self._shown, self._health.robots = None, []
+        self._published = None
+        self._health.robots = []
 
     def close(self) -> None:
         """Clear the outputs, and leave the graph."""

@@ -20,7 +20,7 @@ def delayed(frame: AnyFrame, seconds: float) -> AnyFrame:
 
 
 def first_from_camera(timeline: Timeline, first: Origin | None, origin: Origin) -> Array | None:
-    """What TF says of an image's optical frame in that of the first camera, of which `first` is any image."""
+    """The pose, from TF, of an image's optical frame in the first camera's. `first` is any image of that camera."""
     if not (first and first.frame_id and origin.frame_id) or first.frame_id == origin.frame_id:
         return None
     (pose,) = timeline.camera_from([origin.frame_id], replace(first, nanoseconds=origin.nanoseconds))

@@ -17,7 +17,9 @@ from dspdh_ros.sensing.rvl import decode_rvl
 MILLIMETRE = 0.001
 DEPTH_ENCODINGS = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
 _PNG, _JPEG, _TIFFS = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", (b"II*\0", b"MM\0*")
-_GZIP, _ZSTD_HEADER = b"\x1f\x8b", struct.Struct("<II?II")
+_GZIP = b"\x1f\x8b"
+_ZSTD_HEADER = struct.Struct("<II?II")
+_COLOUR_PREFIXES = ("rgb", "bgr", "yuv", "uyvy", "yuyv", "nv", "bayer")
 _USE_DEPTH = "use the driver's 16-bit or float depth topic, raw or as compressedDepth"
 
 
@@ -44,12 +46,12 @@ def _raw(image: Any, data: memoryview) -> Array:
 
 
 def _not_depth(encoding: str) -> FrameError:
-    colour = encoding.lower().startswith(("rgb", "bgr", "yuv", "uyvy", "yuyv", "nv", "bayer")) or encoding.endswith(
-        ("C3", "C4")
-    )
-    what = (
-        "a colour image" if colour else "8-bit, too coarse for depth" if encoding in ("mono8", "8UC1") else "not depth"
-    )
+    if encoding.lower().startswith(_COLOUR_PREFIXES) or encoding.endswith(("C3", "C4")):
+        what = "a colour image"
+    elif encoding in ("mono8", "8UC1"):
+        what = "8-bit, too coarse for depth"
+    else:
+        what = "not depth"
     return FrameError("encoding", f"the encoding {encoding!r} is {what}: {_USE_DEPTH}")
 
 
@@ -125,20 +127,22 @@ def decode_file(data: memoryview) -> Array:
         raise _damaged("its header cannot be read") from error
     if pixels is None:
         raise _damaged("its pixels cannot be read")
-    if pixels.ndim != 2 or pixels.dtype not in (np.uint16, np.float32):
-        raise _not_depth("bgr" if pixels.ndim != 2 else "mono8" if pixels.itemsize == 1 else str(pixels.dtype))
+    if pixels.ndim != 2:
+        raise _not_depth("bgr")
+    if pixels.dtype not in (np.uint16, np.float32):
+        raise _not_depth("mono8" if pixels.itemsize == 1 else str(pixels.dtype))
     return pixels
 
 
 def _tiff_size(data: memoryview) -> tuple[int, int]:
     order = "<" if bytes(data[:2]) == b"II" else ">"
     (start,) = struct.unpack_from(order + "I", data, 4)
-    sizes: dict[int, list[int]] = {256: [], 257: []}
+    sizes: dict[int, list[int]] = {256: [], 257: []}  # These are the tags of the width and the height.
     for entry in range(struct.unpack_from(order + "H", data, start)[0]):
         tag, kind = struct.unpack_from(order + "HH", data, start + 2 + 12 * entry)
         if tag in sizes:
             sizes[tag] += struct.unpack_from(order + {3: "H", 4: "I"}[kind], data, start + 10 + 12 * entry)
-    return sorted(sizes[256])[-1], sorted(sizes[257])[-1]
+    return sorted(sizes[256])[-1], sorted(sizes[257])[-1]  # A missing tag raises IndexError, which the caller expects.
 
 
 def metres(depth: Array) -> Array:

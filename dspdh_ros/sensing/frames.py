@@ -28,13 +28,13 @@ class Origin:
 
     nanoseconds: int
     frame_id: str = ""
-    """Without a leading slash; may be empty."""
+    """The name of the TF frame, without a leading slash. It may be empty."""
     x_forward: bool = False
-    """The named frame has a body's axes, not optical ones."""
+    """Whether that frame has x forward and z up, and not the optical axes."""
 
     @property
     def seconds(self) -> float:
-        """The stamp."""
+        """The stamp in seconds."""
         return self.nanoseconds / 10**9  # exactly rounded, so it equals the stamp that is read back from text
 
 
@@ -100,11 +100,11 @@ class Stream:
     def __init__(self, topic: str, settings: StreamSettings) -> None:
         self._topic, self._settings = image_topic(topic), settings
         self.camera: Camera | None = None
-        """From a file; it takes the place of any camera_info."""
+        """Intrinsics from a file, which take the place of any camera_info."""
         self._infos = Infos()
         self._projection: Projection | None = None
         self._frame_id, self._heard = "", -np.inf
-        self._intruder, self._intruder_heard = "", -np.inf
+        self._other_frame_id, self._other_heard = "", -np.inf
 
     def add_info(self, info: Any, arrival: float | None = None) -> None:
         """Take in a CameraInfo."""
@@ -113,27 +113,33 @@ class Stream:
     @property
     def warnings(self) -> dict[str, str]:
         """What is doubtful about the latest frame's source, by a fixed key."""
-        intruder = self._intruder and self._heard - self._intruder_heard < SILENCE
-        found = {"other_camera": self._other_camera if intruder else "", "other_info": self._infos.warning}
-        return {key: text for key, text in found.items() if text}
+        found = {}
+        if self._other_frame_id and self._heard - self._other_heard < SILENCE:
+            found["other_camera"] = self._other_camera
+        if self._infos.warning:
+            found["other_info"] = self._infos.warning
+        return found
 
     @property
     def _other_camera(self) -> str:
         return (
-            f"images of {self._intruder} arrive on the topic of {self._frame_id} and are not used: give each camera "
-            "its own topic"
+            f"images of {self._other_frame_id} arrive on the topic of {self._frame_id} and are not used: "
+            "give each camera its own topic"
         )
 
     def newest(self, images: Sequence[Any]) -> Any:
         """Of some images that have just arrived, the last one from this camera, or else the last of all."""
         own = [image for image in images if frame_of(image) in ("", self._frame_id)]
-        for image in images if own and self._frame_id else ():
-            if frame_of(image) not in ("", self._frame_id):
-                self._intruder, self._intruder_heard = frame_of(image), time.monotonic()
+        others = [image for image in images if frame_of(image) not in ("", self._frame_id)]
+        if own and others and self._frame_id:
+            self._other_frame_id, self._other_heard = frame_of(others[-1]), time.monotonic()
         return (own or images)[-1]
 
     def is_rectified(self, frame_id: str) -> bool:
-        """Kinect v2 sends the same coefficients with both kinds; only its `image_depth` is raw."""
+        """Whether the driver has removed the lens distortion, going by the setting, the topic and the frame.
+
+        The Kinect v2 driver sends the same coefficients with raw and rectified images. Only its `image_depth` is raw.
+        """
         if self._settings.rectified != "auto":
             return self._settings.rectified == "true"
         name = self._topic.rpartition("/")[2]
@@ -150,7 +156,9 @@ class Stream:
 
     def frame(self, image: Any, arrival: float | None = None) -> Frame | BadFrame:
         """Decode an Image, a CompressedImage or an organised PointCloud2."""
-        origin, arrival = self.origin(image), time.monotonic() if arrival is None else arrival
+        origin = self.origin(image)
+        if arrival is None:
+            arrival = time.monotonic()
         try:
             self._admit(frame_of(image), arrival)
             if is_cloud(image):
@@ -161,11 +169,12 @@ class Stream:
             return BadFrame(origin, error)
 
     def _admit(self, frame_id: str, arrival: float) -> None:
+        """Raise `FrameError` for another camera's image, unless our camera has fallen silent."""
         if frame_id and self._frame_id not in ("", frame_id):
             if arrival - self._heard < SILENCE:
-                self._intruder, self._intruder_heard = frame_id, arrival
+                self._other_frame_id, self._other_heard = frame_id, arrival
                 raise FrameError("other_camera", self._other_camera)
-            self._intruder = ""
+            self._other_frame_id = ""
         self._frame_id, self._heard = frame_id or self._frame_id, arrival
 
     def _stated_camera(self, image: Any, origin: Origin, arrival: float) -> Camera:

@@ -30,13 +30,18 @@ class Series:
             self.samples.popleft()
 
     def around(self, stamp: int, hold: int) -> tuple[Any, Any, float] | None:
-        """The samples on either side and the share of the way between them; or one within `hold`."""
+        """The values before and after a stamp, and the share of the way from one to the other.
+
+        Failing that, it gives the nearest value within `hold` nanoseconds as both, or else None.
+        """
         later, nearest = None, None
         for sample in reversed(self.samples):
             if sample[0] == stamp:
                 return sample[1], sample[1], 0.0
-            if later and sample[0] < stamp < later[0] <= sample[0] + _MAX_GAP * (4 if sample[1] == later[1] else 1):
-                return sample[1], later[1], (stamp - sample[0]) / (later[0] - sample[0])
+            if later and sample[0] < stamp < later[0]:
+                max_gap = 4 * _MAX_GAP if sample[1] == later[1] else _MAX_GAP
+                if later[0] - sample[0] <= max_gap:
+                    return sample[1], later[1], (stamp - sample[0]) / (later[0] - sample[0])
             if abs(sample[0] - stamp) <= hold:
                 nearest, hold = (sample[1], sample[1], 0.0), abs(sample[0] - stamp)
             if nearest and sample[0] < stamp:
@@ -114,7 +119,8 @@ class Timeline:
         routes = [self.route(origin.frame_id, frame) for frame in frames]
         needed = {frame for route in routes if route for side in route for frame in side}
         edges = self._at(needed, origin.nanoseconds + offset)
-        poses, products = np.full((len(frames), 4, 4), np.nan), {(): np.eye(4)}
+        poses = np.full((len(frames), 4, 4), np.nan)
+        products = {(): np.eye(4)}
 
         def top_from(chain: tuple[Any, ...]) -> Array:
             if chain not in products:
@@ -131,11 +137,13 @@ class Timeline:
         found = {}
         for child in children:
             fixed = self.static.get(child)
-            if pair := (fixed, fixed, 0.0) if fixed else self._edges[child].around(stamp, self.hold):
-                found[child] = pair
+            if fixed:
+                found[child] = fixed, fixed, 0.0
+            elif samples := self._edges[child].around(stamp, self.hold):
+                found[child] = samples
         if not found:
             return {}
         before, after, share = (np.array(column) for column in zip(*found.values(), strict=True))
-        after[(before[:, 3:] * after[:, 3:]).sum(1) < 0, 3:] *= -1
+        after[(before[:, 3:] * after[:, 3:]).sum(1) < 0, 3:] *= -1  # Blend the quaternions the short way round.
         blend = before + (after - before) * share[:, None]
         return dict(zip(found, from_quaternion(blend[:, 3:], blend[:, :3]), strict=True))
