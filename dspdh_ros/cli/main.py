@@ -36,7 +36,7 @@ _EXAMPLES = {
     "topics": ("recording/",),
     "simulate": ("my_arm.urdf --protocol stills --frames 16 --sheet check.png", "--cell cell.yaml --out recording/"),
     "train": ("my_arm.urdf --out my_model/ --minutes 30",),
-    "export": ("my_arm.urdf --out my_model/",),
+    "export": ("my_arm.urdf --weights weights.safetensors --out my_model/",),
     "fit": ("my_model/ --frames 1000",),
     "bench": ("--model xarm7 --sensors kinect2 --cpu-precision fp32", "--cell cell.yaml --interfaces api node"),
 }
