@@ -44,7 +44,9 @@ def test_csv_bag_video_and_api_agree(bag, film, estimator, tmp_path):
         and rows[1]["left_w2.position"] == ""
     )
     assert float(rows[1]["left_s0.position"]) == pytest.approx(poses[1].joint_positions[9], abs=1e-6)
-    assert (rows[0]["clearance"], rows[-1]["clearance"]) == ("", "inf") and (tmp_path / "scene").exists()
+    assert rows[0]["clearance"] == "" and rows[0]["reason"].startswith("learning: ") and (tmp_path / "scene").exists()
+    assert float(rows[-1]["clearance"]) > 0.1
+    assert (rows[-1]["clearance_seen"], rows[-1]["clearance_limit"]) == ("inf", "view_edge")
     with closing(Bag(tmp_path / "out")) as written:
         assert {
             written.counts[f"/dspdh/{name}"] for name in ("keypoints", "skeleton", "depth_filtered", "clearance")
@@ -64,7 +66,15 @@ def test_image_files_go_in_number_order_and_a_bad_one_gets_its_row(images, film,
     assert [row["status"] for row in rows] == ["tracking"] * 3 + ["bad_frame", "no_robot"]
     wanted = [estimator.estimate(moment.depth, studio.camera).keypoints for moment in moments[:3]]
     np.testing.assert_allclose(csv_points(rows[:3], studio.robot.names), wanted, atol=2e-6)
-    assert set(list(rows[3].values())[2:]) == {""}
+    assert {column for column, cell in rows[3].items() if cell} == {"stamp", "status", "reason"}
+    assert [row["reason"].partition(":")[0] for row in rows] == [""] * 3 + ["bad_frame", "no_readings"]
+
+
+def test_the_pose_in_one_image_is_printed(images, film, tmp_path, capsys):
+    studio, moments = film
+    assert dspdh("run", sorted((tmp_path / "images").iterdir())[-1], *images[1:]) == 0
+    (head,) = (line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("    head "))
+    np.testing.assert_allclose(np.array(head[1:4], float), studio.world.keypoints(moments[0].scene)[0], atol=0.01)
 
 
 def test_a_failed_run_leaves_the_old_output_and_no_partial_file(images, film, tmp_path, capsys):
