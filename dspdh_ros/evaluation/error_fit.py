@@ -90,7 +90,7 @@ def fit_error_model(folder: ModelFolder, runtime: Runtime, frames: int, seed: in
     errors, (models, others) = _GUESS, cast(folder, seed)
     with tqdm(total=frames + frames // 5, unit="frame", disable=None) as bar:
         for round_, count in enumerate((frames // 5, frames)):
-            trials = Trials()
+            trials, trust = Trials(), errors.depth_trust
             for _ in islice(run_trials(models, errors, runtime, others, 2 * seed + round_, trials), count):
                 bar.update()
             if (
@@ -103,7 +103,8 @@ def fit_error_model(folder: ModelFolder, runtime: Runtime, frames: int, seed: in
                     f"{frames} frames gave {len(trials.fits)} right fits of {len(trials.verdicts)}, and {_FEWEST} "
                     "right and wrong ones are needed: use more frames, or train the network for longer"
                 )
-    return errors
+    # The trials measured the depth scale's spread at the trust that they ran with, and that spread must not change.
+    return replace(errors, scale_caution=round(errors.scale_caution * (errors.depth_trust / trust) ** 0.5, 3))
 
 
 def fitted(trials: Trials, before: ErrorModel) -> ErrorModel:
