@@ -12,7 +12,7 @@ from dspdh_ros.tracking.verification import misplaced_links
 
 OVERTAKEN = -0.5
 """The lead, in margins, below which a rival takes the followed state's place. The state that it overtakes stays as a
-rival, so that one noisy image cannot overturn the past for good."""
+rival unless the camera sees through it, so that one noisy image cannot overturn the past for good."""
 _MIRROR_PERIOD = 0.49
 """Seconds between routine comparisons with a mirror image. It is no whole number of frames, so that the rounding of a
 stamp does not decide on which one they fall."""
@@ -50,7 +50,8 @@ def contested(track: Track, limbs: list[Limb], observation: Observation, now: As
 
 def challenged(track: Track, search: Search, observation: Observation) -> Track:
     """A search that fits into one image's time: each limb with a misplaced link meets the likeliest other shapes that
-    the network's keypoints suggest. The mirror images of a shape that wins are compared in the next images."""
+    the network's keypoints suggest. The mirror images of a shape that wins, or of one that is still contradicted, are
+    compared in the next images."""
     fit, stamp = track.cameras[observation.camera].fit, observation.stamp
     misplaced = misplaced_links(fit)
     for limb in (limb for limb in search.limbs if (limb.links & misplaced).any()):
@@ -58,7 +59,7 @@ def challenged(track: Track, search: Search, observation: Observation) -> Track:
         for start in search.alternatives(fit, limb, int(stamp / _MIRROR_PERIOD))[:_CHALLENGERS]:
             track = _compared(track, observation, limb, limb.grafted(fit.state, start))
             fit = track.cameras[observation.camera].fit
-        if track.belief is not before:
+        if track.belief is not before or fit.contradicted[limb.links].any():
             images = (mirrored(fit.fitter, fit.problem, fit.state, [(limb, mirror)]) for mirror in limb.mirrors)
             rivals = [Rival.untried(fit, limb, state, stamp) for state in images if state is not fit.state]
             track = replace(track, rivals=(*track.rivals, *rivals))
@@ -79,7 +80,8 @@ def _compared(
     ahead = lead(fit, challenger, limb)
     ahead = rival.lead_after(ahead, stamp) if rival else ahead + head_start
     if ahead < OVERTAKEN:
-        fit, challenger, ahead = challenger, fit, min(-ahead, -OVERTAKEN)
+        refuted = (fit.contradicted & ~challenger.contradicted)[limb.links].any()
+        fit, challenger, ahead = challenger, fit, -ahead if refuted else min(-ahead, -OVERTAKEN)
         cameras = track.cameras | {observation.camera: replace(memory, fit=fit)}
         track = replace(track, belief=first_belief(fit, observation), cameras=cameras)
     if ahead < 1:

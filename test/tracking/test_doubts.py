@@ -91,14 +91,15 @@ def test_a_faint_peak_is_no_sign_of_trouble_where_the_encoders_place_the_keypoin
     assert not signs(held, problem.keypoints.heights)[0][:, faint].any()
 
 
-def test_a_challenge_brings_a_limb_back_from_free_space_and_keeps_the_old_state_as_a_rival(xarm_estimator, fitter):
+def test_a_challenge_brings_a_limb_back_from_free_space_and_leaves_its_mirror_images_open(xarm_estimator, fitter):
     problem = problem_of(fitter, SIDE)
     astray = fitter.refine(problem, bent(SIDE, 3, 1.0), slacks=())
     assert astray.contradicted.any()
     followed, observation = track_of(xarm_estimator, astray)
     after = challenged(followed, xarm_estimator.finder.explainer.search, observation)
     assert abs(after.cameras[0].fit.keypoints - problem.keypoints.points).max() < 0.01
-    assert any(rival.doubt.keypoints[4] > 0.2 for rival in after.rivals)
+    assert any(rival.doubt.joints.max() > 2 for rival in after.rivals)
+    assert all(rival.doubt.keypoints.max() < 0.05 for rival in after.rivals)
 
 
 @pytest.mark.slow

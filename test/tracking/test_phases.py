@@ -56,7 +56,8 @@ def doubter(estimator, film):
     estimator.finder = Finder(Fitter(estimator.robot, strict, estimator.model.judged), estimator.detector)
     estimator.reset()
     feed = Feed(estimator, studio.camera)
-    assert feed(moments[0].depth * 0) is None
+    # After three images the scan is back at its likeliest view, in which that evidence was measured.
+    assert [feed(moments[0].depth * 0) for _ in range(3)] == [None] * 3
     return feed
 
 
