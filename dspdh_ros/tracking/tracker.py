@@ -218,7 +218,7 @@ class Tracker:
         self, last: Track, observation: Observation, earlier: Assessment | None, witnesses: dict[int, Assessment]
     ) -> tuple[Track | None, Assessment | None]:
         """The track after this image, and its assessment if that has already been made."""
-        step, camera = Step(self.finder, last, observation), observation.camera
+        step, camera = Step(self.finder, last, _unwrapped(observation, last)), observation.camera
         tentative = last.phase is Phase.TENTATIVE
         needed = TO_FIND if tentative else TO_FIND - np.clip(last.evidence - TO_FIND, 1, _MAX_HISTORY_ODDS)
         check_period = CHECK_PERIOD * (1 + len(witnesses))
@@ -294,6 +294,16 @@ def _aimed_at(track: Track, observation: Observation) -> Track:
     if observation.camera == track.belief.camera and lag == track.belief.lag:
         return track  # This keeps the matrices that the belief has cached.
     return replace(track, belief=replace(track.belief, camera=observation.camera, lag=lag))
+
+
+def _unwrapped(observation: Observation, track: Track) -> Observation:
+    """The observation with the encoders of endless joints moved by whole turns to lie beside the track's positions."""
+    offered, space, positions = observation.offered, track.belief.space, track.belief.state.positions
+    if not offered.has_encoder.any():
+        return observation
+    nearest = positions + space.kinematics.wrapped(offered.encoders - positions)
+    encoders = np.where(np.isinf(space.limits[0]), nearest, offered.encoders)
+    return replace(observation, offered=replace(offered, encoders=encoders))
 
 
 def _base_has_moved(before: Track, observation: Observation, now: Assessment, earlier: Assessment | None) -> bool:
