@@ -203,7 +203,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="xarm7")
     parser.add_argument("--sensors", choices=SIMULATED_CAMERAS, nargs="+", default=["kinect2", "kinect1", "realsense"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 50), help="a cell for each")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 52), help="a cell for each")
     arguments = parser.parse_args()
     estimator, figures = Estimator(arguments.model, threads=1), defaultdict(list)
     monitor = Monitor(estimator)

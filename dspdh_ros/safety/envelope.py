@@ -221,7 +221,7 @@ class Envelope:
     def bridged(self, pose: Pose, earlier: Pose) -> Pose | None:
         """The pose with its gaps filled from an earlier one, if a link further out is placed beyond each of them."""
         gaps, placed = self.gaps(pose), np.isfinite(pose.fitted_poses[:, 0, 0])
-        if not self.robot.kinematics.below[placed].any(0)[gaps].all():
+        if not self.robot.kinematics.below[placed][:, gaps].any(0).all():
             return None
         return replace(pose, fitted_poses=np.where(gaps[:, None, None], earlier.fitted_poses, pose.fitted_poses))
 

@@ -58,7 +58,7 @@ class SceneView:
         read = self.near < FAR / 2
         if read.any():
             cv2.fillConvexPoly(view, cv2.convexHull(cv2.findNonZero(read.view(np.uint8))), (1,))
-        down, across = np.linspace(-1, 1, len(view)), np.linspace(-1, 1, view.shape[1])
+        down, across = np.linspace(-1, 1, len(view)), np.linspace(-1, 1, len(view.T))
         if not view[np.hypot(down[:, None], across) < _SURELY_IN_VIEW].all() or read.sum() < 0.85 * view.sum():
             view[:] = 1
         return np.asarray((view > 0) & grown(np.pad(view == 0, 1, constant_values=True), 1)[1:-1, 1:-1])
