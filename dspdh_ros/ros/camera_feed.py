@@ -14,11 +14,12 @@ _QUEUE = 8
 
 
 class CameraFeed:
-    """Calls `on_image` with each image that arrives. The callback should pass it to `newest` to get a frame."""
+    """Calls `on_image` when an image has arrived. `newest` then gives the frame."""
 
-    def __init__(self, node: Any, entry: CameraEntry, on_image: Callable[[Any], None]) -> None:
-        self._node, self._entry = node, entry
-        self._images = ImageInbox(node, entry.depth_topic, "sensor_msgs/Image", _QUEUE, on_image)
+    def __init__(self, node: Any, entry: CameraEntry, on_image: Callable[[], None]) -> None:
+        self._node, self._entry, self._on_image = node, entry, on_image
+        self._waiting: list[Any] = []
+        self._images = ImageInbox(node, entry.depth_topic, "sensor_msgs/Image", _QUEUE, self._arrive)
         self._infos = Inbox(node, entry.info_topic or info_beside(self._images.topic), "sensor_msgs/CameraInfo", 10)
         self._stream = Stream(self._images.topic, entry.stream)
         self.heard = time.monotonic()
@@ -34,10 +35,19 @@ class CameraFeed:
                 self._latest = self._stream.origin(info)
         return self._latest
 
-    def newest(self, image: Any) -> tuple[Frame | BadFrame, int]:
-        """Decode the newest of this image and those queued behind it. Also return how many were dropped."""
+    def _arrive(self, image: Any) -> None:
+        self._waiting.append(image)
+        self._on_image()
+
+    def waiting_stamp(self) -> float | None:
+        """The stamp, in seconds, of the newest image that waits, or None if none does."""
+        self._waiting += self._images.take()
+        return nanoseconds(self._waiting[-1].header.stamp) / 1e9 + self._entry.time_offset if self._waiting else None
+
+    def newest(self) -> tuple[Frame | BadFrame, int]:
+        """Decode the newest of the images that wait. Also return how many were dropped."""
         self.heard = time.monotonic()
-        waiting = [image, *self._images.take()]
+        waiting, self._waiting = self._waiting, []
         for info in self._infos.take():
             self._stream.add_info(info)
         image = self._stream.newest(waiting)

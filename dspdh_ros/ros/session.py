@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from rclpy.clock import Clock, ClockType
@@ -50,9 +49,7 @@ class Session:
             topic: node.create_publisher(message_type(TOPICS[kind]), topic, 10)
             for topic, (kind, _) in self._outputs.topics.items()
         }
-        self._cameras = [
-            CameraFeed(node, entry, partial(self._on_image, i)) for i, entry in enumerate(cell.file.cameras)
-        ]
+        self._cameras = [CameraFeed(node, entry, self._on_images) for entry in cell.file.cameras]
         self._transforms = TransformFeed(node)
         self._robots = [self._robot_feed(index) for index in range(len(cell.robots))]
         self._feeds: list[Any] = [*self._cameras, self._transforms, *self._robots]
@@ -77,12 +74,18 @@ class Session:
             topic = ""
         return RobotStateFeed(self._node, self._transforms, own, topic, identity, self._settings.time_offset)
 
-    def _on_image(self, camera: int, image: Any) -> None:
+    def _on_images(self) -> None:
+        """Take the cameras that have an image in the order of their stamps, so that each image gives a newer pose."""
+        stamps = [feed.waiting_stamp() for feed in self._cameras]
+        for _, camera in sorted((stamp, camera) for camera, stamp in enumerate(stamps) if stamp is not None):
+            self._on_image(camera)
+
+    def _on_image(self, camera: int) -> None:
         began = time.monotonic()
         health, feed = self._health, self._cameras[camera]
         origin = Origin(0)
         try:
-            frame, dropped = feed.newest(image)
+            frame, dropped = feed.newest()
             origin = frame.origin
             health.counts["dropped"] += dropped
             outcome = self._process(camera, frame)

@@ -62,7 +62,10 @@ def learn_scene(cameras: Sequence[Samples | None], envelopes: Sequence[Envelope]
     most = max(len(samples.kept) if samples else 0 for samples in cameras)
     if most < _FEWEST_FRAMES:
         whole = "the whole robot was" if len(envelopes) == 1 else "all the robots were"
-        raise DspdhError(f"the scene was not learnt: {whole} seen in {most} frames, and {_FEWEST_FRAMES} are needed")
+        raise DspdhError(
+            f"the scene was not learnt: {whole} seen in {most} frames, and {_FEWEST_FRAMES} are needed. Turn the "
+            "wrist towards the camera, declare a tool that hides it, or use the encoders"
+        )
     usable = [samples if samples and len(samples.kept) >= _FEWEST_FRAMES else None for samples in cameras]
     bare = [_Footage(samples, envelopes, [[] for _ in envelopes]) for samples in usable if samples]
     tools: list[dict[str, Array]] = [{} for _ in envelopes]
