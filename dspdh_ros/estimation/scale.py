@@ -12,6 +12,8 @@ from dspdh_ros.estimation.state import difference
 
 _WRONG_SCALE = 0.05
 """The prior probability that a camera's scale is wrong."""
+_COVERED = 0.25
+"""The probability of a wrong scale from which the bounds allow for it in full."""
 _TAILS = 8
 """The degrees of freedom of Student's t for a measured scale. A partly hidden robot now and then gives a wild one."""
 _SUSPECT = 1.0
@@ -90,11 +92,17 @@ class ScaleEstimate(NamedTuple):
         )
         return float(1 / (1 + (1 / _WRONG_SCALE - 1) * np.exp(log_sound - log_wrong)))
 
-    def error(self, corrected: bool) -> float:
-        """The root mean square of the relative error that remains, if the scale is or is not taken to be wrong."""
+    def error(self, corrected: bool, wary: bool = False) -> float:
+        """The root mean square of the relative error that remains, if the scale is or is not taken to be wrong.
+
+        A wrong scale is wrong in every image of that camera, so a stated bound is `wary`: it covers that case in full
+        once the case has the probability `_COVERED`.
+        """
         wrong, sound = (prior**2 / (prior**2 + self.spread**2) for prior in (SCALE_SPREAD, self.usual))
         if corrected:
             return float(self.spread * np.sqrt(wrong))
         if_wrong = (self.mean * (wrong - sound)) ** 2 + wrong * self.spread**2
         doubt = self.probability_at_face_value
+        if wary:
+            doubt = max(doubt, min((doubt - _WRONG_SCALE) / (_COVERED - _WRONG_SCALE), 1.0))
         return float(np.sqrt(doubt * if_wrong + (1 - doubt) * sound * self.spread**2))

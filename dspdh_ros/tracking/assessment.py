@@ -17,6 +17,9 @@ MAX_BOUND, MAX_ANGLE_BOUND = 0.05, np.radians(12)
 """A position or an angle whose 95% bound is larger, in metres or radians, is not known."""
 MAX_FIT_BOUND = 0.028
 """Metres. What is bounded more tightly than this, without the camera's bias, counts as closely followed."""
+_MAX_INFERRED_BOUND = 0.02
+"""The limit, in place of the error model's, for a keypoint whose body the image does not show. Its errors have
+longer tails, since it rests on the turn of a nearly round link or on the network's guess."""
 _MAIN_PART = 0.75
 """The share of the matched surface with which a part of the robot stands by itself, whatever the links above it do."""
 
@@ -61,13 +64,17 @@ def assess(track: Track, camera: int, earlier: Assessment | None = None) -> Asse
     sound, keypoint_links, count = sound_links(fit), robot.keypoint_links, len(robot.names)
     supplied, given = fit.problem.supplied, fit.given
     # A supplied camera pose fixes the distance, whatever the depth's scale.
-    scale_error = memory.scale.error(not supplied.nominal_scale) if supplied.camera_from_base is None else 0.0
+    scale_error = (
+        memory.scale.error(not supplied.nominal_scale, wary=True) if supplied.camera_from_base is None else 0.0
+    )
     bias = fit.fitter.errors.bias_bound(fit.distance, fit.noise.patch, scale_error)
     limit = min(fit.fitter.errors.fit_limit, np.sqrt(max(MAX_BOUND**2 - bias**2, 0)))
     origins = sound & (given | (bounds.origins < limit))
     # A keypoint on a joint's axis is in place if the link beyond that joint is.
     placed = (sound[keypoint_links] | sound[fit.fitter.outermost_tied]) & observable.keypoints & ~lost
-    known = (placed & (given[keypoint_links] | (bounds.keypoints < limit)))[:count]
+    shown = fit.seen_keypoints | fit.supported[fit.fitter.keypoint_carriers] | fit.measured[keypoint_links]
+    limits = np.where(shown, limit, min(limit, _MAX_INFERRED_BOUND))
+    known = (placed & (given[keypoint_links] | (bounds.keypoints < limits)))[:count]
     origins[keypoint_links[:count][~known & (keypoint_links[:count] > 0)]] = False
     bounds = bounds._replace(keypoints=np.hypot(bounds.keypoints, bias), origins=np.hypot(bounds.origins, bias))
     parents = fit.fitter.before[robot.kinematics.variable_link]
