@@ -6,9 +6,8 @@ from functools import cache
 import numpy as np
 from scipy.spatial import KDTree
 
-from dspdh_ros import Camera, Monitor, Pose, Status
+from dspdh_ros import Camera, Cell, Monitor, Pose, Status
 from dspdh_ros.geometry import apply, look_at, rigid
-from dspdh_ros.inference.model import Model
 from dspdh_ros.robot.mesh import BOX, SHAPES, Mesh
 from dspdh_ros.robot.raster import render
 from dspdh_ros.simulation.props import Props
@@ -20,12 +19,22 @@ FRONT, SIDE = (0.3, -1.7, 0.8), (1.9, 0.1, 0.9)
 
 @cache
 def xarm():
-    return Model.load("xarm7").robot
+    return xarm_cell().robots[0]
+
+
+@cache
+def xarm_cell(robots=1, cameras=1):
+    return Cell(
+        {
+            "cameras": {f"camera{i}": {"depth_topic": f"/depth{i}"} for i in range(cameras)},
+            "robots": {f"xarm{i}": {"model": "xarm7"} for i in range(robots)},
+        }
+    )
 
 
 @cache
 def _solids():
-    return Monitor.of_cell([xarm()], [""], 1)._workspace.envelopes[0].bodies
+    return Monitor(xarm_cell())._workspace.envelopes[0].bodies
 
 
 def limb(*joints, radius=0.04):
@@ -53,7 +62,7 @@ class Rig:
         self.restart(**settings)
 
     def restart(self, **settings):
-        self.monitor = Monitor.of_cell([xarm()] * len(self.bases), [""] * len(self.bases), len(self.views), **settings)
+        self.monitor = Monitor(xarm_cell(len(self.bases), len(self.views)), **settings)
         for envelope in self.monitor._workspace.envelopes if "margin" not in settings else ():
             envelope.bodies = _solids()  # building them takes a second
 

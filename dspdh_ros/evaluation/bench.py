@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from dspdh_ros import resources
+from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.outputs import simulated
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.pose import Status
+from dspdh_ros.safety.monitor import Monitor
 from dspdh_ros.sensing.depth import decode_message
 from dspdh_ros.settings import Settings
 from dspdh_ros.simulation.takes import Moment, Studio, to_and_fro
@@ -30,6 +32,8 @@ _SIMULATED_FRAMES = 90
 """At most this many frames are simulated. They are played forwards and backwards."""
 _WARM_UP = 3
 """This many frames at the start of a measurement are not counted."""
+_PREPARING_SECONDS = 120
+"""How long the node may take to give its first filtered image. A first start compiles the self-filter."""
 
 
 def spread(seconds: Iterable[float]) -> Row:
@@ -190,6 +194,43 @@ class Bench:
                         "resident_mb": feeder.node.resident_mb,
                         "idle_cpu_percent": idle,
                     }
+        if studio.camera.width < 1000:
+            yield self._monitoring_node(studio, moments)
+
+    def _monitoring_node(self, studio: Studio, moments: list[Moment]) -> Row:
+        """The node at 60 Hz with subscribers to the self-filter and the clearance, in a scene learnt beforehand."""
+        from dspdh_ros.evaluation.live import Feeder, Source
+        from dspdh_ros.ros.probe import Probe
+
+        case = "60 Hz with self-filter and clearance"
+        self._full.reset()
+        monitor = Monitor(self._full)
+        for number, moment in enumerate(moments):
+            pose = self._full.estimate(moment.depth, studio.camera, number / 30)
+            monitor.learn(monitor.look(moment.depth, studio.camera, pose))
+        try:
+            scene = monitor.finish_learning()
+        except DspdhError as error:
+            return {"case": f"{case} not run: {error}"}
+        parameters = {name: getattr(self.settings, name) for name in SETTINGS}
+        with TemporaryDirectory() as scratch, Probe() as probe:
+            scene.save(path := f"{scratch}/scene.safetensors")
+            filtered: list[None] = []
+            probe.listen("/dspdh/depth_filtered", callback=lambda _: filtered.append(None))
+            clearances = probe.listen("/dspdh/clearance")
+            source = Source(studio.camera, [moment.depth for moment in moments])
+            feeder = Feeder(probe, [source], scene=path, **parameters)
+            for _ in range(_PREPARING_SECONDS):
+                if not filtered:
+                    feeder.feed(30, 1)
+            sent, elapsed, latencies = feeder.measure(60, self.frames / 60)
+            return {
+                "case": case,
+                **(spread(latencies) if latencies else {}),
+                "per_second": len(latencies) / elapsed,
+                "lost": sent - len(latencies),
+                "with_clearance": np.mean([not np.isnan(message.range) for message in clearances[-sent:]]),
+            }
 
 
 def line(row: Row) -> str:

@@ -11,7 +11,6 @@ from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
-from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.envelope import Envelope
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.learning import Samples, learn_scene
@@ -33,42 +32,19 @@ class Monitor:
     Give it each camera's images in their order, from one thread at a time. This is not a certified safety function.
     """
 
-    _cell: Cell | None = None
-
     def __init__(self, estimator: Estimator | Cell, **settings: Any) -> None:
+        self.settings = SafetySettings(**settings)
+        self._cell = estimator if isinstance(estimator, Cell) else None
         if isinstance(estimator, Cell):
-            files = [robot.attachments for robot in estimator.file.robots]
-            self._set_up(
-                estimator.robots, estimator.robot_names, files, len(estimator.camera_names), SafetySettings(**settings)
-            )
-            self._cell = estimator
+            robots, cameras, self._depth_unit = estimator.robots, len(estimator.camera_names), MILLIMETRE
+            names = [name or robot.name for name, robot in zip(estimator.robot_names, robots, strict=True)]
+            files = [entry.attachments or self.settings.attachments for entry in estimator.file.robots]
         else:
-            self._set_up([estimator.robot], (), [""], 1, SafetySettings(**settings))
-            self._depth_unit = estimator.depth_unit
-
-    @classmethod
-    def of_cell(
-        cls,
-        robots: Sequence[Robot],
-        attachments: Sequence[str],
-        /,
-        cameras: int,
-        names: Sequence[str] = (),
-        **settings: Any,
-    ) -> "Monitor":
-        """For several robots and cameras. A robot whose file of `attachments` is "" takes the one in `settings`."""
-        monitor = cls.__new__(cls)
-        monitor._set_up(robots, names, attachments, cameras, SafetySettings(**settings))
-        return monitor
-
-    def _set_up(
-        self, robots: Sequence[Robot], names: Sequence[str], files: Sequence[str], count: int, settings: SafetySettings
-    ) -> None:
-        names = [name or robot.name for name, robot in zip(names or [""] * len(robots), robots, strict=True)]
-        self.settings, self._depth_unit = settings, MILLIMETRE
-        self._workspace = Workspace(robots, names, [file or settings.attachments for file in files], count, settings)
-        if settings.scene:
-            self._workspace.use(FixedScene.load(settings.scene), f"the scene {settings.scene}")
+            robots, cameras, self._depth_unit = [estimator.robot], 1, estimator.depth_unit
+            names, files = [estimator.robot.name], [self.settings.attachments]
+        self._workspace = Workspace(robots, names, files, cameras, self.settings)
+        if path := self.settings.scene:
+            self._workspace.use(FixedScene.load(path), f"the scene {path}")
 
     @property
     def scene(self) -> FixedScene | None:

@@ -12,3 +12,4 @@ def test_the_benchmark_covers_every_interface_and_its_ratios_follow_from_its_tim
     assert steady["times_baseline"] == baseline["median_ms"] / steady["mean_ms"]
     assert (steady["found"], rows["empty room"]["found"]) == (1, 0) and {"network", "fit"} <= set(steady["stages"])
     assert rows["run --csv, compressed"]["per_second"] > 0 and rows["raw at 30 Hz, publish to pose"]["per_second"] > 0
+    assert rows["60 Hz with self-filter and clearance"]["with_clearance"] > 0.5

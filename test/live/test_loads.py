@@ -4,6 +4,7 @@ import json
 
 import pytest
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rig import xarm_cell
 from std_msgs.msg import String
 
 from dspdh_ros import Monitor
@@ -12,8 +13,8 @@ from dspdh_ros.ros.loads import Loads
 pytestmark = pytest.mark.slow
 
 
-def test_every_request_is_answered_and_a_bad_one_changes_nothing(probe, xarm7):
-    monitor, answers = Monitor.of_cell([xarm7] * 2, ["", ""], 1), []
+def test_every_request_is_answered_and_a_bad_one_changes_nothing(probe):
+    monitor, answers = Monitor(xarm_cell(robots=2)), []
     loads = Loads(probe.node, monitor, 1, "/cell/right")
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     probe.node.create_subscription(

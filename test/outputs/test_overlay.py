@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import ROOT, dspdh
 
-from dspdh_ros import Camera, Monitor, Pose, Status
+from dspdh_ros import Camera, Cell, Monitor, Pose, Status
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import look_at, rigid
 from dspdh_ros.outputs import overlay
@@ -81,7 +81,8 @@ def test_a_robot_behind_beside_or_round_the_camera_is_no_error(xarm7, place):
 def test_each_robot_has_its_colour_and_the_nearest_point_and_the_attachments_are_drawn(xarm7, tmp_path):
     (tmp_path / "tool.yaml").write_text("attachments: [{link: link7, box: [0.1, 0.1, 0.1], xyz: [0, 0, 0.1]}]")
     poses = [posed(xarm7, rigid((0, -0.84, 0)) @ ASIDE), posed(xarm7)]
-    monitor = Monitor.of_cell([xarm7] * 2, [str(tmp_path / "tool.yaml"), ""], 1)
+    robots = {"left": {"model": "xarm7", "attachments": str(tmp_path / "tool.yaml")}, "right": {"model": "xarm7"}}
+    monitor = Monitor(Cell({"robots": robots}))
     look = monitor.look_at_cell(blank(PINHOLE), PINHOLE, poses, 0, np.eye(4), 0.0)
     point = np.array([0, 0.5, 1.2])
     near = Clearance(0.2, "", "link7", poses[1].keypoints[-1], point, 0.2, "seen")
