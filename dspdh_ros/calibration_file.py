@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dspdh_ros.atomic import write_text
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import mapping, matrix, number, read_mapping, whole_number, write_text
 from dspdh_ros.geometry import Array, from_quaternion, quaternions
+from dspdh_ros.typed_files import mapping, matrix, number, read_mapping, whole_number
 
 ONE_CAMERA, BY_NAME = 1, 2
 """The format numbers. Format 2 holds, under `cameras`, the content of format 1 for each camera's name."""

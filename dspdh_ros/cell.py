@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from dspdh_ros.calibration_file import as_transform, load_calibration
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
+from dspdh_ros.cells.empty_image import why_empty
 from dspdh_ros.cells.fusion import forecast, fused_pose, in_own_frame
 from dspdh_ros.cells.rig import CameraState
-from dspdh_ros.cells.tracker import CellTracker, why_empty
+from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.estimation.fit import Fitter

@@ -8,10 +8,10 @@ from typing import Any
 
 from dspdh_ros import resources
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import flag, mapping, number, numbers, read_mapping
 from dspdh_ros.settings import ROOM, Settings, StreamSettings
+from dspdh_ros.typed_files import flag, mapping, number, numbers, read_mapping
 
-MOST = 8
+MAX_ENTRIES = 8
 """The most cameras, and the most robots, that a cell may have."""
 _NAME = re.compile("[A-Za-z](_?[A-Za-z0-9])*_?")
 
@@ -97,8 +97,8 @@ def _entries(content: dict[str, Any], section: str, what: str) -> list[tuple[str
     entries = content.get(section, {})
     if not isinstance(entries, dict) or (section in content and not entries):
         raise DspdhError(f"{what}: {section} must hold a line `name: {{key: value}}` for each one")
-    if len(entries) > MOST:
-        raise DspdhError(f"{what} has {len(entries)} {section}, and the limit is {MOST}")
+    if len(entries) > MAX_ENTRIES:
+        raise DspdhError(f"{what} has {len(entries)} {section}, and the limit is {MAX_ENTRIES}")
     for name in entries:
         if not _NAME.fullmatch(str(name)):
             raise DspdhError(

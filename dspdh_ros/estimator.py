@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dspdh_ros.calibration_file import Calibration, as_transform
+from dspdh_ros.cells.empty_image import why_empty
 from dspdh_ros.cells.fusion import forecast, fused_pose
-from dspdh_ros.cells.tracker import CellTracker, why_empty
+from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.detection.detector import Detector
 from dspdh_ros.errors import ModelError

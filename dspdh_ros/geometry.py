@@ -34,7 +34,7 @@ def quaternions(transforms: Array) -> Array:
     return np.asarray(Rotation.from_matrix(transforms[..., :3, :3]).as_quat())
 
 
-def turn_between(a: Array, b: Array) -> Array:
+def rotation_between(a: Array, b: Array) -> Array:
     """The rotation vector that takes orientation `a` to `b`, in the frame that both are given in."""
     return np.asarray(Rotation.from_matrix(b[:3, :3] @ a[:3, :3].T).as_rotvec())
 

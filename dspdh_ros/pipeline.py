@@ -13,7 +13,7 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.robot_check import RobotCheck
-from dspdh_ros.safety.monitor import Look, Monitor
+from dspdh_ros.safety.monitor import Monitor, MonitorResult
 from dspdh_ros.sensing.frames import BadFrame, Frame
 
 _CAMERA_FAULTS = {
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     """A `BadFrame` if the image could not be used."""
     poses: list[Pose]
     """The poses are in the first camera's optical frame."""
-    look: Look | None
+    look: MonitorResult | None
     """The self-filter and the clearances, in this camera's frame, worked out on request. None for a bad frame."""
     warnings: list[dict[str, str]]
     """Each robot's warnings, by joint name or by a key of `RobotCheck`."""

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import whole
+from dspdh_ros.evaluation.probe import Probe
 from dspdh_ros.inference.model import Model
-from dspdh_ros.ros.probe import Probe
 from dspdh_ros.sensing.frames import Origin, nanoseconds
 from dspdh_ros.sensing.timeline import Timeline
 from dspdh_ros.settings import ViewSettings
@@ -80,7 +80,7 @@ def main() -> None:
     frames = [Image.frombytes("RGB", (p.width, p.height), bytes(p.data)) for p in pictures[::3]]
     palette = frames[len(frames) // 2].quantize(96, Image.Quantize.MAXCOVERAGE)
     frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
-    with whole(arguments.out) as draft:
+    with atomic_path(arguments.out) as draft:
         frames[0].save(draft, "GIF", save_all=True, append_images=frames[1:], duration=100, loop=0)
     print(f"Wrote {arguments.out}")
 

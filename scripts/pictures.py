@@ -18,7 +18,7 @@ from dspdh_ros.pipeline import Pipeline
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.frames import Frame, Origin
 from dspdh_ros.settings import ViewSettings
-from dspdh_ros.simulation.cell import CellStudio
+from dspdh_ros.simulation.cell import CellSimulator
 from dspdh_ros.simulation.props import Props, add_person
 from dspdh_ros.view import Viewer
 from dspdh_ros.view.snapshots import Snapshot, take_snapshot
@@ -30,7 +30,7 @@ EVERY = 4
 """The animation shows one in so many of the 30 images a second."""
 
 
-class VisitedCell(CellStudio):
+class VisitedCell(CellSimulator):
     """A person walks up to the robot on the left, and back."""
 
     def __init__(self, robots: Sequence[Robot], seed: int) -> None:
@@ -48,18 +48,18 @@ class VisitedCell(CellStudio):
 
 def track(cell: Cell, pipeline: Pipeline, seed: int) -> tuple[list[Snapshot], Array]:
     """The snapshots for the animation, and the first camera's overlay in the middle of the visit."""
-    studio, monitor = VisitedCell(cell.robots, seed), pipeline.monitor
+    simulator, monitor = VisitedCell(cell.robots, seed), pipeline.monitor
     snapshots, latest = [], None
     for number in range(round(30 * (LEARNING + VISIT))):
         learning = number < 30 * LEARNING
-        for camera, lens in reversed(list(enumerate(studio.cameras))):
-            moment = studio.shoot(number / 30, camera, person=not learning)
+        for camera, lens in reversed(list(enumerate(simulator.cameras))):
+            moment = simulator.shoot(number / 30, camera, person=not learning)
             outcome = pipeline.step(Frame(Origin(round(moment.seconds * 1e9)), moment.depth, lens), (), camera)
             if learning:
                 monitor.learn(outcome.look)
             latest = take_snapshot(cell, monitor, outcome, latest)
             if (number, camera) == (30 * (LEARNING + VISIT / 2), 0):
-                picture = overlay.of_look(cell.robots, outcome.look, outcome.look.clearances, cell.robot_names)
+                picture = overlay.draw_result(cell.robots, outcome.look, outcome.look.clearances, cell.robot_names)
         if number + 1 == 30 * LEARNING:
             monitor.finish_learning()
         if not learning and number % EVERY == 1:

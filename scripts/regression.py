@@ -17,7 +17,7 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.inference.model import Model
 from dspdh_ros.recordings.recording import Truth
 from dspdh_ros.robot.importer import import_robot
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 FROZEN = Path(__file__).with_suffix(".json")
 
@@ -73,17 +73,17 @@ TOLERANCES = {
 }
 """A figure fails if it is worse by 10% and also by this much. The sign says which way is worse."""
 
-Shot = tuple[float, Array, Camera, Truth]
+SimulatedImage = tuple[float, Array, Camera, Truth]
 
 
-def film(case: Case) -> Iterator[Shot]:
+def film(case: Case) -> Iterator[SimulatedImage]:
     robot = import_robot(case.other_robot) if case.other_robot else Model.load(case.model).robot
     for number, seed in enumerate(case.seeds):
-        studio = Studio(robot, case.sensor, seed, 30 / case.speed, parallel=False)
-        for moment in studio.film(case.protocol, case.frames):
+        simulator = Simulator(robot, case.sensor, seed, 30 / case.speed, parallel=False)
+        for moment in simulator.film(case.protocol, case.frames):
             scene = moment.scene
-            truth = Truth(studio.world.keypoints(scene)[: len(robot.names)], scene.positions, scene.camera_from_base)
-            yield 1e4 * number + moment.seconds / case.speed, moment.depth, studio.camera, truth
+            truth = Truth(simulator.world.keypoints(scene)[: len(robot.names)], scene.positions, scene.camera_from_base)
+            yield 1e4 * number + moment.seconds / case.speed, moment.depth, simulator.camera, truth
 
 
 @cache
@@ -91,7 +91,7 @@ def estimator_of(model: str) -> Estimator:
     return Estimator(model, device="cpu", cpu_precision="fp32")
 
 
-def measure(case: Case, shots: Iterable[Shot]) -> dict[str, float]:
+def measure(case: Case, shots: Iterable[SimulatedImage]) -> dict[str, float]:
     estimator, seconds, found = estimator_of(case.model).fork(), [], 0
     robot, metrics, worst, worst_angle, bounds = estimator.robot, Metrics(estimator.robot), [0.0], [0.0], []
     for stamp, depth, camera, truth in shots:

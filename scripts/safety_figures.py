@@ -22,11 +22,11 @@ from dspdh_ros.geometry import Array, apply, look_at
 from dspdh_ros.robot.mesh import BOX, SHAPES, Mesh
 from dspdh_ros.safety.fixed_scene import FAR
 from dspdh_ros.safety.grid import coarse_grid, full_grid
-from dspdh_ros.safety.monitor import Look, warm_up
+from dspdh_ros.safety.monitor import MonitorResult, warm_up
 from dspdh_ros.settings import SIMULATED_CAMERAS
 from dspdh_ros.simulation.props import Props, add_person, between, direction
 from dspdh_ros.simulation.scene import Scene
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 LEARN, QUIET, APPROACH, FAULT = 60, 60, 28, 15
 """Frames of each phase in a cell."""
@@ -55,10 +55,10 @@ def closest(skin: Array, points: Array) -> tuple[float, Array]:
 class Trial:
     """One robot in one room. With `encoders`, the estimator also has the joint states and the camera's pose."""
 
-    def __init__(self, estimator: Estimator, monitor: Monitor, studio: Studio, encoders: bool) -> None:
-        self.estimator, self.monitor, self.studio, self.encoders = estimator.fork(), monitor, studio, encoders
-        self.robot, self.rng, self.frame = estimator.robot, studio.rng, 0
-        self.sensor, self.scenes = studio.sensor(), self._with_gripper(studio.at_work())
+    def __init__(self, estimator: Estimator, monitor: Monitor, simulator: Simulator, encoders: bool) -> None:
+        self.estimator, self.monitor, self.simulator, self.encoders = estimator.fork(), monitor, simulator, encoders
+        self.robot, self.rng, self.frame = estimator.robot, simulator.rng, 0
+        self.sensor, self.scenes = simulator.sensor(), self._with_gripper(simulator.at_work())
         self.scene = next(self.scenes)
         self.eye = np.linalg.inv(self.scene.camera_from_base)[:3, 3]
         self.samples, self.links = self.robot.surface.sample(20_000)
@@ -89,11 +89,11 @@ class Trial:
         scene = self.scene
         for props in things:
             scene = scene.with_props(props)
-        self.moment = self.studio.shoot(self.frame / 30, scene, self.sensor)
+        self.moment = self.simulator.shoot(self.frame / 30, scene, self.sensor)
         return self.moment.depth
 
-    def look(self, depth: Array) -> Look:
-        names, camera = self.robot.kinematics.variables, self.studio.camera
+    def look(self, depth: Array) -> MonitorResult:
+        names, camera = self.robot.kinematics.variables, self.simulator.camera
         readings = dict(zip(names, self.scene.positions, strict=True)) if self.encoders else None
         return self.monitor.look(depth, camera, self.estimator.estimate(depth, camera, self.frame / 30, readings))
 
@@ -103,13 +103,13 @@ class Trial:
         for frame in range(LEARN):
             walker, foot = Props(), np.append(0.7 * self.eye[:2], self.scene.floor) + across * (frame - 30) / 15
             if 12 < frame < 48:
-                add_person(walker, np.random.default_rng(self.studio.seed), foot, 0)
+                add_person(walker, np.random.default_rng(self.simulator.seed), foot, 0)
             self.monitor.learn(self.look(self.shoot(walker)))
         self.monitor.finish_learning()
         self.monitor.prepare()
 
     def alone(self, figures: Figures) -> None:
-        rays = np.dstack([full_grid(self.studio.camera).rays, np.ones(self.moment.depth.shape)])
+        rays = np.dstack([full_grid(self.simulator.camera).rays, np.ones(self.moment.depth.shape)])
         for frame in range(QUIET):
             look = self.look(self.shoot())
             began = time.thread_time()
@@ -137,14 +137,14 @@ class Trial:
             goal, way = self.rng.choice(skin[skin[:, 2] > 0.15]), direction(self.rng) * (1, 1, 0)
             way = way / np.linalg.norm(way) + (0, 0, between(self.rng, 0, 0.5))
             way /= np.linalg.norm(way)
-            ahead = self.studio.world.render(replace(room, camera_from_base=look_at(goal, goal + way)), PROBE).depth
+            ahead = self.simulator.world.render(replace(room, camera_from_base=look_at(goal, goal + way)), PROBE).depth
             if not ((ahead > 0) & (ahead < 1.8)).any():
                 break
         return goal, way
 
     def approach(self, kind: str, figures: Figures) -> None:
         """Somebody reaches for a point of the robot, and draws back."""
-        rng, camera, board, (goal, way) = self.rng, self.studio.camera, Props(), self._free_path()
+        rng, camera, board, (goal, way) = self.rng, self.simulator.camera, Props(), self._free_path()
         if kind == "board":
             middle = self.eye + between(rng, 0.3, 0.7) * (goal + between(rng, 0.3, 0.6) * way - self.eye)
             board.upright(BOX, middle - (0, 0, 0.25), 0.5, 0.01, between(rng, 0.05, 0.15), np.arctan2(*self.eye[1::-1]))
@@ -175,13 +175,13 @@ class Trial:
                 continue
             figures["approach: cm above the truth"].append(100 * excess)
             if excess > TOLERANCE:
-                print(f"seed {self.studio.seed}, frame {self.frame}, {kind}: {found.distance:.3f} at {truth:.3f} m")
+                print(f"seed {self.simulator.seed}, frame {self.frame}, {kind}: {found.distance:.3f} at {truth:.3f} m")
             if truth < NEAR:
                 figures[f"approach: within 10 cm of a truth under {NEAR} m, {kind}"].append(abs(excess) < 0.1)
 
     def _has_no_background(self, point: Array) -> bool:
         """Whether the fixed scene has no readings behind a point. A dark thing there leaves the image as it was."""
-        grid, seen = coarse_grid(self.studio.camera), apply(self.scene.camera_from_base, point[None])
+        grid, seen = coarse_grid(self.simulator.camera), apply(self.scene.camera_from_base, point[None])
         if not grid.camera.sees(seen)[0]:
             return False
         column, row = (grid.camera.project(seen)[0] / grid.step).astype(int)
@@ -209,8 +209,8 @@ def main() -> None:
     monitor = Monitor(estimator)
     warm_up()
     for seed in arguments.seeds:
-        studio = Studio(estimator.robot, arguments.sensors[seed % len(arguments.sensors)], seed, parallel=False)
-        trial = Trial(estimator, monitor, studio, encoders=seed % 2 == 1)
+        simulator = Simulator(estimator.robot, arguments.sensors[seed % len(arguments.sensors)], seed, parallel=False)
+        trial = Trial(estimator, monitor, simulator, encoders=seed % 2 == 1)
         try:
             trial.learn()
         except DspdhError as error:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from dspdh_ros.evaluation.live import Feeder, Source
+from dspdh_ros.evaluation.probe import Probe
 from dspdh_ros.inference.model import Model
-from dspdh_ros.ros.probe import Probe
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 FAULTS = {
     "data": lambda image: image.data[: len(image.data) // 2],
@@ -42,10 +42,10 @@ def main() -> int:
         corrupted.append(field)
         return broken
 
-    studio = Studio(Model.load("baxter").robot, fps=arguments.rate)
-    images = [moment.depth for moment in studio.film("moving", 600)]
+    simulator = Simulator(Model.load("baxter").robot, fps=arguments.rate)
+    images = [moment.depth for moment in simulator.film("moving", 600)]
     with Probe() as probe:
-        feeder = Feeder(probe, [Source(studio.camera, images)])
+        feeder = Feeder(probe, [Source(simulator.camera, images)])
         feeder.feed(arguments.rate, 10, corrupt)  # The warm-up is not counted.
         feeder.latencies = []
         corrupted.clear()

@@ -6,7 +6,7 @@ from support import dspdh
 
 from dspdh_ros import Estimator
 from dspdh_ros.inference.model import Model
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 # Messages then check each field's type and range, as Humble's always do. It is read on import, and by every child.
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
@@ -51,9 +51,9 @@ def xarm_estimator(estimators):
 
 @pytest.fixture(scope="session")
 def film(baxter):
-    """A studio, and 30 frames of Baxter at work."""
-    studio = Studio(baxter, seed=10)
-    return studio, list(studio.film("moving", 30))
+    """A simulator, and 30 frames of Baxter at work."""
+    simulator = Simulator(baxter, seed=10)
+    return simulator, list(simulator.film("moving", 30))
 
 
 @pytest.fixture(scope="session")

@@ -63,21 +63,21 @@ def csv_points(rows, names):
     return np.array([[[float(row[f"{name}.{axis}"] or "nan") for axis in "xyz"] for name in names] for row in rows])
 
 
-def errors(pose, studio, moment):
-    return np.linalg.norm(pose.keypoints - studio.world.keypoints(moment.scene)[: len(pose.names)], axis=1)
+def errors(pose, simulator, moment):
+    return np.linalg.norm(pose.keypoints - simulator.world.keypoints(moment.scene)[: len(pose.names)], axis=1)
 
 
-def track(estimator, studio, moments):
-    return [estimator.estimate(moment.depth, studio.camera, moment.seconds) for moment in moments]
+def track(estimator, simulator, moments):
+    return [estimator.estimate(moment.depth, simulator.camera, moment.seconds) for moment in moments]
 
 
-def all_errors(poses, studio, moments):
-    return np.array([errors(pose, studio, moment) for pose, moment in zip(poses, moments, strict=True)])
+def all_errors(poses, simulator, moments):
+    return np.array([errors(pose, simulator, moment) for pose, moment in zip(poses, moments, strict=True)])
 
 
-def readings(studio, moment, **faults_in_degrees):
+def readings(simulator, moment, **faults_in_degrees):
     """The encoders at a moment, by joint name."""
-    names = studio.robot.kinematics.variables
+    names = simulator.robot.kinematics.variables
     faults = np.radians([faults_in_degrees.get(name, 0) for name in names])
     return dict(zip(names, moment.scene.positions + faults, strict=True))
 
@@ -122,9 +122,9 @@ def rvl(pixels):
     return struct.pack(f"<{2 + len(words)}I", pixels.shape[1], pixels.shape[0], *words)
 
 
-def write_simba(folder, studio, moments):
+def write_simba(folder, simulator, moments):
     """A synthetic SimBa folder in which every split lists the same frames."""
-    lines, shift, camera = [], 0.05, studio.camera
+    lines, shift, camera = [], 0.05, simulator.camera
     for number, moment in enumerate(moments):
         depth = folder / f"depth16_registered_run_0/center/seq1/sub1/{number:06}_depth_16bit.png"
         labels = folder / f"joints_run_0/seq1/sub1/{number:06}.json"
@@ -133,7 +133,7 @@ def write_simba(folder, studio, moments):
         cv2.imwrite(str(depth), moment.depth)
         joints = {
             name: {"translation.x": -z, "translation.y": x - shift, "translation.z": -y}
-            for name, (x, y, z) in zip(studio.robot.names, studio.world.keypoints(moment.scene), strict=False)
+            for name, (x, y, z) in zip(simulator.robot.names, simulator.world.keypoints(moment.scene), strict=False)
         }
         labels.write_text(json.dumps({"joints": {"center": joints}}))
         lines.append(f"/data/elsewhere/rgb_run_0/center/seq1/sub1/{number:06}_color.jpg\n")

@@ -21,21 +21,21 @@ from dspdh_ros.recordings.bag import Bag
 
 @pytest.fixture
 def images(film, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     (tmp_path / "images").mkdir()
     for number, moment in zip((2, 9, 10), moments, strict=False):
         cv2.imwrite(str(tmp_path / f"images/{number}.png"), moment.depth)
-    (tmp_path / "camera.yaml").write_text(camera_yaml(studio.camera))
+    (tmp_path / "camera.yaml").write_text(camera_yaml(simulator.camera))
     return [tmp_path / "images", "--camera", tmp_path / "camera.yaml"]
 
 
 def test_csv_bag_video_and_api_agree(bag, film, estimator, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     outputs = ["--csv", tmp_path / "a.csv", "--bag", tmp_path / "out", "--video", tmp_path / "a.mp4"]
     assert dspdh("run", bag, *outputs, "--self-filter", "--learn-scene", 0.5, "--save-scene", tmp_path / "scene") == 0
     rows = read_csv(tmp_path / "a.csv")
     poses = [
-        estimator.estimate(m.depth, studio.camera, float(row["stamp"])) for m, row in zip(moments, rows, strict=True)
+        estimator.estimate(m.depth, simulator.camera, float(row["stamp"])) for m, row in zip(moments, rows, strict=True)
     ]
     np.testing.assert_allclose(csv_points(rows, poses[0].names), [pose.keypoints for pose in poses], atol=2e-6)
     assert (
@@ -58,23 +58,23 @@ def test_csv_bag_video_and_api_agree(bag, film, estimator, tmp_path):
 
 
 def test_image_files_go_in_number_order_and_a_bad_one_gets_its_row(images, film, estimator, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     (tmp_path / "images/11.png").write_bytes(b"\x89PNG")
     np.save(tmp_path / "images/12.npy", np.zeros((424, 512)))
     assert dspdh("run", *images, "--csv", tmp_path / "a.csv") == 0
     rows = read_csv(tmp_path / "a.csv")
     assert [row["status"] for row in rows] == ["tracking"] * 3 + ["bad_frame", "no_robot"]
-    wanted = [estimator.estimate(moment.depth, studio.camera).keypoints for moment in moments[:3]]
-    np.testing.assert_allclose(csv_points(rows[:3], studio.robot.names), wanted, atol=2e-6)
+    wanted = [estimator.estimate(moment.depth, simulator.camera).keypoints for moment in moments[:3]]
+    np.testing.assert_allclose(csv_points(rows[:3], simulator.robot.names), wanted, atol=2e-6)
     assert {column for column, cell in rows[3].items() if cell} == {"stamp", "status", "reason"}
     assert [row["reason"].partition(":")[0] for row in rows] == [""] * 3 + ["bad_frame", "no_readings"]
 
 
 def test_the_pose_in_one_image_is_printed(images, film, tmp_path, capsys):
-    studio, moments = film
+    simulator, moments = film
     assert dspdh("run", sorted((tmp_path / "images").iterdir())[-1], *images[1:]) == 0
     (head,) = (line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("    head "))
-    np.testing.assert_allclose(np.array(head[1:4], float), studio.world.keypoints(moments[0].scene)[0], atol=0.01)
+    np.testing.assert_allclose(np.array(head[1:4], float), simulator.world.keypoints(moments[0].scene)[0], atol=0.01)
 
 
 def test_a_failed_run_leaves_the_old_output_and_no_partial_file(images, film, tmp_path, capsys):

@@ -14,9 +14,9 @@ from support import write_arm
 from dspdh_ros import Camera, DspdhError
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
-from dspdh_ros.files import flag, numbers, read_mapping
 from dspdh_ros.robot.importer import import_robot
 from dspdh_ros.robot.robot_file import read_robot_file
+from dspdh_ros.typed_files import flag, numbers, read_mapping
 
 TEXT = '# 90° für\ntool:\n  name: "Gehäuse"\n  xyz: [-0.5, 0, 1e-3]\n  links:\n    - a\n'
 CONTENT = {"tool": {"name": "Gehäuse", "xyz": [-0.5, 0, 0.001], "links": ["a"]}}

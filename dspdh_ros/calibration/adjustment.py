@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.calibration.agreement import NEAR, LeftOut, disagreeing
-from dspdh_ros.calibration.bundle import Bundle, Equations, Shared, View
+from dspdh_ros.calibration.bundle import Bundle, Equations, SharedUnknowns, View
 from dspdh_ros.calibration.encoder_history import EncoderHistory
 from dspdh_ros.estimation.error_model import ANGLE_BOUND
 from dspdh_ros.estimation.fit import Fit, Fitter
@@ -33,7 +33,7 @@ _SMALL_OFFSET = np.radians(1.0)
 class Adjusted(NamedTuple):
     """The result of `Adjustment`."""
 
-    shared: Shared
+    shared: SharedUnknowns
     fits: list[Fit]
     encoders: list[Array]
     """The fits of the frames that agree, and their corrected joint readings."""
@@ -88,7 +88,7 @@ class Adjustment:
         encoders = [bundle.encoders(view, shared) for view in agreeing]
         return Adjusted(shared, list(fits), encoders, left_out, covariance, rough_covariance, scale)
 
-    def _start(self, views: list[View]) -> Shared:
+    def _start(self, views: list[View]) -> SharedUnknowns:
         """The lag and the base with which the most keypoints agree. Each of some frames proposes a base."""
         robot, neutral = self._fitter.robot, self._fitter.space.neutral
         views, count = views[:: len(views) // 30 + 1], len(robot.names)
@@ -96,7 +96,7 @@ class Adjustment:
         known, results = np.array([view.alone.keypoints for view in views]), []
         stamped = any(view.stamp is not None and np.isfinite(view.encoders).any() for view in views)
         for lag in _LAGS if stamped else [0.0]:
-            shared = Shared(neutral.base, neutral.biases, np.zeros(len(neutral.positions)), float(lag))
+            shared = SharedUnknowns(neutral.base, neutral.biases, np.zeros(len(neutral.positions)), float(lag))
             readings = np.array([self._bundle.encoders(view, shared) for view in views])
             covered = np.isfinite(readings).sum(1) == [np.isfinite(view.encoders).sum() for view in views]
             if covered.mean() < 0.6:
@@ -115,8 +115,8 @@ class Adjustment:
         return min(results, key=lambda result: result[0])[1]
 
     def _step(
-        self, equations: list[Equations], views: list[View], shared: Shared, free: Array
-    ) -> tuple[Shared, Array, Array, ScaleEstimate]:
+        self, equations: list[Equations], views: list[View], shared: SharedUnknowns, free: Array
+    ) -> tuple[SharedUnknowns, Array, Array, ScaleEstimate]:
         """Free the offset or the lag that is most clearly needed, if any, and take a Gauss-Newton step.
 
         Also gives the base's covariance and what the frames say of the scale.

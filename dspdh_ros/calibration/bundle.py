@@ -16,7 +16,7 @@ from dspdh_ros.estimation.solver import Linearisation, normal_equations
 from dspdh_ros.estimation.state import BIASES, State, difference
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.hypotheses import held_to, keypoints_as_read
+from dspdh_ros.tracking.hypotheses import keypoints_as_read, problem_from_keypoints
 
 _HELD = 1e10
 """The information with which the shared unknowns are held while one frame's joints are fitted."""
@@ -33,7 +33,7 @@ class View:
     number: int
 
 
-class Shared(NamedTuple):
+class SharedUnknowns(NamedTuple):
     """The unknowns that all frames share. An increment is (base, biases, offsets, lag)."""
 
     base: Array
@@ -59,22 +59,22 @@ class Bundle:
         self.scale, self.offsets, self.lag = 6, slice(6 + BIASES, self.size - 1), self.size - 1
         """Indices into an increment."""
 
-    def encoders(self, view: View, shared: Shared) -> Array:
+    def encoders(self, view: View, shared: SharedUnknowns) -> Array:
         """The corrected readings."""
         lagged = shared.lag and view.stamp is not None
         return (self._history.positions(view.stamp + shared.lag) if lagged else view.encoders) + shared.offsets  # type: ignore[operator]
 
-    def advance(self, shared: Shared, step: Array) -> Shared:
+    def advance(self, shared: SharedUnknowns, step: Array) -> SharedUnknowns:
         space = self._fitter.space
         increment = np.zeros(space.size)
         increment[space.steady] = step[: self.offsets.start]
         base, _, biases = space.advance(State(shared.base, space.neutral.positions, shared.biases), increment)
-        return Shared(base, biases, shared.offsets + step[self.offsets], shared.lag + step[self.lag])
+        return SharedUnknowns(base, biases, shared.offsets + step[self.offsets], shared.lag + step[self.lag])
 
-    def from_keypoints(self, view: View, shared: Shared, slack: float) -> Equations:
+    def from_keypoints(self, view: View, shared: SharedUnknowns, slack: float) -> Equations:
         """From the keypoints that the frame gave by itself. They reach much further than the depth image does."""
         fitter, alone = self._fitter, view.alone.fit
-        problem = held_to(fitter, alone.problem, keypoints_as_read(alone))
+        problem = problem_from_keypoints(fitter, alone.problem, keypoints_as_read(alone))
         assert problem.keypoints
         problem.keypoints.spreads[: len(view.alone.keypoints)][~view.alone.keypoints] *= 100
         problem, start = self._held(problem, view, shared)
@@ -89,14 +89,14 @@ class Bundle:
             shared,
         )
 
-    def from_depth(self, view: View, shared: Shared) -> tuple[Equations, Fit]:
+    def from_depth(self, view: View, shared: SharedUnknowns) -> tuple[Equations, Fit]:
         """From the depth image and the network's keypoints."""
         alone = view.alone.fit
         problem, start = self._held(alone.problem, view, shared)
         fit = self._fitter.refine(problem, start, alone)
         return self._reduced(*fit.equations, fit.state, problem, view, shared), fit
 
-    def _held(self, problem: Problem, view: View, shared: Shared) -> tuple[Problem, State]:
+    def _held(self, problem: Problem, view: View, shared: SharedUnknowns) -> tuple[Problem, State]:
         supplied, weights = (
             Supplied(self.encoders(view, shared), nominal_scale=False),
             np.zeros(self._fitter.space.size),
@@ -106,7 +106,7 @@ class Bundle:
         return replace(problem, supplied=supplied, prediction=Prior(start, np.diag(weights))), start
 
     def _reduced(
-        self, hessian: Array, gradient: Array, state: State, problem: Problem, view: View, shared: Shared
+        self, hessian: Array, gradient: Array, state: State, problem: Problem, view: View, shared: SharedUnknowns
     ) -> Equations:
         space, count = self._fitter.space, len(state.positions)
         prior = problem.supplied.prior(space, 0)

@@ -12,9 +12,9 @@ from dspdh_ros.calibration.agreement import LeftOut
 from dspdh_ros.calibration.bundle import View
 from dspdh_ros.calibration.encoder_history import EncoderHistory
 from dspdh_ros.calibration.intrinsics import LensEstimate, estimate_lens, wrong_intrinsics
-from dspdh_ros.calibration.location import Unsearched, locate
+from dspdh_ros.calibration.location import PendingFrame, locate
 from dspdh_ros.calibration_file import Calibration
-from dspdh_ros.cells.naming import mismatch
+from dspdh_ros.cells.identities import mismatch
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimation.error_model import POINT_BOUND
 from dspdh_ros.estimation.fit import Fit
@@ -60,7 +60,7 @@ class Calibrator:
         if estimator.settings.keypoints_only:
             raise DspdhError("calibration needs the fit: turn keypoints_only off")
         self._estimator, self._readings = estimator.fork(), dict[float, Array]()
-        self._kept: list[View | Unsearched] = []
+        self._kept: list[View | PendingFrame] = []
         self._candidates: deque[Fit] = deque(maxlen=8)
         """The best fits of frames that were of no use. They may still show that the intrinsics are wrong."""
         self._unusable: list[LeftOut] = []
@@ -87,10 +87,10 @@ class Calibrator:
         """
         estimator, depth = self._estimator, np.array(depth)  # it is kept, and the caller may reuse its buffer
         readings, number = estimator.robot.kinematics.positions_of(encoders), number or self.frames + 1
-        entry: View | Unsearched | Reason = Reason.NO_JOINT_STATES
+        entry: View | PendingFrame | Reason = Reason.NO_JOINT_STATES
         if estimator.model.general and np.isfinite(readings[estimator.robot.shaping]).all():
             image = DepthImage.of(as_depth(depth, estimator.depth_unit), camera)
-            entry = Unsearched(Observation(image, 0.0, Supplied(readings)), stamp, number)
+            entry = PendingFrame(Observation(image, 0.0, Supplied(readings)), stamp, number)
         elif not estimator.model.no_network_reason:
             entry = self._view(depth, camera, encoders, readings, stamp, number)
         self._cameras[camera.fx, camera.fy, camera.cx, camera.cy] = camera
@@ -149,7 +149,7 @@ class Calibrator:
         if not self._kept:
             self._estimator.require_network()
         verified = [entry for entry in self._kept if isinstance(entry, View)]
-        if waiting := [entry for entry in self._kept if isinstance(entry, Unsearched)]:
+        if waiting := [entry for entry in self._kept if isinstance(entry, PendingFrame)]:
             verified += locate(self._estimator.finder, waiting)
             found, reason = {view.number for view in verified}, Reason.REFUSED if verified else Reason.NOT_FOUND
             self.left_out += [LeftOut(f.number, f.stamp, reason) for f in waiting if f.number not in found]

@@ -10,7 +10,7 @@ from dspdh_ros.calibration.calibrator import Calibrator, Example, TooFewFramesEr
 from dspdh_ros.calibration.description import conclude, describe, mount
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cell import Cell
-from dspdh_ros.cells.ownership import Owners
+from dspdh_ros.cells.ownership import PixelAssignment
 from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.estimation.error_model import POINT_BOUND
 from dspdh_ros.estimation.priors import Supplied
@@ -102,7 +102,10 @@ class CellCalibrator:
             return reason or Reason.LOST
         self._bases[camera] = result.assessment.fit.state.base[:3, 3]
         image, time = DepthImage.of(frame.depth, frame.camera), result.assessment.memory.stamp
-        owners, observation = Owners(image), Observation(image, time, Supplied(np.empty(0)), camera, camera_from_cell)
+        owners, observation = (
+            PixelAssignment(image),
+            Observation(image, time, Supplied(np.empty(0)), camera, camera_from_cell),
+        )
         for index, robot in enumerate(tracker.trackers):
             owners.claim(index, robot, observation)
         return owners.image_for(0).pixels

@@ -26,7 +26,7 @@ _DECISIVE, _MOST_SAY = 2.0, 10.0
 """The mean log-odds by which the best pose must lead the next, and the most log-odds that one frame contributes."""
 
 
-class Unsearched(NamedTuple):
+class PendingFrame(NamedTuple):
     """A frame that waits to be searched with its encoders."""
 
     observation: Observation
@@ -46,7 +46,7 @@ class _Verdict(NamedTuple):
         return bool(abs(apply(base, self.points) - apply(self.base, self.points)).max() < _SAME)
 
 
-def locate(finder: Finder, frames: list[Unsearched]) -> list[View]:
+def locate(finder: Finder, frames: list[PendingFrame]) -> list[View]:
     """The frames that show the robot at the pose on which they agree. The list is empty if there is no such pose."""
     observations = [frame.observation for frame in frames]
     proposals = [
@@ -89,7 +89,7 @@ def _held_at(finder: Finder, observation: Observation, base: Array) -> Fit:
     return finder.posed_fits(held, [base])[0]
 
 
-def _view(finder: Finder, frame: Unsearched, base: Array) -> View | None:
+def _view(finder: Finder, frame: PendingFrame, base: Array) -> View | None:
     """What one frame shows near that pose once the encoders are let go, so that they can be checked against it."""
     observation = frame.observation
     fit = _held_at(finder, observation, base)

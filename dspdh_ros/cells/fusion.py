@@ -14,7 +14,7 @@ from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.settings import MAX_FORECAST
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.knowledge import Knowledge, joint_error_bounds
+from dspdh_ros.tracking.knowledge import KnownParts, joint_error_bounds
 from dspdh_ros.tracking.report import tracked_pose
 from dspdh_ros.tracking.track import Track
 
@@ -41,7 +41,7 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
         return blank
     witnesses = tracker.witnesses(cell.clock.now)
     knowledge = reduce(
-        Knowledge.joined, (_transferred(cell, robot, track, seen, now, frame) for seen in witnesses.values())
+        KnownParts.joined, (_transferred(cell, robot, track, seen, now, frame) for seen in witnesses.values())
     )
     main = max(witnesses.values(), key=lambda witness: (witness.keypoints.sum(), witness.memory.stamp))
     if len(witnesses) > 1:
@@ -53,7 +53,7 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
     pose = tracked_pose(blank, track, knowledge, main, np.eye(4) if frame_from_cell is None else frame_from_cell, time)
     if pose.status is not Status.TRACKING:
         return pose
-    result, other = cell.results[robot], cell.lookouts[robot].other
+    result, other = cell.results[robot], cell.other_robot_searches[robot].other
     pose_rejected = any(witness.memory.rejected_camera_pose for witness in witnesses.values())
     knocked = result is not None and result.knocked and result.assessment.memory.offered.camera_from_base is None
     camera_moved = bool(pose_rejected or knocked)
@@ -90,13 +90,13 @@ def in_own_frame(cell: CellTracker, robot: int, pose: Pose, time: float, camera:
     return replace(moved, depth_scale=track.cameras[camera].depth_scale)
 
 
-def _transferred(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> Knowledge:
+def _transferred(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> KnownParts:
     """What one camera's latest image showed, as it stands at another time and in another camera's frame."""
     fit, camera = seen.fit, seen.fit.problem.camera
     age = abs(time - seen.memory.stamp + track.belief.delay(camera))
     source, knowledge = cell.knowledge.get((robot, camera, frame), (None, None))
     if source is not seen or knowledge is None:
-        knowledge = Knowledge.of(seen)
+        knowledge = KnownParts.of(seen)
         if camera != frame:
             knowledge = knowledge.widened(_transfer_bounds(cell, track, seen, frame))
         cell.knowledge[robot, camera, frame] = seen, knowledge

@@ -21,7 +21,7 @@ _OCCLUDER = 1
 """The depth count that replaces another robot's readings. It is right at the lens, so it counts as an occluder."""
 
 
-class Owners:
+class PixelAssignment:
     """Gives each reading to the robot whose surface it is nearest to."""
 
     def __init__(self, image: DepthImage) -> None:
@@ -53,7 +53,7 @@ def track_together(trackers: Sequence[Tracker], observations: Sequence[Observati
     """Update each robot's tracker with its own observation of one image."""
     if len(trackers) == 1:
         return [trackers[0].update(observations[0])]
-    owners = Owners(observations[0].image)
+    owners = PixelAssignment(observations[0].image)
     results: list[Result | None] = [None] * len(trackers)
     for index, tracker in enumerate(trackers):
         owners.claim(index, tracker, observations[index])

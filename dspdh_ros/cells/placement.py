@@ -6,7 +6,7 @@ from copy import copy
 
 import numpy as np
 
-from dspdh_ros.cells.naming import group_alike
+from dspdh_ros.cells.identities import group_alike
 from dspdh_ros.cells.ownership import track_together
 from dspdh_ros.geometry import Array, align, apply
 from dspdh_ros.tracking.assessment import Assessment
@@ -29,7 +29,7 @@ _SAME_POSE = 0.1
 """Metres by which two poses of a camera may move a robot and still count as one."""
 
 
-class Placer:
+class CameraLocaliser:
     """Tracks the robots in one camera alone, and aligns their keypoints with those of the cell's tracks."""
 
     def __init__(self, finders: Sequence[Finder], live: bool) -> None:

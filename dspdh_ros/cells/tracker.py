@@ -6,25 +6,22 @@ from functools import cache, partial
 import numpy as np
 
 from dspdh_ros.cells.clock import Clock
-from dspdh_ros.cells.lookout import Lookout
-from dspdh_ros.cells.naming import Naming, group_alike
-from dspdh_ros.cells.ownership import Owners, track_together
-from dspdh_ros.cells.placement import Placer
+from dspdh_ros.cells.empty_image import why_empty
+from dspdh_ros.cells.identities import IdentityAssignment, group_alike
+from dspdh_ros.cells.other_robots import OtherRobotSearch
+from dspdh_ros.cells.ownership import PixelAssignment, track_together
+from dspdh_ros.cells.placement import CameraLocaliser
 from dspdh_ros.cells.rig import CameraState, Rig
 from dspdh_ros.cells.workspace import workspace_of
 from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.settings import FARTHEST, NEAREST
 from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.knowledge import Knowledge
+from dspdh_ros.tracking.knowledge import KnownParts
 from dspdh_ros.tracking.track import Observation
-from dspdh_ros.tracking.tracker import PATIENCE, Result, Tracker
-
-_MIN_READINGS = 0.02
-"""The share of an image below which its readings cannot hold a robot."""
+from dspdh_ros.tracking.tracker import MAX_COAST_SECONDS, Result, Tracker
 
 
 class CellTracker:
@@ -42,13 +39,13 @@ class CellTracker:
     def _forget_robots(self) -> None:
         shares_time = len(self.finders) * len(self.rig) > 1
         self.trackers = [Tracker(finder, self.live, shares_time) for finder in self.finders]
-        self.lookouts = [Lookout() for _ in self.finders]
+        self.other_robot_searches = [OtherRobotSearch() for _ in self.finders]
         self.results: list[Result | None] = [None] * len(self.finders)
         """Each robot's result in the latest image."""
-        self.knowledge: dict[tuple[int, int, int], tuple[Assessment, Knowledge]] = {}
+        self.knowledge: dict[tuple[int, int, int], tuple[Assessment, KnownParts]] = {}
         """A cache for `fusion`, by robot, camera and the camera whose frame it is in."""
-        self._namings = [Naming(len(group)) for group in self._groups]
-        self._placers: dict[int, Placer] = {}
+        self._namings = [IdentityAssignment(len(group)) for group in self._groups]
+        self._placers: dict[int, CameraLocaliser] = {}
         self._image: DepthImage | None = None
         self._last_tracked = 0.0
         self.rig.restart_clock()
@@ -85,7 +82,7 @@ class CellTracker:
     def _update_unplaced(self, image: DepthImage, camera: int, time: float, offered: Sequence[Supplied]) -> None:
         """Use the image of a camera whose pose is not known to find that pose."""
         self.rig.note(camera, time, displaced=False, blind=False)
-        if camera == 0 and time - self._last_tracked > PATIENCE:  # No track is left by which to place it.
+        if camera == 0 and time - self._last_tracked > MAX_COAST_SECONDS:  # No track is left by which to place it.
             self.rig.restart_from_first()
             self._forget_robots()
         else:
@@ -125,7 +122,11 @@ class CellTracker:
             return Reason.CAMERA_NOT_PLACED
         if reason:
             return reason if self._image is None else why_empty(self._image) or reason
-        return None if self._is_named(robot) and self.lookouts[robot].on_trial_since is None else Reason.UNIDENTIFIED
+        return (
+            None
+            if self._is_named(robot) and self.other_robot_searches[robot].on_trial_since is None
+            else Reason.UNIDENTIFIED
+        )
 
     def emptiness(self, camera: int) -> str:
         """Advice on why the latest image, from this camera, can hold no robot. It is empty for a usable camera."""
@@ -167,13 +168,15 @@ class CellTracker:
         """Check that no track has jumped to a robot that the cell does not list, and look for such robots."""
         for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
             if result and self._is_named(index):
-                self.results[index] = self.lookouts[index].vet(tracker, result, observations[index], readings[index])
+                self.results[index] = self.other_robot_searches[index].check_identity(
+                    tracker, result, observations[index], readings[index]
+                )
         if not all(self.results):  # A robot in the rest of the image might be the missing one.
             return
         rest = cache(partial(self._without_robots, observations[0]))
         for index, (tracker, result) in enumerate(zip(self.trackers, self.results, strict=True)):
             if result and not workspace_of(tracker.finder):
-                self.results[index] = self.lookouts[index].look(
+                self.results[index] = self.other_robot_searches[index].look(
                     tracker, result, observations[index], readings[index], rest
                 )
 
@@ -191,18 +194,18 @@ class CellTracker:
     def _mark_strangers(self) -> None:
         """Tell each tracker where robots stand that look like its own and are not."""
         for index, tracker in enumerate(self.trackers):
-            tracker.strangers = [] if (other := self.lookouts[index].other) is None else list(other)
+            tracker.look_alikes = [] if (other := self.other_robot_searches[index].other) is None else list(other)
         for group, naming in zip(self._groups, self._namings, strict=True):
-            unlisted = [place for index in group for place in self.trackers[index].strangers]
+            unlisted = [place for index in group for place in self.trackers[index].look_alikes]
             for index in group:
                 homes = zip(group, naming.homes, strict=True)
                 of_other_models = [
                     home for i, home in homes if self.finders[i].fitter is not self.finders[index].fitter
                 ]
-                self.trackers[index].strangers = unlisted + [home for home in of_other_models if np.isfinite(home[0])]
+                self.trackers[index].look_alikes = unlisted + [home for home in of_other_models if np.isfinite(home[0])]
 
     def _without_robots(self, observation: Observation) -> DepthImage:
-        owners = Owners(observation.image)
+        owners = PixelAssignment(observation.image)
         for index, tracker in enumerate(self.trackers):
             owners.claim(index, tracker, observation)
         return owners.image_for(-1)
@@ -237,7 +240,7 @@ class CellTracker:
     def _place(self, camera: int, image: DepthImage, time: float, offered: Sequence[Supplied], live: bool) -> None:
         observations = [Observation(image, time, supplied.nothing()) for supplied in offered]
         if camera not in self._placers:
-            self._placers[camera] = Placer(self.finders, live)
+            self._placers[camera] = CameraLocaliser(self.finders, live)
         if (camera_from_cell := self._placers[camera].update(observations, self.trackers)) is not None:
             self.rig.place(camera, camera_from_cell)
             self._forget_camera(camera)
@@ -246,11 +249,3 @@ class CellTracker:
         self._placers.pop(camera, None)
         for tracker in self.trackers:
             tracker.forget_camera(camera)
-
-
-def why_empty(image: DepthImage) -> Reason | None:
-    """Why an image can hold no robot at all, if that is so."""
-    metres = image.pixels[::8, ::8] * image.unit
-    if ((metres > 0.5 * NEAREST) & (metres < 1.2 * FARTHEST)).mean() >= _MIN_READINGS:
-        return None
-    return Reason.OUT_OF_RANGE if (metres > 0).mean() >= _MIN_READINGS else Reason.NO_READINGS

@@ -4,7 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from dspdh_ros.cli.options import add_settings, check_outputs, chosen, positive, read_cell, seed
+from dspdh_ros.cli.options import add_settings, chosen, positive, read_cell, seed
+from dspdh_ros.cli.output_paths import check_outputs
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.settings import SIMULATED_CAMERAS, CellSettings, Settings
 
@@ -24,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from dspdh_ros.atomic import write_text
     from dspdh_ros.evaluation.bench import Bench, line
     from dspdh_ros.evaluation.cell_bench import CellBench
-    from dspdh_ros.files import write_text
 
     a = arguments
     check_outputs(a, a.json)

@@ -4,7 +4,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_cell, read_options
+from dspdh_ros.cli.options import add_reading, add_settings, chosen, positive, read_cell, read_options
+from dspdh_ros.cli.output_paths import check_outputs
 from dspdh_ros.errors import DspdhError, RecordingError
 from dspdh_ros.settings import CellSettings, Settings
 
@@ -49,7 +50,7 @@ def main(arguments: argparse.Namespace) -> None:
         if result.calibrations:
             print(result.report)
         if arguments.picture and result.examples:
-            pictures = [overlay.of_calibration(cell.robots[0], *example) for example in result.examples.values()]
+            pictures = [overlay.draw_calibration(cell.robots[0], *example) for example in result.examples.values()]
             sheet = overlay.contact_sheet(pictures, columns=2, width=640) if len(pictures) > 1 else pictures[0]
             overlay.save(sheet, arguments.picture)
         if result.refusals:

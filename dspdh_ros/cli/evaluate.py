@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_cell, read_options
+from dspdh_ros.cli.options import add_reading, add_settings, chosen, positive, read_cell, read_options
+from dspdh_ros.cli.output_paths import check_outputs
 from dspdh_ros.errors import DspdhError, RecordingError
 from dspdh_ros.settings import CellSettings, Settings
 
@@ -37,12 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from dspdh_ros.atomic import write_text
     from dspdh_ros.calibration_file import Calibration
     from dspdh_ros.cell import load_camera_poses
     from dspdh_ros.evaluation import text
     from dspdh_ros.evaluation.evaluate import Job, evaluate
     from dspdh_ros.evaluation.report import report
-    from dspdh_ros.files import write_text
     from dspdh_ros.inference.model import Model
 
     a, options = arguments, read_options(arguments)

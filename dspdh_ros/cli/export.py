@@ -19,11 +19,11 @@ def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.inference.folder import open_folder
     from dspdh_ros.training.export import export
     from dspdh_ros.training.start import stored_network, take_error_model
-    from dspdh_ros.training.subject import Subject
+    from dspdh_ros.training.subject import TrainingTarget
 
     if arguments.out.exists() and any(arguments.out.iterdir()):
         raise DspdhError(f"{arguments.out} is not empty: choose a new folder for --out")
-    subject = Subject.named(arguments.robot)
+    subject = TrainingTarget.named(arguments.robot)
     network, history = stored_network(arguments.weights, arguments.architecture, subject)
     history = (history + arguments.history) or ["Not recorded."]
     verdict = export(network, arguments.architecture, subject, history, arguments.out)

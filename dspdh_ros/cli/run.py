@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from dspdh_ros.cli.options import add_reading, add_settings, check_outputs, chosen, positive, read_cell, read_options
+from dspdh_ros.cli.options import add_reading, add_settings, chosen, positive, read_cell, read_options
+from dspdh_ros.cli.output_paths import check_outputs
 from dspdh_ros.errors import DspdhError, RecordingError
 from dspdh_ros.settings import CellSettings, SafetySettings, Settings, ViewSettings
 

@@ -4,12 +4,13 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dspdh_ros.cli.options import add_settings, check_outputs, positive, read_cell, seed
+from dspdh_ros.cli.options import add_settings, positive, read_cell, seed
+from dspdh_ros.cli.output_paths import check_outputs
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.settings import PROTOCOLS, SIMULATED_CAMERAS, CellSettings
 
 if TYPE_CHECKING:
-    from dspdh_ros.outputs.films import Film
+    from dspdh_ros.outputs.simulated_recordings import SimulatedRecording
     from dspdh_ros.robot.description import Robot
 
 _TILES = 16
@@ -40,7 +41,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     from tqdm import tqdm
 
-    from dspdh_ros.files import whole
+    from dspdh_ros.atomic import atomic_path
     from dspdh_ros.geometry import Array
     from dspdh_ros.outputs import overlay
     from dspdh_ros.outputs.bag_writer import BagWriter
@@ -54,7 +55,7 @@ def main(arguments: argparse.Namespace) -> None:
     film = _film(a)
     tiles: list[Array] = []
     with ExitStack() as stack:
-        bag = stack.enter_context(BagWriter(stack.enter_context(whole(a.out)))) if a.out else None
+        bag = stack.enter_context(BagWriter(stack.enter_context(atomic_path(a.out)))) if a.out else None
         shots = film.write(bag, not a.raw) if bag else film.shots
         for number, shot in enumerate(tqdm(shots, total=film.images, unit="frame", disable=None)):
             if a.sheet and number * _TILES >= len(tiles) * film.images:
@@ -64,19 +65,21 @@ def main(arguments: argparse.Namespace) -> None:
     print(f"Wrote {' and '.join(str(path) for path in (a.out, a.sheet) if path)}")
 
 
-def _film(a: argparse.Namespace) -> "Film":
-    from dspdh_ros.outputs.films import cell_film, cell_studio, robot_film
-    from dspdh_ros.simulation.takes import Studio
+def _film(a: argparse.Namespace) -> "SimulatedRecording":
+    from dspdh_ros.outputs.simulated_recordings import cell_simulator, simulate_cell, simulate_robot
+    from dspdh_ros.simulation.simulator import Simulator
 
     sensors, rates = a.sensor or ["kinect2"], a.fps or [30.0]
     if not a.cell:
-        return robot_film(Studio(_robot(a.robot, a.model), sensors[-1], a.seed, rates[-1]), a.protocol, a.frames)
+        return simulate_robot(Simulator(_robot(a.robot, a.model), sensors[-1], a.seed, rates[-1]), a.protocol, a.frames)
     if a.protocol not in ("moving", "person"):
         raise DspdhError(f"a cell is simulated with the protocol moving or person, not {a.protocol}")
     a.model = a.robot or a.model
     file = read_cell(a)
-    studio = cell_studio(file, [_robot(entry.model, "") for entry in file.robots], sensors, rates, a.seed)
-    return cell_film(studio, file, studio.film(a.frames, a.protocol == "person"), sum(studio.counts(a.frames)))
+    simulator = cell_simulator(file, [_robot(entry.model, "") for entry in file.robots], sensors, rates, a.seed)
+    return simulate_cell(
+        simulator, file, simulator.film(a.frames, a.protocol == "person"), sum(simulator.counts(a.frames))
+    )
 
 
 def _robot(description: str | None, model: str) -> "Robot":

@@ -31,7 +31,7 @@ class Detector:
     def __init__(self, model: Model, errors: ErrorModel, runtime: Runtime, stopwatch: Stopwatch) -> None:
         self.model, self._errors, self._runtime, self._stopwatch = model, errors, runtime, stopwatch
         self._channels = np.array(model.channels, int)
-        gaps = model.robot.keypoint_gaps[:, self._channels][:, :, self._channels]
+        gaps = model.robot.keypoint_distance_range[:, self._channels][:, :, self._channels]
         self._gaps = np.ascontiguousarray(gaps + np.array([-_SLACK, _SLACK])[:, None, None])
         self.heatmaps: tuple[Array, Array] = np.zeros((1, 1, 1)), np.zeros((1, 1, 1))
         """Those of the last call, until the next."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dspdh_ros.files import write_text
+from dspdh_ros.atomic import write_text
 from dspdh_ros.geometry import Array
 
 POINT_BOUND, ANGLE_BOUND = 1.9, 2.2

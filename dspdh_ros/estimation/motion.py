@@ -14,10 +14,10 @@ from dspdh_ros.sensing.frames import NOMINAL_GAP
 
 _FIRST_SPEED = 1.5
 """The standard deviation, in rad/s, of the speed of a joint that has just been found."""
-_AGITATION = 0.6, 200.0
+_ACCELERATION_DENSITY = 0.6, 200.0
 """The least and the greatest spectral density of a joint's acceleration, in rad²/s³. Between them it follows the
 recent corrections, so a slow robot is smoothed and a fast one does not lag."""
-_AGITATION_SECONDS = 0.4
+_DENSITY_SECONDS = 0.4
 """The time constant with which that density follows the corrections."""
 _VELOCITY_SECONDS = 1.5
 """The time constant with which the velocity of a joint that is not seen decays."""
@@ -50,7 +50,7 @@ class Belief:
     velocity: Array
     covariance: Array
     """The covariance of an increment of the state, followed by the velocities and by the cameras' errors."""
-    agitation: Array
+    acceleration_density: Array
     """The spectral density of each joint's acceleration, in rad²/s³."""
     averaged: float = 1.0
     """Over how many images the base and the biases have been averaged."""
@@ -72,7 +72,7 @@ class Belief:
         count = len(state.positions)
         covariance = np.eye(space.size + count) * _FIRST_SPEED**2
         covariance[: space.size, : space.size] = inverse(information + np.eye(space.size))
-        return cls(space, state, np.zeros(count), covariance, np.full(count, 10 * _AGITATION[0]))
+        return cls(space, state, np.zeros(count), covariance, np.full(count, 10 * _ACCELERATION_DENSITY[0]))
 
     @property
     def camera_covariance(self) -> Array:
@@ -134,7 +134,7 @@ class Belief:
             self.covariance[self.space.joints, self._velocities],
             self.covariance[self._velocities, self._velocities],
         )
-        accelerating = self.agitation * max(seconds**3 / 3, seconds**4 / 4 / NOMINAL_GAP)
+        accelerating = self.acceleration_density * max(seconds**3 / 3, seconds**4 / 4 / NOMINAL_GAP)
         return seconds * (mixed + mixed.T) + seconds**2 * speeds + np.diag(accelerating)
 
     def predicted(self, seconds: float) -> "Belief":
@@ -147,16 +147,24 @@ class Belief:
         transition[joints, speeds], transition[speeds, speeds] = seconds, decay
         fading = np.exp(seconds / _MEMORY_SECONDS)
         covariance = transition @ (self.covariance + (fading - 1) * self._steady_part) @ transition.T
-        covariance[joints, joints] += self.agitation * seconds**3 / 3
-        covariance[joints, speeds] += self.agitation * seconds**2 / 2
-        covariance[speeds, joints] += self.agitation * seconds**2 / 2
-        covariance[speeds, speeds] += self.agitation * seconds
+        covariance[joints, joints] += self.acceleration_density * seconds**3 / 3
+        covariance[joints, speeds] += self.acceleration_density * seconds**2 / 2
+        covariance[speeds, joints] += self.acceleration_density * seconds**2 / 2
+        covariance[speeds, speeds] += self.acceleration_density * seconds
         if len(errors := np.arange(self._velocities.stop, len(covariance))):
             room = np.resize(np.append(_MAX_CREEP, 0) ** 2, len(errors)) - covariance[errors, errors]
             covariance[errors, errors] += room.clip(0, np.resize(np.append(_CREEP, 0) ** 2 * seconds, len(errors)))
         state, velocity, averaged = self.state_after(seconds), self.velocity * decay, self.averaged / fading
         return Belief(
-            space, state, velocity, covariance, self.agitation, averaged, self.camera, self.lag, delays=self.delays
+            space,
+            state,
+            velocity,
+            covariance,
+            self.acceleration_density,
+            averaged,
+            self.camera,
+            self.lag,
+            delays=self.delays,
         )
 
     def disturbed(self) -> "Belief":
@@ -188,7 +196,7 @@ class Belief:
         # The identity bounds the variance of what is never seen.
         fitted = inverse(prior.information + information + np.eye(space.size))
         covariance = rest @ self.covariance @ rest.T + gain @ (fitted + self._lag_noise) @ gain.T
-        share = 1 - np.exp(-seconds / _AGITATION_SECONDS)
+        share = 1 - np.exp(-seconds / _DENSITY_SECONDS)
         velocity_change = change[self._velocities]
         errors = change[self._velocities.stop :].reshape(-1, _PER_CAMERA)
         return Belief(
@@ -196,7 +204,9 @@ class Belief:
             space.advance(self.state, change[: space.size]),
             self.velocity + velocity_change,
             (covariance + covariance.T) / 2,
-            (self.agitation * (1 - share) + share * velocity_change**2 / max(seconds, 1e-3)).clip(*_AGITATION),
+            (self.acceleration_density * (1 - share) + share * velocity_change**2 / max(seconds, 1e-3)).clip(
+                *_ACCELERATION_DENSITY
+            ),
             self.averaged + 1,
             self.camera,
             self.lag,
@@ -250,7 +260,7 @@ class Belief:
         if not self._age:
             return 0.0
         variances = np.zeros(self.space.size)
-        variances[self.space.joints] = self.agitation * abs(self._age) ** 3 / 3
+        variances[self.space.joints] = self.acceleration_density * abs(self._age) ** 3 / 3
         return np.diag(variances)
 
     @cached_property

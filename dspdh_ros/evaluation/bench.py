@@ -21,9 +21,9 @@ from dspdh_ros.outputs import simulated
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.pose import Status
 from dspdh_ros.safety.monitor import Monitor
-from dspdh_ros.sensing.depth import decode_message
+from dspdh_ros.sensing.decoding import decode_message
 from dspdh_ros.settings import Settings
-from dspdh_ros.simulation.takes import Moment, Studio, to_and_fro
+from dspdh_ros.simulation.simulator import SimulatedFrame, Simulator, ping_pong
 
 Row = dict[str, Any]
 SETTINGS = ("model", "device", "threads", "cpu_precision")
@@ -72,16 +72,16 @@ class Bench:
         yield {"interface": "machine", "size": "", "case": f"{resources.cores()} cores, {self._full.device}"}
         measurements = {"authors": self._authors, "api": self._api, "cli": self._cli, "node": self._node}
         for index, sensor in enumerate(self.sensors):
-            studio = Studio(self._full.robot, sensor, self.seed, parallel=False)
-            frames = studio.film("moving", min(_SIMULATED_FRAMES, self.frames))
+            simulator = Simulator(self._full.robot, sensor, self.seed, parallel=False)
+            frames = simulator.film("moving", min(_SIMULATED_FRAMES, self.frames))
             # The clean renderings are dropped to save memory.
             moments = [moment._replace(clean=None) for moment in frames]  # type: ignore[arg-type]
-            size = f"{studio.camera.width}x{studio.camera.height}"
+            size = f"{simulator.camera.width}x{simulator.camera.height}"
             for interface in ["authors", *self.interfaces] if index == 0 else self.interfaces:
-                for row in measurements[interface](studio, moments):
+                for row in measurements[interface](simulator, moments):
                     yield {"interface": interface, "size": size, **row}
 
-    def _authors(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+    def _authors(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Iterator[Row]:
         if not importlib.util.find_spec("torch"):
             yield {"case": "not run, so no ratios: it needs dspdh_ros[train]"}
             return
@@ -89,7 +89,7 @@ class Bench:
 
         gpu = not self._full.device.startswith("cpu")
         row = _timed(
-            authors_pipeline(gpu), (moment.depth for moment in islice(to_and_fro(moments), self.frames // 6 + 5))
+            authors_pipeline(gpu), (moment.depth for moment in islice(ping_pong(moments), self.frames // 6 + 5))
         )
         self._baseline = row["median_ms"]
         time.sleep(0.5)  # torch's threads spin for a while after their work, which would slow the next measurement.
@@ -97,7 +97,7 @@ class Bench:
         if gpu and self._network:
             exact = Estimator(**{**asdict(self._network.settings), "device": "cpu", "cpu_precision": "fp32"})
             pairs = [
-                [e.estimate(moment.depth, studio.camera).keypoints for e in (exact, self._network)]
+                [e.estimate(moment.depth, simulator.camera).keypoints for e in (exact, self._network)]
                 for moment in moments
             ]
             gaps = 1000 * np.linalg.norm(np.diff(pairs, axis=1), axis=-1)
@@ -107,9 +107,9 @@ class Bench:
                 "max_mm": np.nanmax(gaps),
             }
 
-    def _api(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+    def _api(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Iterator[Row]:
         images = [moment.depth for moment in moments]
-        empty = [moment.depth for moment in studio.film("empty", 8)]
+        empty = [moment.depth for moment in simulator.film("empty", 8)]
         cases = (
             ("keypoints only", self._network, images, self.frames, True),
             ("steady tracking", self._full, images, self.frames, True),
@@ -122,8 +122,8 @@ class Bench:
             laps = []
             found = 0
             estimator.reset()
-            for number, depth in enumerate(islice(to_and_fro(pictures), count)):
-                pose = estimator.estimate(depth, studio.camera, number / 30 if stamped else None)
+            for number, depth in enumerate(islice(ping_pong(pictures), count)):
+                pose = estimator.estimate(depth, simulator.camera, number / 30 if stamped else None)
                 found += pose.status is Status.TRACKING
                 laps.append(estimator.stopwatch.laps)
             timed = laps[_WARM_UP:]
@@ -137,10 +137,10 @@ class Bench:
         packed = [build.compressed_depth(build.header(0, ""), image) for image in images[:20]]
         yield {"case": "decoding compressedDepth", **_timed(decode_message, packed)}
 
-    def _cli(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+    def _cli(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Iterator[Row]:
         """Time `dspdh run` on a bag. Its time on a bag of one frame is taken as the start-up, and subtracted."""
         for compress in (False, True):
-            seconds = [self._time_run(studio, moments, count, compress) for count in (1, self.frames)]
+            seconds = [self._time_run(simulator, moments, count, compress) for count in (1, self.frames)]
             speed = (self.frames - 1) / max(seconds[1] - seconds[0], 1e-3)
             yield {
                 "case": f"run --csv, {'compressed' if compress else 'raw'}",
@@ -149,14 +149,14 @@ class Bench:
                 **({"times_baseline": speed * self._baseline / 1000} if self._baseline else {}),
             }
 
-    def _time_run(self, studio: Studio, moments: list[Moment], count: int, compress: bool) -> float:
+    def _time_run(self, simulator: Simulator, moments: list[SimulatedFrame], count: int, compress: bool) -> float:
         """The seconds that `dspdh run` takes on a bag of `count` frames."""
         options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
         with TemporaryDirectory() as scratch:
             with BagWriter(Path(scratch, "bag")) as bag:
-                for number, moment in enumerate(islice(to_and_fro(moments), count)):
+                for number, moment in enumerate(islice(ping_pong(moments), count)):
                     stamp = (30 + number) * 10**9 // 30
-                    for topic, message in simulated.moment_messages(bag.builder, studio, moment, stamp, compress):
+                    for topic, message in simulated.frame_messages(bag.builder, simulator, moment, stamp, compress):
                         bag.write(topic, stamp, message)
             os.sync()
             command = [sys.executable, "-m", "dspdh_ros", "run", f"{scratch}/bag", f"--csv={scratch}/out.csv", *options]
@@ -164,19 +164,19 @@ class Bench:
             subprocess.run(command, check=True, capture_output=True)
             return time.perf_counter() - began
 
-    def _node(self, studio: Studio, moments: list[Moment]) -> Iterator[Row]:
+    def _node(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Iterator[Row]:
         if not importlib.util.find_spec("rclpy"):
             yield {"case": "not run: it needs ROS 2"}
             return
         from dspdh_ros.evaluation.live import Feeder, Source
-        from dspdh_ros.ros.probe import Probe
+        from dspdh_ros.evaluation.probe import Probe
 
         parameters = {name: getattr(self.settings, name) for name in SETTINGS}
         seconds = self.frames / 60
-        for compress, rates in ((False, (30, 60, 110) if studio.camera.width < 1000 else (30,)), (True, (30,))):
+        for compress, rates in ((False, (30, 60, 110) if simulator.camera.width < 1000 else (30,)), (True, (30,))):
             with Probe() as probe:
                 feeder = Feeder(
-                    probe, [Source(studio.camera, [moment.depth for moment in moments])], compress, **parameters
+                    probe, [Source(simulator.camera, [moment.depth for moment in moments])], compress, **parameters
                 )
                 for rate in rates:
                     sent, elapsed, latencies = feeder.measure(rate, seconds)
@@ -194,20 +194,20 @@ class Bench:
                         "resident_mb": feeder.node.resident_mb,
                         "idle_cpu_percent": idle,
                     }
-        if studio.camera.width < 1000:
-            yield self._monitoring_node(studio, moments)
+        if simulator.camera.width < 1000:
+            yield self._monitoring_node(simulator, moments)
 
-    def _monitoring_node(self, studio: Studio, moments: list[Moment]) -> Row:
+    def _monitoring_node(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Row:
         """The node at 60 Hz with subscribers to the self-filter and the clearance, in a scene learnt beforehand."""
         from dspdh_ros.evaluation.live import Feeder, Source
-        from dspdh_ros.ros.probe import Probe
+        from dspdh_ros.evaluation.probe import Probe
 
         case = "60 Hz with self-filter and clearance"
         self._full.reset()
         monitor = Monitor(self._full)
         for number, moment in enumerate(moments):
-            pose = self._full.estimate(moment.depth, studio.camera, number / 30)
-            monitor.learn(monitor.look(moment.depth, studio.camera, pose))
+            pose = self._full.estimate(moment.depth, simulator.camera, number / 30)
+            monitor.learn(monitor.look(moment.depth, simulator.camera, pose))
         try:
             scene = monitor.finish_learning()
         except DspdhError as error:
@@ -218,7 +218,7 @@ class Bench:
             filtered: list[None] = []
             probe.listen("/dspdh/depth_filtered", callback=lambda _: filtered.append(None))
             clearances = probe.listen("/dspdh/clearance")
-            source = Source(studio.camera, [moment.depth for moment in moments])
+            source = Source(simulator.camera, [moment.depth for moment in moments])
             feeder = Feeder(probe, [source], scene=path, **parameters)
             for _ in range(_PREPARING_SECONDS):
                 if not filtered:

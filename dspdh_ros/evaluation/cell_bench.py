@@ -14,10 +14,10 @@ from dspdh_ros.cell import Cell
 from dspdh_ros.cell_file import CellFile
 from dspdh_ros.evaluation.bench import SETTINGS, Row, spread
 from dspdh_ros.outputs.bag_writer import BagWriter
-from dspdh_ros.outputs.films import cell_film, cell_studio
+from dspdh_ros.outputs.simulated_recordings import cell_simulator, simulate_cell
 from dspdh_ros.pose import Status
 from dspdh_ros.settings import Settings
-from dspdh_ros.simulation.cell import CellMoment, CellStudio
+from dspdh_ros.simulation.cell import CellSimulator, SimulatedCellFrame
 
 _RATE = 30.0
 _SETTLED = 0.5
@@ -43,22 +43,22 @@ class CellBench:
         for count in range(smallest, largest + 1):
             file = CellFile(self.file.cameras[:count], self.file.robots[:count])
             cell = Cell(file, **asdict(self.settings))
-            studio = cell_studio(file, cell.robots, self.sensors, [_RATE], self.seed)
-            moments = list(studio.film(self.frames))
+            simulator = cell_simulator(file, cell.robots, self.sensors, [_RATE], self.seed)
+            moments = list(simulator.film(self.frames))
             size = f"{len(file.cameras)} x {len(file.robots)}"
             if count == smallest:
                 case = f"{resources.cores()} cores, {cell.estimators[0].device}; sizes are cameras x robots"
                 yield {"interface": "machine", "size": "", "case": case}
             for interface in self.interfaces if count == largest else ["api"]:
-                for row in getattr(self, f"_{interface}")(cell, studio, moments):
+                for row in getattr(self, f"_{interface}")(cell, simulator, moments):
                     yield {"interface": interface, "size": size, **row}
 
-    def _api(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
+    def _api(self, cell: Cell, simulator: CellSimulator, moments: list[SimulatedCellFrame]) -> Iterator[Row]:
         seconds, found = [], []
         for moment in moments:
             name = cell.camera_names[moment.camera]
             began = time.perf_counter()
-            poses = cell.estimate(name, moment.depth, studio.cameras[moment.camera], moment.seconds)
+            poses = cell.estimate(name, moment.depth, simulator.cameras[moment.camera], moment.seconds)
             if moment.seconds >= min(_SETTLED, moments[-1].seconds / 2):
                 seconds.append(time.perf_counter() - began)
                 found += [pose.status is Status.TRACKING for pose in poses.values()]
@@ -70,31 +70,31 @@ class CellBench:
             "found": sum(found) / len(found),
         }
 
-    def _cli(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
+    def _cli(self, cell: Cell, simulator: CellSimulator, moments: list[SimulatedCellFrame]) -> Iterator[Row]:
         """Time the whole command on a bag, and subtract its time on a bag with one image from each camera."""
         options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
         seconds = []
-        for chosen in (moments[: len(studio.cameras)], moments):
+        for chosen in (moments[: len(simulator.cameras)], moments):
             with TemporaryDirectory() as scratch:
                 with BagWriter(Path(scratch, "bag")) as bag:
-                    list(cell_film(studio, self.file, iter(chosen), len(chosen)).write(bag, compress=False))
+                    list(simulate_cell(simulator, self.file, iter(chosen), len(chosen)).write(bag, compress=False))
                 command = ["run", f"{scratch}/bag", f"--cell={self.path}", f"--csv={scratch}/out.csv", *options]
                 began = time.perf_counter()
                 subprocess.run([sys.executable, "-m", "dspdh_ros", *command], check=True, capture_output=True)
                 seconds.append(time.perf_counter() - began)
-        speed = (len(moments) - len(studio.cameras)) / max(seconds[1] - seconds[0], 1e-3)
+        speed = (len(moments) - len(simulator.cameras)) / max(seconds[1] - seconds[0], 1e-3)
         yield {"case": "run --csv, raw, images", "per_second": speed, "start_s": seconds[0]}
 
-    def _node(self, cell: Cell, studio: CellStudio, moments: list[CellMoment]) -> Iterator[Row]:
+    def _node(self, cell: Cell, simulator: CellSimulator, moments: list[SimulatedCellFrame]) -> Iterator[Row]:
         if not importlib.util.find_spec("rclpy"):
             yield {"case": "not run: it needs ROS 2"}
             return
         from dspdh_ros.evaluation.live import Feeder, Source
-        from dspdh_ros.ros.probe import Probe
+        from dspdh_ros.evaluation.probe import Probe
 
         sources = [
             Source(camera, [moment.depth for moment in moments if moment.camera == index], entry)
-            for index, (camera, entry) in enumerate(zip(studio.cameras, self.file.cameras, strict=True))
+            for index, (camera, entry) in enumerate(zip(simulator.cameras, self.file.cameras, strict=True))
         ]
         parameters = {name: getattr(self.settings, name) for name in SETTINGS}
         with Probe() as probe:

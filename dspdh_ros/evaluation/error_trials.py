@@ -19,7 +19,7 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.scene import Scene
 from dspdh_ros.simulation.sensor import Sensor, filtered
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.stopwatch import Stopwatch
 from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, assess
 from dspdh_ros.tracking.explain import Explanation
@@ -80,19 +80,19 @@ def run_trials(
     """
     finders = [Finder(Fitter(m.robot, errors, m.judged), Detector(m, errors, runtime, Stopwatch())) for m in models]
     rng, robots = np.random.default_rng([seed, 2**42]), dict.fromkeys([*(model.robot for model in models), *others])
-    studios = {robot: Studio(robot, seed=int(rng.integers(2**32)), parallel=False) for robot in robots}
+    studios = {robot: Simulator(robot, seed=int(rng.integers(2**32)), parallel=False) for robot in robots}
     while True:
         finder = finders[rng.integers(len(finders))]
         ours = finder.fitter.robot
         rivals = [other for other in others if other.kinematics.joints != ours.kinematics.joints]
         robot = ours if rng.random() < 0.67 else rivals[rng.integers(len(rivals))]
         nothing = Supplied(np.full(len(ours.kinematics.variables), np.nan))
-        studio = studios[robot].with_device(_DEVICES[rng.integers(len(_DEVICES))])
-        scene, sensor = _scene(studio, rng)
+        simulator = studios[robot].with_device(_DEVICES[rng.integers(len(_DEVICES))])
+        scene, sensor = _scene(simulator, rng)
         gain = rng.normal(0, SCALE_SPREAD if rng.random() < 0.05 else _CALIBRATION_ERROR)
-        depth = studio.shoot(0, scene, sensor).depth * np.float32(0.001 * np.exp(gain))
-        observation = Observation(DepthImage.of(depth, studio.camera), 0.0, nothing)
-        points = robot.locate(studio.world.link_poses(scene))
+        depth = simulator.shoot(0, scene, sensor).depth * np.float32(0.001 * np.exp(gain))
+        observation = Observation(DepthImage.of(depth, simulator.camera), 0.0, nothing)
+        points = robot.locate(simulator.world.link_poses(scene))
         # A scan tries views that are better and worse, and a look-alike gets the same chances as the robot.
         sight = points.mean(0) / np.linalg.norm(points.mean(0))
         roll = rigid(sight * rng.choice((0, np.pi / 2, np.pi), p=(0.7, 0.15, 0.15)))
@@ -120,10 +120,10 @@ def run_trials(
         yield
 
 
-def _scene(studio: Studio, rng: np.random.Generator) -> tuple[Scene, Sensor]:
-    kind, world = rng.choice(3, p=(0.45, 0.4, 0.15)), studio.world
-    scene = world.scene_from_anywhere(rng) if kind == 2 else world.random_scene(rng, hard=kind == 1)
-    scene, sensor = world.with_backdrop(rng, scene) if rng.random() < 0.2 else scene, studio.sensor(harsh=kind == 1)
+def _scene(simulator: Simulator, rng: np.random.Generator) -> tuple[Scene, Sensor]:
+    kind, world = rng.choice(3, p=(0.45, 0.4, 0.15)), simulator.world
+    scene = world.scene_from_any_view(rng) if kind == 2 else world.random_scene(rng, hard=kind == 1)
+    scene, sensor = world.with_backdrop(rng, scene) if rng.random() < 0.2 else scene, simulator.sensor(harsh=kind == 1)
     is_stereo = sensor.blur > 0
     return scene, filtered(rng, sensor) if is_stereo and rng.random() < _FILTERED_SHARE else sensor
 

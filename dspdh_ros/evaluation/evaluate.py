@@ -19,7 +19,7 @@ from dspdh_ros.errors import DspdhError
 from dspdh_ros.evaluation.gallery import WORST, Gallery
 from dspdh_ros.evaluation.metrics import Metrics
 from dspdh_ros.evaluation.stages import STAGES, Stages
-from dspdh_ros.geometry import Array, apply, turn_between
+from dspdh_ros.geometry import Array, apply, rotation_between
 from dspdh_ros.pipeline import Outcome, Pipeline
 from dspdh_ros.pose import Pose
 from dspdh_ros.recordings.cell_recording import CellItem, CellRecording
@@ -73,7 +73,7 @@ def _independent(truth: Truth, pose: Pose, robot: Robot) -> Truth:
     """A recording's truth comes from its encoders, so it cannot score what the pose took from them."""
     if not pose.encoders_used.any():
         return truth
-    moved = robot.shifted_by(pose.encoders_used)[: len(truth.keypoints), None]
+    moved = robot.keypoints_moved_by(pose.encoders_used)[: len(truth.keypoints), None]
     positions = np.where(pose.encoders_used, np.nan, truth.positions)
     return truth._replace(keypoints=np.where(moved, np.nan, truth.keypoints), positions=positions)
 
@@ -132,7 +132,7 @@ def _score(job: Job, path: Path) -> list[Result]:
         cameras = {
             name: {
                 "position_error_cm": 100 * float(np.linalg.norm((found - true)[:3, 3])),
-                "rotation_error_deg": float(np.degrees(np.linalg.norm(turn_between(found, true)))),
+                "rotation_error_deg": float(np.degrees(np.linalg.norm(rotation_between(found, true)))),
             }
             for name, true in true_cameras.items()
             if (found := cell.camera_poses[name]) is not None

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dspdh_ros.cell_file import CameraEntry
+from dspdh_ros.evaluation.probe import Probe
 from dspdh_ros.geometry import Array
 from dspdh_ros.outputs.messages import named
 from dspdh_ros.outputs.simulated import camera_messages
 from dspdh_ros.ros.conversion import BUILD
-from dspdh_ros.ros.probe import Probe
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import nanoseconds
-from dspdh_ros.simulation.takes import to_and_fro
+from dspdh_ros.simulation.simulator import ping_pong
 
 
 class Source(NamedTuple):
@@ -38,7 +38,7 @@ class Feeder:
             frames = [list(camera_messages(BUILD, entry, camera, image, 0, compress)) for image in images]
             for topic, message in frames[0]:
                 probe.advertise(topic, f"sensor_msgs/{type(message).__name__}")
-            self._streams.append(to_and_fro(frames))
+            self._streams.append(ping_pong(frames))
         probe.listen(named("~/keypoints", robot).replace("~", "/dspdh"), callback=self._hear)
         began = time.monotonic()
         self.node = probe.start("node", **parameters)

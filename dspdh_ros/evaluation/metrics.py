@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dspdh_ros.geometry import Array, turn_between
+from dspdh_ros.geometry import Array, rotation_between
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.recordings.recording import Truth
 from dspdh_ros.robot.description import Robot
@@ -99,7 +99,7 @@ class Metrics:
         base = pose.camera_from_base
         self._mean("base_position", np.linalg.norm(base[:3, 3] - truth.camera_from_base[:3, 3]))
         if np.isfinite(base + truth.camera_from_base).all():
-            self._mean("base_rotation", np.linalg.norm(turn_between(base, truth.camera_from_base)))
+            self._mean("base_rotation", np.linalg.norm(rotation_between(base, truth.camera_from_base)))
         return errors
 
     def _add_motion(self, pose: Pose, actual: Array, errors: Array) -> None:

@@ -8,8 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from dspdh_ros import resources
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.errors import DeviceError
-from dspdh_ros.files import whole
 
 _LIBRARIES = ("libnvinfer.so.10", "libnvonnxparser.so.10")
 """The libraries that the provider is linked against."""
@@ -40,7 +40,7 @@ def with_engine_cache(key: bytes, start: Callable[[Path], None]) -> None:
     except DeviceError:
         if not stored:
             raise
-        with whole(folder) as fresh:
+        with atomic_path(folder) as fresh:
             fresh.mkdir()
             start(fresh)
             shutil.rmtree(folder)

@@ -54,7 +54,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
 
-class Deployed(nn.Module):
+class EndToEndNetwork(nn.Module):
     """A network from end to end, as it is exported and run."""
 
     def __init__(self, network: Network) -> None:

@@ -7,12 +7,12 @@ from dspdh_ros.errors import DeviceError
 from dspdh_ros.geometry import Array
 from dspdh_ros.inference.folder import WEIGHTS, ModelFolder
 from dspdh_ros.networks import catalogue
-from dspdh_ros.networks.blocks import Deployed
+from dspdh_ros.networks.blocks import EndToEndNetwork
 
 
-def half_network(model: ModelFolder) -> Deployed:
+def half_network(model: ModelFolder) -> EndToEndNetwork:
     """The model's network with its convolutions, and only those, in fp16."""
-    network = Deployed(catalogue.load(model.architecture, model.channel_count, model.folder / WEIGHTS))
+    network = EndToEndNetwork(catalogue.load(model.architecture, model.channel_count, model.folder / WEIGHTS))
     catalogue.fold_norms(network)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):

@@ -12,7 +12,7 @@ TEXT: Colour = (235, 238, 242)
 WARNING: Colour = (255, 150, 130)
 ALARM: Colour = (255, 70, 70)
 OUTLINES: dict[str, Colour] = {"attachment": (90, 225, 235), "tool": (90, 225, 235), "zone": (175, 150, 255)}
-"""By the kinds of `Look.outlines`."""
+"""By the kinds of `MonitorResult.outlines`."""
 _ROBOTS: tuple[Colour, ...] = ((255, 190, 40), (90, 170, 255), (255, 130, 210), (190, 230, 80))
 _LIMITS = {
     "seen": "something seen",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dspdh_ros.files import whole
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.outputs import overlay
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.outputs.messages import CLEARANCE, SELF_FILTER, TOPICS, Outputs
@@ -87,13 +87,15 @@ def export_run(
     with ExitStack() as stack:
         table = video = bag = None
         if asked.csv:
-            file = stack.enter_context(stack.enter_context(whole(asked.csv)).open("w", newline="", encoding="utf-8"))
+            file = stack.enter_context(
+                stack.enter_context(atomic_path(asked.csv)).open("w", newline="", encoding="utf-8")
+            )
             table = Table(file, cell, measuring)
         if asked.video:
-            video = stack.enter_context(closing(Video(stack.enter_context(whole(asked.video)))))
+            video = stack.enter_context(closing(Video(stack.enter_context(atomic_path(asked.video)))))
             mosaic = overlay.Mosaic(cell)
         if asked.bag:
-            bag = stack.enter_context(BagWriter(stack.enter_context(whole(asked.bag))))
+            bag = stack.enter_context(BagWriter(stack.enter_context(atomic_path(asked.bag))))
             outputs = Outputs(bag.builder, pipeline, "dspdh/", _bag_topics(asked.self_filter, measuring))
         for outcome, _ in tqdm(replay, total=recording.count, unit="frame", disable=None):
             origin, look = outcome.frame.origin, outcome.look

@@ -13,7 +13,7 @@ from dspdh_ros.outputs.robot_messages import RobotMessages
 from dspdh_ros.pipeline import Outcome, Pipeline
 from dspdh_ros.pose import Pose
 from dspdh_ros.safety.clearance import Clearance
-from dspdh_ros.safety.monitor import Look
+from dspdh_ros.safety.monitor import MonitorResult
 from dspdh_ros.sensing.frames import Frame, Origin
 
 TOPICS = {
@@ -118,7 +118,7 @@ class Outputs:
         ends = apply(np.linalg.inv(camera_from_first), np.array([clearance.robot_point, clearance.point]))
         return clearance._replace(robot_point=ends[0], point=ends[1])
 
-    def _of_camera(self, kind: str, outcome: Outcome, look: Look) -> Any:
+    def _of_camera(self, kind: str, outcome: Outcome, look: MonitorResult) -> Any:
         build, frame, cell = self._build, outcome.frame, self._pipeline.cell
         assert isinstance(frame, Frame)
         optical = f"{self._prefix}{cell.camera_names[outcome.camera]}" if outcome.camera else self._optical_frame
@@ -130,7 +130,7 @@ class Outputs:
             return build.cloud(build.header(frame.origin.nanoseconds, optical), ("x", "y", "z"), points)
         if kind == "~/overlay":
             clearances = look.clearances if self._pipeline.monitor.scene else None
-            return build.image(header, overlay.of_look(cell.robots, look, clearances, cell.robot_names))
+            return build.image(header, overlay.draw_result(cell.robots, look, clearances, cell.robot_names))
         return build.image(header, look.mask if kind == "~/mask" else frame.as_sent(look.filtered))
 
     def _transforms(self, nanoseconds: int, poses: list[Pose]) -> Any:

@@ -7,10 +7,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.cell import Cell
 from dspdh_ros.cells.rig import CameraState
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import whole
 from dspdh_ros.geometry import Array
 from dspdh_ros.outputs.canvas import Canvas
 from dspdh_ros.outputs.captions import ALARM, OUTLINES, TEXT, WARNING, Caption, captions, distance_label, robot_colour
@@ -18,7 +18,7 @@ from dspdh_ros.pipeline import Outcome
 from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.clearance import Clearance
-from dspdh_ros.safety.monitor import Look
+from dspdh_ros.safety.monitor import MonitorResult
 from dspdh_ros.sensing.camera import Camera
 
 BONE, JOINT, TRUTH = robot_colour(0), (255, 255, 255), (60, 230, 120)
@@ -39,8 +39,8 @@ def draw(robot: Robot, depth: Array, camera: Camera, pose: Pose | None, truth: A
     return canvas.picture
 
 
-def of_look(
-    robots: Sequence[Robot], look: Look, clearances: Sequence[Clearance] | None, names: Sequence[str] = ()
+def draw_result(
+    robots: Sequence[Robot], look: MonitorResult, clearances: Sequence[Clearance] | None, names: Sequence[str] = ()
 ) -> Array:
     """One camera's image with all that was found in it. A robot without a name in the cell goes by its model's."""
     canvas, lines = Canvas(look.depth, look.camera), list[Caption]()
@@ -60,7 +60,7 @@ def of_look(
     return canvas.picture
 
 
-def of_calibration(
+def draw_calibration(
     robot: Robot, depth: Array, camera: Camera, camera_from_base: Array, joint_positions: Mapping[str, float]
 ) -> Array:
     """The robot where a calibration and these joint positions put it. Nothing is fitted to this image.
@@ -96,7 +96,7 @@ class Mosaic:
         """Take in one image. Returns a picture if it is time for the video's next one."""
         cell, look, camera = self._cell, outcome.look, outcome.camera
         if look:
-            picture = of_look(cell.robots, look, clearances, cell.robot_names)
+            picture = draw_result(cell.robots, look, clearances, cell.robot_names)
             self._tiles = self._tiles or [np.zeros_like(picture)] * len(cell.camera_names)
             self._tiles[camera] = _letterboxed(picture, *self._tiles[0].shape[:2])
         elif self._tiles:
@@ -158,5 +158,5 @@ def check_picture_name(path: Path) -> None:
 def save(picture: Array, path: Path) -> None:
     """Write a picture whole or not at all."""
     check_picture_name(path)
-    with whole(path) as draft:
+    with atomic_path(path) as draft:
         draft.write_bytes(cv2.imencode(path.suffix, picture[..., ::-1])[1].tobytes())

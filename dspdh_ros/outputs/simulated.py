@@ -11,29 +11,29 @@ from dspdh_ros.outputs.builder import Builder
 from dspdh_ros.robot.kinematics import Kinematics
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import image_topic, info_beside
-from dspdh_ros.simulation.cell import CellMoment, CellStudio
-from dspdh_ros.simulation.takes import Moment, Studio
+from dspdh_ros.simulation.cell import CellSimulator, SimulatedCellFrame
+from dspdh_ros.simulation.simulator import SimulatedFrame, Simulator
 
 DEPTH, INFO, FRAME = "/camera/depth/image_rect_raw", "/camera/depth/camera_info", "camera_depth_optical_frame"
 Edge = tuple[str, str, Array]
 """The parent, the child and `parent_from_child`."""
 
 
-def fixed_joints(build: Builder, studio: Studio, nanoseconds: int) -> Any:
+def fixed_joints(build: Builder, simulator: Simulator, nanoseconds: int) -> Any:
     """The robot's `/tf_static`."""
-    return _transforms(build, nanoseconds, _fixed_edges(studio.robot.kinematics, ""))
+    return _transforms(build, nanoseconds, _fixed_edges(simulator.robot.kinematics, ""))
 
 
-def moment_messages(
-    build: Builder, studio: Studio, moment: Moment, nanoseconds: int, compress: bool
+def frame_messages(
+    build: Builder, simulator: Simulator, moment: SimulatedFrame, nanoseconds: int, compress: bool
 ) -> Iterator[tuple[str, Any]]:
     """Topic and message: the truth, if the robot is there, then the camera's."""
-    kinematics, scene = studio.robot.kinematics, moment.scene
+    kinematics, scene = simulator.robot.kinematics, moment.scene
     if len(scene.links):
         camera = kinematics.links[0], FRAME, np.linalg.inv(scene.camera_from_base)
         yield "/tf", _transforms(build, nanoseconds, [*_moving_edges(kinematics, scene.positions, ""), camera])
         yield "/joint_states", build.joint_state(nanoseconds, kinematics.variables, scene.positions)
-    yield from camera_messages(build, CameraEntry(), studio.camera, moment.depth, nanoseconds, compress)
+    yield from camera_messages(build, CameraEntry(), simulator.camera, moment.depth, nanoseconds, compress)
 
 
 def camera_messages(
@@ -49,26 +49,31 @@ def camera_messages(
         yield topic, build.image(header, depth)
 
 
-def cell_layout(build: Builder, studio: CellStudio, file: CellFile, nanoseconds: int) -> Any:
+def cell_layout(build: Builder, simulator: CellSimulator, file: CellFile, nanoseconds: int) -> Any:
     """A cell's `/tf_static`: the cameras and the robots in the frame `world`."""
-    views = zip(file.cameras, studio.camera_from_room, strict=True)
+    views = zip(file.cameras, simulator.camera_from_room, strict=True)
     edges: list[Edge] = [("world", _frame(entry), np.linalg.inv(view)) for entry, view in views]
-    for entry, robot, base in zip(file.robots, studio.robots, studio.room_from_base, strict=True):
+    for entry, robot, base in zip(file.robots, simulator.robots, simulator.room_from_base, strict=True):
         prefix = entry.prefix or _namespace(entry)
         edges += [("world", prefix + robot.kinematics.links[0], base), *_fixed_edges(robot.kinematics, prefix)]
     return _transforms(build, nanoseconds, [edge for edge in edges if edge[0] != edge[1]])
 
 
 def cell_messages(
-    build: Builder, studio: CellStudio, file: CellFile, moment: CellMoment, nanoseconds: int, compress: bool
+    build: Builder,
+    simulator: CellSimulator,
+    file: CellFile,
+    moment: SimulatedCellFrame,
+    nanoseconds: int,
+    compress: bool,
 ) -> Iterator[tuple[str, Any]]:
     """Topic and message: each robot's truth, then the camera's."""
-    for entry, robot, positions in zip(file.robots, studio.robots, moment.positions, strict=True):
+    for entry, robot, positions in zip(file.robots, simulator.robots, moment.positions, strict=True):
         own = _namespace(entry)
         yield "/tf", _transforms(build, nanoseconds, _moving_edges(robot.kinematics, positions, entry.prefix or own))
         topic = "/" + (entry.joint_states_topic or f"{own}joint_states").lstrip("/")
         yield topic, build.joint_state(nanoseconds, robot.kinematics.variables, positions)
-    camera_entry, camera = file.cameras[moment.camera], studio.cameras[moment.camera]
+    camera_entry, camera = file.cameras[moment.camera], simulator.cameras[moment.camera]
     yield from camera_messages(build, camera_entry, camera, moment.depth, nanoseconds, compress)
 
 

@@ -10,7 +10,8 @@ from dspdh_ros.recordings.bag import in_order
 from dspdh_ros.recordings.recording import Item, ReadOptions, Recording
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.sensing.depth import MILLIMETRE, decode_file
+from dspdh_ros.sensing.decoding import decode_file
+from dspdh_ros.sensing.depth import MILLIMETRE
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
 
 _SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".jpg", ".jpeg")

@@ -10,7 +10,7 @@ from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.errors import FrameError, RecordingError
 from dspdh_ros.recordings.bag import Bag, existing, is_bag
 from dspdh_ros.sensing.cloud import cloud_points, is_cloud
-from dspdh_ros.sensing.depth import decode_message
+from dspdh_ros.sensing.decoding import decode_message
 from dspdh_ros.sensing.frames import COMPRESSED, image_topic, info_beside
 from dspdh_ros.sensing.names import is_own_output
 

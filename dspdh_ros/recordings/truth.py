@@ -145,7 +145,7 @@ class TruthReader:
             base, points = np.linalg.inv(self._options.base_from_camera), np.full((count, 3), np.nan)
         if np.isnan(points).any() and np.isfinite(base).all():
             derived = robot.locate(robot.kinematics.forward(np.nan_to_num(positions), base))
-            derived[robot.shifted_by(np.isnan(positions))] = np.nan
+            derived[robot.keypoints_moved_by(np.isnan(positions))] = np.nan
             points = np.where(np.isnan(points), derived[:count], points)
         return Truth(points, positions, base)
 

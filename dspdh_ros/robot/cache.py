@@ -12,8 +12,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from dspdh_ros import resources
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import whole
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.importer import build_robot, log_warnings
 from dspdh_ros.robot.mesh_files import files_of
@@ -47,7 +47,7 @@ def load_robot(source: str | Path) -> Robot:
 
 def store(robot: Robot, folder: Path, warnings: Sequence[str] = ()) -> None:
     """Write a robot to a new folder atomically. The import's warnings are logged again whenever it is read."""
-    with whole(folder) as draft:
+    with atomic_path(folder) as draft:
         draft.mkdir()
         manifest = {**write_robot(robot, draft), "warnings": warnings}
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")

@@ -79,7 +79,7 @@ class Robot:
         return np.array([keypoint.offset for keypoint in self.keypoints], float)
 
     @cached_property
-    def keypoint_paths(self) -> Array:
+    def keypoint_samples(self) -> Array:
         """(N, K, 3): the keypoints in the base's frame, over many random poses."""
         rng = np.random.default_rng(0)
         low, high = self.kinematics.span
@@ -88,13 +88,13 @@ class Robot:
         return np.array([self.locate(self.kinematics.forward(row)) for row in positions])
 
     @cached_property
-    def keypoint_gaps(self) -> Array:
+    def keypoint_distance_range(self) -> Array:
         """(2, K, K): the least and the greatest distance between two keypoints."""
-        gaps = np.linalg.norm(self.keypoint_paths[:, :, None] - self.keypoint_paths[:, None], axis=3)
+        gaps = np.linalg.norm(self.keypoint_samples[:, :, None] - self.keypoint_samples[:, None], axis=3)
         margin = 0.15 * np.ptp(gaps, axis=0)  # Random poses stop short of the true extremes.
         return np.array([gaps.min(0) - margin, gaps.max(0) + margin])
 
-    def shifted_by(self, variables: Array) -> Array:
+    def keypoints_moved_by(self, variables: Array) -> Array:
         """(K,): which keypoints are moved by the joints in the mask `variables`. Those on a joint's axis are not."""
         positions = self.kinematics.random_positions(np.random.default_rng(0))
         before, after = (self.locate(self.kinematics.forward(positions + step * variables)) for step in (0, 1))
@@ -103,7 +103,9 @@ class Robot:
     @cached_property
     def shifts(self) -> Array:
         """(J, K): whether joint j moves the published keypoint k."""
-        return np.array([self.shifted_by(mask)[: len(self.names)] for mask in np.eye(len(self.kinematics.variables))])
+        return np.array(
+            [self.keypoints_moved_by(mask)[: len(self.names)] for mask in np.eye(len(self.kinematics.variables))]
+        )
 
     @cached_property
     def shaping(self) -> Array:

@@ -10,8 +10,8 @@ import xacro
 import xacro.substitution_args
 
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import decode
 from dspdh_ros.robot.uris import find_package, package_not_found
+from dspdh_ros.typed_files import decode
 
 _XACRO_LOCK = threading.Lock()
 """This lock is needed because xacro keeps its state in globals."""

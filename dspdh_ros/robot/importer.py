@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import mapping, numbers
 from dspdh_ros.robot.decimate import decimate
 from dspdh_ros.robot.description import Keypoint, Robot
 from dspdh_ros.robot.keypoints import Survey, choose_bones, choose_helpers, choose_keypoints
 from dspdh_ros.robot.kinematics import Kinematics
 from dspdh_ros.robot.mesh import Mesh
 from dspdh_ros.robot.robot_file import RobotFile, entry, read_robot_file
+from dspdh_ros.typed_files import mapping, numbers
 
 _SIZES = (0.2, 6.0)
 """The plausible range of a robot's size, in metres."""

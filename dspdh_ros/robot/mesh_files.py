@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import decode
 from dspdh_ros.geometry import Array, apply, from_quaternion
+from dspdh_ros.typed_files import decode
 
 GLTF = (".gltf", ".glb")
 Z_UP_FROM_Y_UP = np.array([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]], float)

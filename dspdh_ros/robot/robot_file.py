@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from dspdh_ros import resources
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import decode, read_mapping
 from dspdh_ros.robot.urdf import Urdf, read_urdf
 from dspdh_ros.robot.uris import resolve
+from dspdh_ros.typed_files import decode, read_mapping
 
 _KEYS = ("urdf", "xacro_arguments", "keypoints", "helpers", "optional_links", "camera_distance", "up", "licence")
 _ROBOT_FILES = (".yaml", ".yml", ".json")

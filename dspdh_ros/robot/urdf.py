@@ -12,13 +12,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dspdh_ros.errors import RobotError
-from dspdh_ros.files import plain_typography
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.arm import GRIPPER_NAME
 from dspdh_ros.robot.expand import expand
 from dspdh_ros.robot.kinematics import Joint, Kinematics
 from dspdh_ros.robot.mount import without_world
 from dspdh_ros.robot.uris import find_package, resolve
+from dspdh_ros.typed_files import plain_typography
 
 _DIMENSIONS = {"cylinder": ("radius", "length"), "capsule": ("radius", "length"), "sphere": ("radius",)}
 _LONGEST_SLIDE = 50.0

@@ -11,7 +11,7 @@ from dspdh_ros.outputs import simulated
 from dspdh_ros.ros import parameters
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.settings import SIMULATED_CAMERAS, Group, setting
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _TOPICS = {simulated.DEPTH: "depth", simulated.INFO: "camera_info", "/joint_states": "joint_states"}
@@ -35,7 +35,7 @@ class SimulatedCamera(Node):
         super().__init__("simulated_camera")
         parameters.declare(self, [CameraSettings], changeable=lambda: False)
         settings = parameters.read(self, CameraSettings)
-        self._studio = Studio(Model.load(settings.model).robot, settings.sensor, settings.seed, settings.rate)
+        self._studio = Simulator(Model.load(settings.model).robot, settings.sensor, settings.seed, settings.rate)
         self._moments = self._studio.film(settings.protocol, None)
         self._moment = next(self._moments)
         self._publisher_by_topic: dict[str, Any] = {}
@@ -45,7 +45,7 @@ class SimulatedCamera(Node):
 
     def _publish(self) -> None:
         now = self.get_clock().now().nanoseconds
-        for topic, message in simulated.moment_messages(BUILD, self._studio, self._moment, now, False):
+        for topic, message in simulated.frame_messages(BUILD, self._studio, self._moment, now, False):
             if topic not in self._publisher_by_topic:
                 self._publisher_by_topic[topic] = self.create_publisher(type(message), _TOPICS.get(topic, topic), 5)
             self._publisher_by_topic[topic].publish(message)

@@ -9,15 +9,15 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import parse_documents, plain_typography
 from dspdh_ros.ros.conversion import message_type
 from dspdh_ros.safety.monitor import Monitor
+from dspdh_ros.typed_files import parse_documents, plain_typography
 
 _LONGEST = 20_000
 """Characters in a request."""
 
 
-class Loads:
+class LoadTopics:
     """The topics `attach`, `detach` and `attached` of one robot, all std_msgs/String.
 
     A request is a load's name. To `attach`, it may also be YAML that maps a name to its shapes. `attached` is latched,

@@ -17,7 +17,7 @@ from dspdh_ros.ros import diagnosis
 from dspdh_ros.ros.camera_feed import CameraFeed
 from dspdh_ros.ros.conversion import BUILD, message_type
 from dspdh_ros.ros.health import Health
-from dspdh_ros.ros.loads import Loads
+from dspdh_ros.ros.loads import LoadTopics
 from dspdh_ros.ros.robot_feed import DEFAULT_TOPIC, WRONG_NAME, RobotStateFeed, TransformFeed
 from dspdh_ros.ros.services import Context, Services
 from dspdh_ros.safety.monitor import Monitor
@@ -54,7 +54,7 @@ class Session:
         self._robots = [self._robot_feed(index) for index in range(len(cell.robots))]
         self._feeds: list[Any] = [*self._cameras, self._transforms, *self._robots]
         names = cell.robot_names if not cell.settings.keypoints_only else ()
-        self._loads = [Loads(node, monitor, index, named("~", name)) for index, name in enumerate(names)]
+        self._loads = [LoadTopics(node, monitor, index, named("~", name)) for index, name in enumerate(names)]
         services.context = Context(settings, self._pipeline, [feed.state for feed in self._robots])
         self._prepared: Future[None] | None = None
         self._published: Outcome | None = None

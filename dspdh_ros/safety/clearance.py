@@ -9,7 +9,7 @@ import numpy as np
 
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
-from dspdh_ros.safety.envelope import Placed
+from dspdh_ros.safety.envelope import PlacedEnvelope
 from dspdh_ros.safety.occupancy import Occupancy
 from dspdh_ros.safety.segments import FreeSpace, Limit, Nearest, Segments, carved, nearest
 from dspdh_ros.safety.shadows import SPEED
@@ -67,7 +67,7 @@ class Other(NamedTuple):
 class _View(NamedTuple):
     """A robot and an image, both in the frame of that image's camera."""
 
-    robot: Placed
+    robot: PlacedEnvelope
     evidence: Evidence
     camera_from_view: Array
     age: float
@@ -94,7 +94,7 @@ def gather(occupancy: Occupancy, others: Sequence[Other]) -> Evidence:
 
 
 def measure(
-    robot: Placed, links: Sequence[str], own: Evidence, others: Sequence[Other], allowance: float, limit: float
+    robot: PlacedEnvelope, links: Sequence[str], own: Evidence, others: Sequence[Other], allowance: float, limit: float
 ) -> Clearance:
     """The clearance of one robot, less an `allowance` in metres for the error of its pose.
 

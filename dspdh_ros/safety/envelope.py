@@ -45,7 +45,7 @@ class Clusters(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
+class PlacedEnvelope:
     """A robot's envelope at one instant, in one camera's optical frame."""
 
     solids: tuple[Solid, ...]
@@ -71,7 +71,7 @@ class Placed:
         spheres[:, :3] = apply(self.poses[self.clusters.solids], spheres[:, :3])
         return spheres
 
-    def moved(self, new_from_old: Array) -> "Placed":
+    def moved(self, new_from_old: Array) -> "PlacedEnvelope":
         """The same in another frame."""
         return replace(self, poses=new_from_old @ self.poses)
 
@@ -190,7 +190,7 @@ class Envelope:
         points = revolved(profile, self.robot.kinematics.tree.axis[link])
         return Solid.of(points, np.full(len(points), link), self._margin + _NOISE_MARGIN)
 
-    def place(self, pose: Pose, tools: Sequence[Body], earlier_base: Array) -> Placed:
+    def place(self, pose: Pose, tools: Sequence[Body], earlier_base: Array) -> PlacedEnvelope:
         """The envelope at a pose. `earlier_base` is the last `camera_from_base` that was known, or NaN.
 
         An arm often hides its own base. That stands still, so it is then taken to be where it was, and the link on it
@@ -212,7 +212,7 @@ class Envelope:
         # Readings that scatter further round the surface than a Kinect's need a wider margin.
         margin = self._margin + min(max(7 * (noise - 0.003), 0), _NOISE_MARGIN)
         solids = tuple(body.exact if turned[body.link] else body.swept for body in placed)
-        return Placed(solids, links, poses[links], margin, noise, len(placed) == len(bodies))
+        return PlacedEnvelope(solids, links, poses[links], margin, noise, len(placed) == len(bodies))
 
     def gaps(self, pose: Pose) -> Array:
         """Which links are not placed although they move, as a mask."""

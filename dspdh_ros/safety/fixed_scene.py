@@ -11,8 +11,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import whole
 from dspdh_ros.geometry import Array
 from dspdh_ros.safety.grid import coarse_grid, grown
 from dspdh_ros.sensing.camera import Camera
@@ -103,7 +103,7 @@ class FixedScene:
         }
         for index, profiles in enumerate(self.tools):
             tensors |= {f"tool{index}.{link}": profile for link, profile in profiles.items()}
-        with whole(Path(path).expanduser()) as draft:
+        with atomic_path(Path(path).expanduser()) as draft:
             draft.write_bytes(save(tensors, header))
 
 

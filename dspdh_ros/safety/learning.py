@@ -14,10 +14,10 @@ from dspdh_ros.pose import Pose
 from dspdh_ros.safety import background as kinds
 from dspdh_ros.safety.background import FEWEST_VIEWS, Background, background
 from dspdh_ros.safety.changes import SCENE_TOLERANCE
-from dspdh_ros.safety.envelope import Body, Envelope, Placed
+from dspdh_ros.safety.envelope import Body, Envelope, PlacedEnvelope
 from dspdh_ros.safety.fixed_scene import FAR, FixedScene, SceneView
 from dspdh_ros.safety.grid import coarse_grid, grown, opened
-from dspdh_ros.safety.self_filter import OFF_ROBOT, Nearness, nearness, robot_cover
+from dspdh_ros.safety.self_filter import OFF_ROBOT, RobotDistances, nearness, robot_cover
 from dspdh_ros.safety.shadows import STANDING
 from dspdh_ros.safety.solid import GAP_UNIT, SLICES
 from dspdh_ros.safety.tools import steady_profile, tool_profile
@@ -98,7 +98,7 @@ class _Footage:
         shown = [self._kinds(*frame) for frame in zip(self._samples, self._robots, self._near, strict=True)]
         return background(np.array([sample.depth for sample in self._samples]), np.array(shown))
 
-    def _kinds(self, sample: Sample, robots: Sequence[Placed], near: Nearness) -> Array:
+    def _kinds(self, sample: Sample, robots: Sequence[PlacedEnvelope], near: RobotDistances) -> Array:
         blank = sample.depth <= 0
         on_robot = near.gap <= _ON_SURFACE * max(robot.margin for robot in robots) / GAP_UNIT
         shown = np.where(blank, np.uint8(kinds.NO_READING), np.uint8(kinds.READING))
@@ -111,7 +111,7 @@ class _Footage:
         return np.asarray(sample.depth < abs(self._background.near) - SCENE_TOLERANCE)
 
     @staticmethod
-    def _solids(robots: Sequence[Placed], index: int, link: int) -> Array:
+    def _solids(robots: Sequence[PlacedEnvelope], index: int, link: int) -> Array:
         """Which of all the robots' solids ride on that link of that robot."""
         return np.concatenate([(robot.links == link) & (n == index) for n, robot in enumerate(robots)])
 

@@ -14,7 +14,7 @@ from dspdh_ros.pose import Pose
 from dspdh_ros.safety.envelope import Envelope
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.learning import Samples, learn_scene
-from dspdh_ros.safety.look import Look
+from dspdh_ros.safety.result import MonitorResult
 from dspdh_ros.safety.shapes import parse_load
 from dspdh_ros.safety.summary import summarise
 from dspdh_ros.safety.warm_up import warm_up
@@ -23,7 +23,7 @@ from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import MILLIMETRE, as_depth
 from dspdh_ros.settings import SafetySettings
 
-__all__ = ["Look", "Monitor", "warm_up"]
+__all__ = ["Monitor", "MonitorResult", "warm_up"]
 
 
 class Monitor:
@@ -61,7 +61,7 @@ class Monitor:
             envelope.prepare()
         self._workspace.tools()
 
-    def look(self, depth: ArrayLike, camera: Camera, pose: Pose | str) -> Look:
+    def look(self, depth: ArrayLike, camera: Camera, pose: Pose | str) -> MonitorResult:
         """What follows from one frame and its pose. Each result is worked out when it is first asked for.
 
         For a cell, give the camera's name in place of the pose, right after `Cell.estimate` has had the frame.
@@ -86,7 +86,7 @@ class Monitor:
         index: int,
         camera_from_cell: Array | None,
         stamp: float | None,
-    ) -> Look:
+    ) -> MonitorResult:
         """The same for an image of camera `index`, with every robot's pose in that camera's optical frame.
 
         Integer depth is in millimetres. The cell's frame is the first camera's. Until `camera_from_cell` is known,
@@ -99,14 +99,14 @@ class Monitor:
                 f"the image is {image.shape[1]}x{image.shape[0]} but its camera_info describes "
                 f"{camera.width}x{camera.height}: use the camera_info of this image's own topic",
             )
-        return Look(self._workspace, image, camera, poses, index, camera_from_cell, stamp)
+        return MonitorResult(self._workspace, image, camera, poses, index, camera_from_cell, stamp)
 
     def start_learning(self) -> None:
         """Forget the frames given to `learn` so far, and be ready for new ones."""
         self.prepare()
         self._workspace.samples = [None] * len(self._workspace.cameras)
 
-    def learn(self, look: Look) -> None:
+    def learn(self, look: MonitorResult) -> None:
         """Take a frame towards a new fixed scene. People may pass by, but nobody should stay near the robots."""
         cameras = self._workspace.samples = self._workspace.samples or [None] * len(self._workspace.cameras)
         if sample := look.sample:

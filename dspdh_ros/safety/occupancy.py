@@ -8,7 +8,7 @@ from numba import njit
 
 from dspdh_ros.geometry import Array
 from dspdh_ros.safety.changes import BLANK, FIXED, HOLE, IN_MARGIN, Changes, classify, find_changes
-from dspdh_ros.safety.envelope import Placed
+from dspdh_ros.safety.envelope import PlacedEnvelope
 from dspdh_ros.safety.fixed_scene import SceneView
 from dspdh_ros.safety.grid import coarse_grid, opened
 from dspdh_ros.safety.segments import FreeSpace, Limit, Segments, segments_of
@@ -27,7 +27,7 @@ class Occupancy:
         depth: Array,
         scale: float,
         view: SceneView,
-        robots: Sequence[Placed],
+        robots: Sequence[PlacedEnvelope],
         scatter: Sequence[float],
         zones: Array,
         limit: float,

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from dspdh_ros.geometry import Array
-from dspdh_ros.safety.envelope import Clusters, Placed
+from dspdh_ros.safety.envelope import Clusters, PlacedEnvelope
 from dspdh_ros.safety.grid import Grid
 
 _TILE = 8
@@ -136,7 +136,7 @@ def _carve(rows: Array, starts: Array, m: Array, table: Array, free: Array) -> t
     return kept[:count].copy(), np.array(new_starts)
 
 
-def nearest(robot: Placed, segments: Segments, within: float) -> Nearest | None:
+def nearest(robot: PlacedEnvelope, segments: Segments, within: float) -> Nearest | None:
     """The closest pair of points, if they are less than `within` metres apart."""
     if not len(segments.rows):
         return None

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from dspdh_ros.geometry import Array
-from dspdh_ros.safety.envelope import Placed
+from dspdh_ros.safety.envelope import PlacedEnvelope
 from dspdh_ros.safety.grid import Grid
 from dspdh_ros.safety.solid import GAP_UNIT
 
@@ -18,7 +18,7 @@ _RIM = 0.012
 """Radians round a thing in which sensors lose readings or mix it with the background."""
 
 
-class Nearness(NamedTuple):
+class RobotDistances(NamedTuple):
     """Images that relate each reading to the robots."""
 
     gap: Array
@@ -29,9 +29,11 @@ class Nearness(NamedTuple):
     """Left, top, right and bottom of a rectangle outside which all is `OFF_ROBOT`."""
 
 
-def nearness(robots: Sequence[Placed], depth: Array, grid: Grid) -> Nearness:
+def nearness(robots: Sequence[PlacedEnvelope], depth: Array, grid: Grid) -> RobotDistances:
     """Relate the readings (in metres) of an image of the grid's shape to the robots' solids."""
-    found = Nearness(np.full(depth.shape, OFF_ROBOT, np.uint8), np.zeros(depth.shape, np.int16), np.zeros(4, np.int64))
+    found = RobotDistances(
+        np.full(depth.shape, OFF_ROBOT, np.uint8), np.zeros(depth.shape, np.int16), np.zeros(4, np.int64)
+    )
     size, windows, number = np.array(depth.shape[::-1]), [], 0
     for robot in robots:
         if not robot.solids:
@@ -68,7 +70,7 @@ def _mark(
                     gaps[v, u], solids[v, u] = gap, number
 
 
-def robot_mask(near: Nearness, depth: Array, grid: Grid) -> Array:
+def robot_mask(near: RobotDistances, depth: Array, grid: Grid) -> Array:
     """uint8: 255 for the readings within the margin, and for those that fly off the robots' edges."""
     mask = np.zeros(depth.shape, np.uint8)
     _fill_mask(mask, near.gap, depth, max(round(grid.camera.fx / 300), 1), near.window)
@@ -97,7 +99,7 @@ def _fill_mask(mask: Array, gaps: Array, depth: Array, reach: int, box: Array) -
                     mask[v, u] = 255
 
 
-def robot_cover(robots: Sequence[Placed], grid: Grid) -> Array:
+def robot_cover(robots: Sequence[PlacedEnvelope], grid: Grid) -> Array:
     """The cells where the robots explain a missing reading, as a mask.
 
     Sensors lose readings on dark or glossy links and round their rims. A camera with a baseline also loses a band of

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import flag, mapping, numbers, read_mapping
 from dspdh_ros.geometry import Array, apply, rigid
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.mesh import BALL, BOX, CYLINDER, SHAPES
+from dspdh_ros.typed_files import flag, mapping, numbers, read_mapping
 
 _KINDS = {"box": (BOX, 3), "cylinder": (CYLINDER, 2), "sphere": (BALL, 1)}
 _LARGEST_ATTACHMENT, _LARGEST_ZONE = 3.0, 20.0

@@ -25,7 +25,7 @@ _OLDEST = 0.25
 """Seconds after which another camera's image is of no use: a hand may have moved half a metre."""
 
 
-class Latest(NamedTuple):
+class LatestImage(NamedTuple):
     """What a camera's latest image offers the others."""
 
     evidence: Evidence
@@ -46,11 +46,11 @@ class CameraState:
     shadows: ShadowWatch = field(default_factory=ShadowWatch)
     stamp: float | None = None
     """Of the last image in which the shadows were followed."""
-    latest: Latest | None = None
+    latest: LatestImage | None = None
 
 
 class Workspace:
-    """The state that `Monitor` changes and each `Look` reads."""
+    """The state that `Monitor` changes and each `MonitorResult` reads."""
 
     def __init__(
         self,

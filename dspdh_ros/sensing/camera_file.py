@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.files import flag, mapping, matrix, numbers, parse_documents, read_text, whole_number
 from dspdh_ros.geometry import Array
+from dspdh_ros.typed_files import flag, mapping, matrix, numbers, parse_documents, read_text, whole_number
 
 _NAMES = {
     "image_width": ("width",),

@@ -13,8 +13,9 @@ from dspdh_ros.errors import FrameError
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.cloud import Projection, decode_cloud, is_cloud
-from dspdh_ros.sensing.depth import MILLIMETRE, as_depth, decode_message
-from dspdh_ros.sensing.infos import SILENCE, Infos, frame_of, is_scoped
+from dspdh_ros.sensing.decoding import decode_message
+from dspdh_ros.sensing.depth import MILLIMETRE, as_depth
+from dspdh_ros.sensing.infos import SILENCE, CameraInfoCache, frame_of, is_scoped
 from dspdh_ros.settings import StreamSettings
 
 NOMINAL_GAP = 1 / 30
@@ -101,7 +102,7 @@ class Stream:
         self._topic, self._settings = image_topic(topic), settings
         self.camera: Camera | None = None
         """Intrinsics from a file, which take the place of any camera_info."""
-        self._infos = Infos()
+        self._infos = CameraInfoCache()
         self._projection: Projection | None = None
         self._frame_id, self._heard = "", -np.inf
         self._other_frame_id, self._other_heard = "", -np.inf

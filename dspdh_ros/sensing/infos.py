@@ -62,7 +62,7 @@ class _History:
     """When a calibration last came back soon after it had been replaced."""
 
 
-class Infos:
+class CameraInfoCache:
     """The latest camera_info of each frame id. Drivers send it once, late, or with other stamps than the images'."""
 
     def __init__(self) -> None:

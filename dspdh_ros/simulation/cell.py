@@ -14,7 +14,7 @@ from dspdh_ros.robot.raster import render
 from dspdh_ros.simulation.motion import Motion
 from dspdh_ros.simulation.props import Props, add_object, add_person, between
 from dspdh_ros.simulation.sensor import random_sensor, sense
-from dspdh_ros.simulation.takes import CAMERAS
+from dspdh_ros.simulation.simulator import CAMERAS
 
 _AZIMUTHS = (0.6, -0.7, 0.1, -0.3, 0.9, -1.0, 0.35, -0.5)
 """Radians by which each camera stands aside. From there the robots hide each other."""
@@ -28,7 +28,7 @@ _STAGGER = 0.013
 """Seconds by which each camera takes its images after the one before."""
 
 
-class CellMoment(NamedTuple):
+class SimulatedCellFrame(NamedTuple):
     """One camera's image."""
 
     seconds: float
@@ -39,7 +39,7 @@ class CellMoment(NamedTuple):
     """Each robot's joints."""
 
 
-class CellStudio:
+class CellSimulator:
     """Films robots that stand from left to right before the first camera. The same arguments give the same frames.
 
     The room's floor is at z = 0. `devices` are the cameras' kinds, and `rates` their frames a second.
@@ -113,7 +113,7 @@ class CellStudio:
         """How many images each camera takes while the first takes that many."""
         return [int(np.ceil(frames * rate / self._rates[0])) for rate in self._rates]
 
-    def film(self, frames: int | None, person: bool = False) -> Iterator[CellMoment]:
+    def film(self, frames: int | None, person: bool = False) -> Iterator[SimulatedCellFrame]:
         """That many frames of the first camera, or no end of them, with those of the others in the order of time."""
 
         def times(camera: int) -> Iterator[tuple[float, int]]:
@@ -122,7 +122,7 @@ class CellStudio:
 
         return (self.shoot(*when, person) for when in heapq.merge(*map(times, range(len(self.cameras)))))
 
-    def shoot(self, seconds: float, camera: int, person: bool = False) -> CellMoment:
+    def shoot(self, seconds: float, camera: int, person: bool = False) -> SimulatedCellFrame:
         """One image. The `person` walks to and fro before the first camera."""
         positions, view = self.positions(seconds), self.camera_from_room[camera]
         links = [
@@ -135,7 +135,7 @@ class CellStudio:
         pieces = np.concatenate([np.arange(link_count), np.concatenate(shapes) + link_count])
         clean = render(self._mesh, np.vstack([*links, view @ np.vstack(placements)]), self.cameras[camera], pieces)
         depth = sense(clean.depth, clean.instance, self.cameras[camera].fx, self._sensors[camera], self._rng)
-        return CellMoment(seconds, camera, (depth * 1000 + 0.5).astype(np.uint16), positions)
+        return SimulatedCellFrame(seconds, camera, (depth * 1000 + 0.5).astype(np.uint16), positions)
 
     def _walker(self, seconds: float) -> Props:
         eye = np.linalg.inv(self.camera_from_room[0])[:2, 3]

@@ -112,7 +112,7 @@ class World:
         present = not hard or rng.random() > 0.07
         return self.furnish(rng, positions, view, hard, present)
 
-    def scene_from_anywhere(self, rng: np.random.Generator) -> Scene:
+    def scene_from_any_view(self, rng: np.random.Generator) -> Scene:
         """A robot at work, seen from up to 4.5 m, from level to overhead, and with the camera at any roll."""
         positions = self.motion.working_pose(rng)
         middle = self.middle(positions)

@@ -7,7 +7,7 @@ import numpy as np
 from dspdh_ros.estimation.fit import FROM_AFAR, OUT_OF_FREE_SPACE, Fit, Problem
 from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimation.uncertainty import distance
-from dspdh_ros.tracking.hypotheses import ANCHOR, held_to, keypoints_as_read, lead
+from dspdh_ros.tracking.hypotheses import ANCHOR, keypoints_as_read, lead, problem_from_keypoints
 from dspdh_ros.tracking.search import Search
 
 _MOST_FAULTS = 3
@@ -52,7 +52,7 @@ def swept(fit: Fit) -> Fit | None:
     return best if beats(best, fit) and not best.contradicted.any() else None
 
 
-def believable(search: Search, free: Fit, offered: Supplied) -> Supplied:
+def without_outliers(search: Search, free: Fit, offered: Supplied) -> Supplied:
     """Leave out one measurement after another, always the one that helps most, until the rest fit the keypoints of
     the `free` fit."""
     fitter, held = free.fitter, _keypoints_of(free)
@@ -86,7 +86,7 @@ def believable(search: Search, free: Fit, offered: Supplied) -> Supplied:
 
 def _keypoints_of(free: Fit) -> Problem:
     """A fit's keypoints as measurements: sharp ones where the image shows them, and else as sharp as the network's."""
-    held = held_to(free.fitter, free.problem, keypoints_as_read(free))
+    held = problem_from_keypoints(free.fitter, free.problem, keypoints_as_read(free))
     assert held.keypoints and free.problem.keypoints
     spreads = np.maximum(held.keypoints.spreads, free.problem.keypoints.spreads * 2 * ~free.seen_keypoints)
     return replace(held, keypoints=held.keypoints._replace(spreads=spreads))

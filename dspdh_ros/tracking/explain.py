@@ -48,7 +48,7 @@ class Explainer:
             return self.judged(Finding(swept, []), offered, stamp) if swept else trusting
         if stands and not blame.beats(free.fit, trusting.fit):
             return trusting
-        believed = blame.believable(self.search, free.fit, offered)
+        believed = blame.without_outliers(self.search, free.fit, offered)
         if stands and offered.has_encoder.any() and not believed.count:
             return trusting  # ours may be hidden, and this another robot
         blaming = self.judged(self.search(replace(problem, supplied=believed)), offered, stamp)

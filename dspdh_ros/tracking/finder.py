@@ -37,7 +37,7 @@ class Finder:
         self.fitter, self._detector, self.in_workspace = fitter, detector, in_workspace
         self.scan, self.explainer = Scan(detector.model), Explainer(fitter)
         self.limbs, self.is_general = self.explainer.search.limbs, detector.model.general
-        self.apart = float(np.ptp(fitter.robot.keypoint_paths.reshape(-1, 3), axis=0).mean()) / 8
+        self.apart = float(np.ptp(fitter.robot.keypoint_samples.reshape(-1, 3), axis=0).mean()) / 8
         """Metres. Two bases that are further apart belong to two robots."""
 
     def rounds(self, observation: Observation) -> Iterator[list[Callable[[], View]]]:

@@ -74,8 +74,10 @@ class Step:
         assert fit.problem.prediction
         state = fit.state._replace(base=np.linalg.solve(observation.camera_from_cell, fit.state.base))
         belief = belief.corrected(fit.problem.prediction, state, fit.information, self.seconds)
-        searched, excused = (memory.searched, memory.excused) if memory else (-np.inf, np.zeros_like(fit.contradicted))
-        memory = CameraMemory(fit, observation.stamp, observation.offered, check, scale, searched, excused)
+        searched, tolerated_links = (
+            (memory.searched, memory.tolerated_links) if memory else (-np.inf, np.zeros_like(fit.contradicted))
+        )
+        memory = CameraMemory(fit, observation.stamp, observation.offered, check, scale, searched, tolerated_links)
         log_odds, share = evidence(fit, check.agreement), 1 - np.exp(-self.seconds / _EVIDENCE_SECONDS)
         track = replace(
             self.track,

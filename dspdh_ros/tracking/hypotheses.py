@@ -66,7 +66,7 @@ def lead(fit: Fit, other: Fit, limb: Limb | None = None) -> float:
     return float((fit.score(links, keypoints) - other.score(links, keypoints)) / margin)
 
 
-def held_to(fitter: Fitter, problem: Problem, points: Array) -> Problem:
+def problem_from_keypoints(fitter: Fitter, problem: Problem, points: Array) -> Problem:
     """A problem whose only measurements, besides the supplied ones, are these places of the published keypoints."""
     spreads = np.where(np.arange(len(points)) < len(fitter.robot.names), ANCHOR, 100.0)
     return replace(problem, keypoints=Keypoints(points, spreads, np.ones(len(points))), prediction=None)
@@ -82,7 +82,7 @@ def mirrored(fitter: Fitter, problem: Problem, state: State, mirrors: list[tuple
     """A state with each limb mirrored, unless the joint limits or offsets keep it from reaching its keypoints."""
     space, positions = fitter.space, state.positions
     scale = np.exp(state.biases[space.bias(problem.camera) - space.biases.start])
-    held = held_to(fitter, problem, fitter.robot.locate(space.poses(state)) / scale)
+    held = problem_from_keypoints(fitter, problem, fitter.robot.locate(space.poses(state)) / scale)
     for _, mirror in mirrors:
         positions = mirror.of(positions, space.neutral.positions)
     start = space.advance(state._replace(positions=positions), np.zeros(space.size))
@@ -131,7 +131,7 @@ class Rival:
         """Where it would be now."""
         start = self.limb.grafted(fit.state, State(fit.state.base @ self.base_offset, self.positions, fit.state.biases))
         points = keypoints_as_read(fit) + self.keypoint_offsets @ fit.state.base[:3, :3].T
-        return fit.fitter.to_keypoints(held_to(fit.fitter, fit.problem, points), [start], FROM_NEARBY)[0]
+        return fit.fitter.to_keypoints(problem_from_keypoints(fit.fitter, fit.problem, points), [start], FROM_NEARBY)[0]
 
     def lead_after(self, latest: float, stamp: float) -> float:
         """The gathered lead after one more comparison."""

@@ -22,7 +22,7 @@ _ROUGHLY_PLACED = 1.2 * MAX_BOUND
 """The largest bound, in metres, at which a link is still drawn."""
 
 
-class Knowledge(NamedTuple):
+class KnownParts(NamedTuple):
     """The bounds, which are NaN for what is not known, and the links that are placed well enough to be drawn."""
 
     bounds: Bounds
@@ -33,7 +33,7 @@ class Knowledge(NamedTuple):
     """A mask of the tools whose axis is known."""
 
     @classmethod
-    def of(cls, assessment: Assessment) -> "Knowledge":
+    def of(cls, assessment: Assessment) -> "KnownParts":
         """What one image, and the track that led to it, determine."""
         fit, bounds, sound, placed = assessment.fit, assessment.bounds, assessment.sound, assessment.origins
         robot, observable = fit.fitter.robot, assessment.observable
@@ -48,24 +48,24 @@ class Knowledge(NamedTuple):
         )
         return cls(stated, sound & ~loose[_skeleton_above(robot)], _tools_with_known_axis(assessment, turned))
 
-    def widened(self, more: Bounds) -> "Knowledge":
+    def widened(self, more: Bounds) -> "KnownParts":
         """Add an independent error to the bounds."""
         return self._replace(bounds=Bounds(*map(np.hypot, self.bounds, more)))
 
-    def where_precise(self, robot: Robot) -> "Knowledge":
+    def where_precise(self, robot: Robot) -> "KnownParts":
         """Mark as unknown whatever has been widened past the limits."""
         limits = MAX_BOUND, MAX_BOUND, MAX_ANGLE_BOUND, _max_joint_bounds(robot)
         bounds = Bounds(*(np.where(b <= limit, b, np.nan) for b, limit in zip(self.bounds, limits, strict=True)))
         loose = (self.bounds.origins > _ROUGHLY_PLACED)[_skeleton_above(robot)]
         return self._replace(bounds=bounds, drawable=self.drawable & ~loose)
 
-    def joined(self, other: "Knowledge") -> "Knowledge":
+    def joined(self, other: "KnownParts") -> "KnownParts":
         """All that either of two cameras knows of the one state that they share."""
-        return Knowledge(
+        return KnownParts(
             Bounds(*map(np.fmin, self.bounds, other.bounds)), self.drawable | other.drawable, self.aimed | other.aimed
         )
 
-    def only_on(self, robot: Robot, links: Array) -> "Knowledge":
+    def only_on(self, robot: Robot, links: Array) -> "KnownParts":
         """Mark as unknown whatever is not on the links of this mask."""
         masks = links[robot.keypoint_links[: len(robot.names)]], links, links, links[robot.kinematics.variable_link]
         bounds = Bounds(*(np.where(mask, bound, np.nan) for mask, bound in zip(masks, self.bounds, strict=True)))

@@ -10,7 +10,7 @@ from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.tools import find_tools
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.knowledge import Knowledge, why_missing
+from dspdh_ros.tracking.knowledge import KnownParts, why_missing
 from dspdh_ros.tracking.track import Track
 from dspdh_ros.tracking.verification import is_poor
 
@@ -40,7 +40,7 @@ def keypoint_pose(blank: Pose, found: Keypoints, min_confidence: float) -> Pose:
 
 
 def tracked_pose(
-    blank: Pose, track: Track, knowledge: Knowledge, assessment: Assessment, frame_from_cell: Array, stamp: float
+    blank: Pose, track: Track, knowledge: KnownParts, assessment: Assessment, frame_from_cell: Array, stamp: float
 ) -> Pose:
     """Fill a blank pose with the track's state at a stamp. The figures about the image come from `assessment`."""
     belief, bounds = track.belief, knowledge.bounds
@@ -86,7 +86,7 @@ def tracked_pose(
     )
 
 
-def _base_covariance(assessment: Assessment, base: Array, knowledge: Knowledge) -> Array:
+def _base_covariance(assessment: Assessment, base: Array, knowledge: KnownParts) -> Array:
     """The base's 6x6 covariance: position and then rotation, in the camera's axes, widened to the stated bounds.
 
     A rotation that is not determined gets the variance of a uniformly distributed angle.

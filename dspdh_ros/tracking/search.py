@@ -50,7 +50,7 @@ class Search:
         shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0.1, 0.9, _STARTS), (len(low), 1)), axis=1).T
         shares[0], shares[:, ~robot.kinematics.moves[robot.keypoint_links].any(0)] = 0.5, 0.5
         self._starts = low + (high - low) * shares
-        self._steadiness = 1 / (robot.keypoint_paths.var(0).sum(1) + 0.03**2)
+        self._steadiness = 1 / (robot.keypoint_samples.var(0).sum(1) + 0.03**2)
 
     def __call__(self, problem: Problem) -> Finding:
         """Search from the keypoints and the supplied measurements."""

@@ -49,7 +49,7 @@ class CameraMemory:
     scale: ScaleEstimate
     searched: float
     """The stamp of the last search."""
-    excused: Array
+    tolerated_links: Array
     """A mask of the links that looked misplaced even after a search. A real robot may lack a cover that its
     description has."""
 

@@ -12,9 +12,9 @@ from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
+from dspdh_ros.tracking.alternatives import OVERTAKEN, challenged, contested
 from dspdh_ros.tracking.assessment import Assessment, assess
 from dspdh_ros.tracking.blame import beats, doubts_encoders
-from dspdh_ros.tracking.contest import OVERTAKEN, challenged, contested
 from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.follower import Step
@@ -33,9 +33,9 @@ from dspdh_ros.tracking.verification import CERTAIN, TO_FIND, misplaced_links
 
 CHECK_PERIOD = 0.39
 """Seconds between the network's routine checks of a track. The cameras that see it take turns."""
-PATIENCE = 2.0
+MAX_COAST_SECONDS = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
-VOUCHES = 0.35
+WITNESS_SECONDS = 0.35
 """Seconds for which a camera's latest image counts as support for a track. Such a camera is called a witness."""
 _RETRY_PERIOD = 0.19
 """Seconds between the attempts of a camera that does not see the robot, when there is no hurry to find it."""
@@ -82,7 +82,7 @@ class Tracker:
         """The cameras that show the robot's place empty, although another camera sees the robot there."""
         self.missed_move: set[int] = set()
         """The cameras that have not seen the robot since another saw its base move, or was itself knocked."""
-        self.strangers: list[Array] = []
+        self.look_alikes: list[Array] = []
         """The `fixed_points` of other robots that look like ours, in the cell's frame. They are never taken for it."""
         self._last_attempt: dict[int, float] = {}
         """The stamp of the last image of each camera that was not skipped."""
@@ -91,11 +91,11 @@ class Tracker:
 
     def current(self, stamp: float) -> Track | None:
         """The track, unless it has been waited for too long."""
-        return self.track if self.track and stamp - self.track.stamp <= PATIENCE else None
+        return self.track if self.track and stamp - self.track.stamp <= MAX_COAST_SECONDS else None
 
     def witnesses(self, stamp: float) -> dict[int, Assessment]:
         """The assessments, by camera, that are recent enough to support the track."""
-        return {camera: a for camera, a in self.assessments.items() if stamp - a.memory.stamp <= VOUCHES}
+        return {camera: a for camera, a in self.assessments.items() if stamp - a.memory.stamp <= WITNESS_SECONDS}
 
     def update(self, observation: Observation) -> Result | None:
         """Take in the next image. Return a result if the robot is confirmed in it."""
@@ -131,7 +131,7 @@ class Tracker:
     def why_not_confirmed(self, stamp: float) -> Reason | None:
         """Why there is no pose, or None if the track is confirmed and has a witness."""
         if not (track := self.current(stamp)):
-            return Reason.LOST if self.strangers else self.acquisition.why_nothing
+            return Reason.LOST if self.look_alikes else self.acquisition.why_nothing
         if track.phase is Phase.TENTATIVE:
             return Reason.CONFIRMING
         return None if track.phase is Phase.CONFIRMED and self.witnesses(stamp) else Reason.LOST
@@ -193,9 +193,9 @@ class Tracker:
         return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
 
     def _is_clear_of_strangers(self, fit: Fit, observation: Observation) -> bool:
-        if not self.strangers:
+        if not self.look_alikes:
             return True
-        places = apply(observation.camera_from_cell, np.array(self.strangers))
+        places = apply(observation.camera_from_cell, np.array(self.look_alikes))
         return bool(cdist(fixed_points(fit), places).min() > self.finder.apart)
 
     def _keeps_pulling(self, track: Track, observation: Observation) -> bool:
@@ -327,7 +327,9 @@ def _should_replace(followed: Fit, found: Fit) -> bool:
 def _with_search_done(track: Track, observation: Observation) -> Track:
     """Record that a search found nothing better, so that the same doubt does not start another at once."""
     memory = track.cameras[observation.camera]
-    memory = replace(memory, searched=observation.stamp, excused=memory.excused | misplaced_links(memory.fit))
+    memory = replace(
+        memory, searched=observation.stamp, tolerated_links=memory.tolerated_links | misplaced_links(memory.fit)
+    )
     return replace(track, cameras=track.cameras | {observation.camera: memory})
 
 
@@ -353,7 +355,7 @@ def _needs_search(memory: CameraMemory, before: CameraMemory | None) -> bool:
     """Search at once for a new doubt, since the track's own error could explain it, and periodically for an old one."""
     misplaced = misplaced_links(memory.fit)
     doubtful = misplaced.any() or memory.rejected_encoders.any() or memory.rejected_camera_pose
-    new = (misplaced & ~memory.excused).any() or memory.rejects_more_than(before)
+    new = (misplaced & ~memory.tolerated_links).any() or memory.rejects_more_than(before)
     return bool(new or (doubtful and memory.stamp - memory.searched >= _SEARCH_PERIOD) or doubts_encoders(memory.fit))
 
 

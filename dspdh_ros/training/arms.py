@@ -15,7 +15,7 @@ from dspdh_ros.simulation.invented import invent_arm
 from dspdh_ros.simulation.props import between
 from dspdh_ros.simulation.scene import World
 from dspdh_ros.simulation.sensor import random_sensor, sense
-from dspdh_ros.training.feed import VALIDATION_SEED, Shot, Source
+from dspdh_ros.training.feed import VALIDATION_SEED, SimulatedImage, Source
 
 ELEVATIONS = (-15.0, 90.0)
 """The range of the camera's elevation above the arm's middle, in degrees."""
@@ -58,14 +58,14 @@ class Arms(Source):
         self._shares = np.array(weights) / sum(weights)
         self._invented: list[tuple[World, SerialArm]] = []
 
-    def draw(self, rng: np.random.Generator) -> Shot:
+    def draw(self, rng: np.random.Generator) -> SimulatedImage:
         if rng.random() < REAL_SHARE:
             return self._shot(*self._real[rng.choice(len(self._real), p=self._shares)], rng, hard=True)
         if len(self._invented) < _INVENTED_POOL or rng.random() < _RENEWAL_RATE:
             self._invented = [*self._invented, _world(invent_arm(rng))][-_INVENTED_POOL:]
         return self._shot(*self._invented[rng.integers(len(self._invented))], rng, hard=True)
 
-    def validation(self, count: int) -> list[Shot]:
+    def validation(self, count: int) -> list[SimulatedImage]:
         """Frames that alternate between a real arm and a newly invented one."""
         rng = np.random.default_rng(VALIDATION_SEED)
         shots = []
@@ -73,7 +73,7 @@ class Arms(Source):
             world = _world(invent_arm(rng)) if number % 2 else self._real[number // 2 % len(self._real)]
             depth, keypoints, instance = self._shot(*world, rng, hard=False)
             assert instance is not None
-            shots.append(Shot(self.read(depth, instance, rng, harsh=False), keypoints))
+            shots.append(SimulatedImage(self.read(depth, instance, rng, harsh=False), keypoints))
         return shots
 
     def read(self, depth: Array, instance: Array, rng: np.random.Generator, harsh: bool = True) -> Array:
@@ -88,7 +88,7 @@ class Arms(Source):
         coarse = sense(depth, instance, focal, sensor, rng)
         return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
 
-    def _shot(self, world: World, arm: SerialArm, rng: np.random.Generator, hard: bool) -> Shot:
+    def _shot(self, world: World, arm: SerialArm, rng: np.random.Generator, hard: bool) -> SimulatedImage:
         jitter = _SCALE_JITTER * rng.standard_normal()
         scale = arm.scale * math.exp(jitter) if hard else arm.scale
         working = not hard or rng.random() < 0.55
@@ -102,7 +102,9 @@ class Arms(Source):
         if rng.random() < 0.2:
             scene = world.with_backdrop(rng, scene)
         image = world.render(scene, self.camera)
-        return Shot(image.depth * np.float32(scale), world.keypoints(scene) * scale, image.instance.astype(np.uint8))
+        return SimulatedImage(
+            image.depth * np.float32(scale), world.keypoints(scene) * scale, image.instance.astype(np.uint8)
+        )
 
 
 def _world(robot: Robot) -> tuple[World, SerialArm]:

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from dspdh_ros.atomic import atomic_path
 from dspdh_ros.errors import ModelError
-from dspdh_ros.files import whole
 from dspdh_ros.networks.blocks import Network
 from dspdh_ros.networks.catalogue import read_weights
 from dspdh_ros.training.optimiser import Optimiser
@@ -49,7 +49,7 @@ def write(path: Path, network: Network, optimiser: Optimiser, progress: Progress
         for index, state in part.state_dict()["state"].items():
             tensors |= {f"{number}/{index}/{name}": tensor for name, tensor in state.items()}
     header = {"format": str(FORMAT), "progress": json.dumps(asdict(progress))}
-    with whole(path) as draft, draft.open("wb") as file:
+    with atomic_path(path) as draft, draft.open("wb") as file:
         file.write(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, header))
         file.flush()
         os.fsync(file.fileno())

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from dspdh_ros.files import whole
+from dspdh_ros.atomic import atomic_path
 
 _LABELS = {"loss": "training loss", "validation_cm": "validation ADD (cm)"}
 
 
 def write_curves(folder: Path, curve: list[dict[str, float]]) -> None:
     """Write `curves.csv` and `curves.png`."""
-    with whole(folder / "curves.csv") as draft, draft.open("w", newline="") as file:
+    with atomic_path(folder / "curves.csv") as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(curve[0]))
         writer.writeheader()
         writer.writerows(curve)
@@ -21,5 +21,5 @@ def write_curves(folder: Path, curve: list[dict[str, float]]) -> None:
         axes.semilogy([row["frames"] for row in curve], [row[key] for row in curve], marker=".")
         axes.set(xlabel="frames", ylabel=label)
         axes.grid(which="both", alpha=0.3)
-    with whole(folder / "curves.png") as draft:
+    with atomic_path(folder / "curves.png") as draft:
         figure.savefig(draft)

@@ -18,11 +18,11 @@ from dspdh_ros.inference.folder import GRAPH, INT8_GRAPH, MANIFEST, WEIGHTS, Mod
 from dspdh_ros.inference.heatmaps import Layout, decode
 from dspdh_ros.inference.runtime import CpuRuntime
 from dspdh_ros.networks import catalogue
-from dspdh_ros.networks.blocks import Deployed, Network
+from dspdh_ros.networks.blocks import EndToEndNetwork, Network
 from dspdh_ros.training.card import model_card
-from dspdh_ros.training.feed import Feed, Shot
+from dspdh_ros.training.feed import Feed, SimulatedImage
 from dspdh_ros.training.quantise import quantise
-from dspdh_ros.training.subject import Subject
+from dspdh_ros.training.subject import TrainingTarget
 
 _OPSET, _IR_VERSION = 18, 8
 """These are old enough for every ONNX Runtime that Python 3.10 can install."""
@@ -34,7 +34,7 @@ _TOLERANCE = 0.02
 """The most that ONNX and torch may differ, as a share of a peak's height. fp16 weights use about a tenth of it."""
 
 
-def export(network: Network, architecture: str, subject: Subject, history: list[str], folder: Path) -> str:
+def export(network: Network, architecture: str, subject: TrainingTarget, history: list[str], folder: Path) -> str:
     """Write the model's files into `folder`, and say how the graphs compare with torch."""
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
@@ -42,8 +42,8 @@ def export(network: Network, architecture: str, subject: Subject, history: list[
         layout = network.layout
         compact = architecture == "compact"
         catalogue.write_weights(network, draft / WEIGHTS)
-        reference = Deployed(catalogue.load(architecture, len(subject.channels), draft / WEIGHTS))
-        folded = Deployed(catalogue.load(architecture, len(subject.channels), draft / WEIGHTS))
+        reference = EndToEndNetwork(catalogue.load(architecture, len(subject.channels), draft / WEIGHTS))
+        folded = EndToEndNetwork(catalogue.load(architecture, len(subject.channels), draft / WEIGHTS))
         catalogue.fold_norms(folded)
         source = subject.simulated(layout.camera)
         shots = source.validation(_INT8_FRAMES if compact else 2)
@@ -81,7 +81,7 @@ def export(network: Network, architecture: str, subject: Subject, history: list[
     return verdict
 
 
-def _largest_difference(runtime: CpuRuntime, reference: Deployed, frames: list[Array]) -> float:
+def _largest_difference(runtime: CpuRuntime, reference: EndToEndNetwork, frames: list[Array]) -> float:
     """The largest difference between ONNX Runtime's heatmaps and torch's, as a share of a peak's height."""
     differences = []
     for xyz in frames:
@@ -91,7 +91,7 @@ def _largest_difference(runtime: CpuRuntime, reference: Deployed, frames: list[A
     return float(np.max(differences))
 
 
-def _median_error(runtime: CpuRuntime, layout: Layout, count: int, shots: list[Shot]) -> float:
+def _median_error(runtime: CpuRuntime, layout: Layout, count: int, shots: list[SimulatedImage]) -> float:
     """The median error of the first `count` keypoints, in cm. A single misplaced peak would dominate a mean."""
     rays = layout.rays()
     errors = []
@@ -101,7 +101,7 @@ def _median_error(runtime: CpuRuntime, layout: Layout, count: int, shots: list[S
     return 100 * float(np.median(errors))
 
 
-def _graph(network: Deployed, xyz: torch.Tensor) -> onnx.ModelProto:
+def _graph(network: EndToEndNetwork, xyz: torch.Tensor) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)

@@ -27,7 +27,7 @@ _USES = 3
 """How often a rendered image is used on average, each time with fresh noise and in another window."""
 
 
-class Shot(NamedTuple):
+class SimulatedImage(NamedTuple):
     """One labelled frame for training or validation."""
 
     depth: Array
@@ -45,14 +45,14 @@ class Source(Protocol):
     window: tuple[int, int] = (224, 192)
     """The width and height of the part of an image that is trained on at first."""
 
-    def draw(self, rng: np.random.Generator) -> Shot:
+    def draw(self, rng: np.random.Generator) -> SimulatedImage:
         """A random shot to train on."""
 
     def read(self, depth: Array, instance: Array, rng: np.random.Generator, harsh: bool = True) -> Array:
         """Add the noise of a random sensor to a clean depth image."""
         return sense(depth, instance, self.camera.fx, random_sensor(rng, harsh=harsh), rng)
 
-    def validation(self, count: int) -> list[Shot]:
+    def validation(self, count: int) -> list[SimulatedImage]:
         """Frames that already have their noise, are never trained on, and are the same on every call."""
 
 
@@ -63,18 +63,18 @@ class Simulated(Source):
     world: World
     camera: Camera
 
-    def draw(self, rng: np.random.Generator, hard: bool = True) -> Shot:
+    def draw(self, rng: np.random.Generator, hard: bool = True) -> SimulatedImage:
         scene = self.world.random_scene(rng, hard)
         image = self.world.render(scene, self.camera)
-        return Shot(image.depth, self.world.keypoints(scene), image.instance.astype(np.uint8))
+        return SimulatedImage(image.depth, self.world.keypoints(scene), image.instance.astype(np.uint8))
 
-    def validation(self, count: int) -> list[Shot]:
+    def validation(self, count: int) -> list[SimulatedImage]:
         rng = np.random.default_rng(VALIDATION_SEED)
         shots = []
         for _ in range(count):
             depth, keypoints, instance = self.draw(rng, hard=False)
             assert instance is not None
-            shots.append(Shot(self.read(depth, instance, rng, harsh=False), keypoints))
+            shots.append(SimulatedImage(self.read(depth, instance, rng, harsh=False), keypoints))
         return shots
 
 
@@ -115,7 +115,7 @@ class Feed(IterableDataset[Batch]):
             atexit.register(os._exit, 0)
         rng = np.random.default_rng([*self.seed, worker.id if worker else 0])
         capacity = max(_POOL // self.workers, self.size)
-        pool: list[Shot] = []
+        pool: list[SimulatedImage] = []
         while True:
             filling = len(pool) < max(capacity // 4, self.size)
             fresh = self.size if filling else math.ceil(self.size / _USES)
@@ -123,7 +123,7 @@ class Feed(IterableDataset[Batch]):
             samples = [self._sample(pool[i], rng) for i in rng.choice(len(pool), self.size, replace=False)]
             yield Batch(*(torch.from_numpy(np.array(column)) for column in zip(*samples, strict=True)))
 
-    def _sample(self, shot: Shot, rng: np.random.Generator) -> tuple[Any, ...]:
+    def _sample(self, shot: SimulatedImage, rng: np.random.Generator) -> tuple[Any, ...]:
         """Crop and augment one frame, and return its entry for each field of `Batch`."""
         camera = self.source.camera
         depth, keypoints, instance = shot

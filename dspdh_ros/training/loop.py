@@ -18,7 +18,7 @@ from dspdh_ros.errors import DspdhError
 from dspdh_ros.inference.heatmaps import decode
 from dspdh_ros.networks.blocks import Network
 from dspdh_ros.training.checkpoint import Progress
-from dspdh_ros.training.feed import Batch, Feed, Shot, Source
+from dspdh_ros.training.feed import Batch, Feed, SimulatedImage, Source
 from dspdh_ros.training.losses import Truth
 from dspdh_ros.training.optimiser import Optimiser, autocast
 from dspdh_ros.training.recipes import Recipe
@@ -36,7 +36,7 @@ class Budget:
         return max(progress.seconds / self.seconds, progress.frames / self.frames)
 
 
-def validate(network: Network, shots: list[Shot], joints: int) -> float:
+def validate(network: Network, shots: list[SimulatedImage], joints: int) -> float:
     """The mean error (ADD) in cm of the first `joints` keypoints. All that are in view count, however faint."""
     layout = network.layout
     device = next(network.parameters()).device

@@ -11,7 +11,7 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import BadFrame
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.training.feed import Shot, Source
+from dspdh_ros.training.feed import SimulatedImage, Source
 
 
 class SimbaSource(Source):
@@ -26,16 +26,16 @@ class SimbaSource(Source):
         if missing := [name for name, point in zip(robot.names, keypoints, strict=False) if np.isnan(point[0])]:
             raise RecordingError(f"{path} has no labels for the keypoints {', '.join(missing)}")
 
-    def draw(self, rng: np.random.Generator) -> Shot:
+    def draw(self, rng: np.random.Generator) -> SimulatedImage:
         return self._shot(self._train.samples[rng.integers(self._train.count)])
 
-    def validation(self, count: int) -> list[Shot]:
+    def validation(self, count: int) -> list[SimulatedImage]:
         samples = self._validation.samples
         return [self._shot(sample) for sample in samples[:: max(len(samples) // count, 1)][:count]]
 
-    def _shot(self, sample: Sample) -> Shot:
+    def _shot(self, sample: Sample) -> SimulatedImage:
         frame, truth = self._train.item(sample, self._robot)
         if isinstance(frame, BadFrame):
             raise RecordingError(str(frame.error))
         assert truth is not None
-        return Shot(View().resample(DepthImage.of(frame.depth, frame.camera), self.camera), truth.keypoints)
+        return SimulatedImage(View().resample(DepthImage.of(frame.depth, frame.camera), self.camera), truth.keypoints)

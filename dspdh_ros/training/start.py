@@ -15,13 +15,13 @@ from dspdh_ros.networks.blocks import Network
 from dspdh_ros.robot.arm import NotAnArmError, find_arm
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.training import checkpoint
-from dspdh_ros.training.subject import Subject
+from dspdh_ros.training.subject import TrainingTarget
 
 _FIRST_ARM = "xarm7"
 """The model whose weights the general network starts from."""
 
 
-def starting_model(init: str | None, architecture: str, subject: Subject) -> ModelFolder | None:
+def starting_model(init: str | None, architecture: str, subject: TrainingTarget) -> ModelFolder | None:
     """The model that `--init` names or, by default, this robot's own, the general network, or the nearest in size."""
     if init == "none":
         return None
@@ -39,7 +39,7 @@ def starting_model(init: str | None, architecture: str, subject: Subject) -> Mod
     return min(fitting, key=lambda model: _start_rank(model, subject), default=None)
 
 
-def _start_rank(model: ModelFolder, subject: Subject) -> tuple[bool, float]:
+def _start_rank(model: ModelFolder, subject: TrainingTarget) -> tuple[bool, float]:
     """A sort key that is lowest for the model that is the best one to start from."""
     if not subject.robot or not model.robot:
         return True, -np.inf if _matching_channels(subject, model) else np.inf
@@ -47,13 +47,13 @@ def _start_rank(model: ModelFolder, subject: Subject) -> tuple[bool, float]:
     return model.robot.keypoints != subject.robot.keypoints, gap
 
 
-def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Network, list[str]]:
+def stored_network(source: str, architecture: str, subject: TrainingTarget) -> tuple[Network, list[str]]:
     """The network in a model, a checkpoint or a file of weights, and what is known of its history."""
     path = Path(source)
     count = len(subject.channels)
     if not path.is_file():
         model = open_folder(source)
-        if Subject(model.robot).channels != subject.channels:
+        if TrainingTarget(model.robot).channels != subject.channels:
             raise ModelError(f"{source} was trained for other keypoints: use `dspdh train --init`")
         return catalogue.load(architecture, count, model.folder / WEIGHTS), model.history
     if not (weights := checkpoint.read_network(path)):
@@ -66,7 +66,7 @@ def stored_network(source: str, architecture: str, subject: Subject) -> tuple[Ne
     return network.eval(), progress.history(subject.name, ", and taken from a checkpoint before the run's end")
 
 
-def take_weights(network: Network, subject: Subject, start: ModelFolder) -> bool:
+def take_weights(network: Network, subject: TrainingTarget, start: ModelFolder) -> bool:
     """Copy the starting model's weights into `network`, and return whether its output layers could be used too.
 
     Those layers are copied only if each new channel has a counterpart that finds much the same point.
@@ -89,7 +89,7 @@ def take_error_model(source: ModelFolder, folder: Path) -> bool:
     return exists
 
 
-def _matching_channels(subject: Subject, start: ModelFolder) -> list[int]:
+def _matching_channels(subject: TrainingTarget, start: ModelFolder) -> list[int]:
     """For each new channel, the starting model's channel whose point is nearest to it.
 
     The list is empty unless one side is the general network and the other is a serial arm's own network.
@@ -107,4 +107,6 @@ def _gaps_to_arm_points(robot: Robot) -> Array | None:
         arm = replace(robot, keypoints=find_arm(robot.kinematics, robot.surface).keypoints)
     except NotAnArmError:
         return None
-    return np.asarray(np.linalg.norm(robot.keypoint_paths[:, :, None] - arm.keypoint_paths[:, None], axis=3).mean(0))
+    return np.asarray(
+        np.linalg.norm(robot.keypoint_samples[:, :, None] - arm.keypoint_samples[:, None], axis=3).mean(0)
+    )

@@ -16,13 +16,13 @@ from dspdh_ros.training.feed import Simulated, Source
 
 
 @dataclass(frozen=True)
-class Subject:
+class TrainingTarget:
     """A robot or, if `robot` is None, the five arm points of any serial arm."""
 
     robot: Robot | None
 
     @classmethod
-    def named(cls, source: str) -> "Subject":
+    def named(cls, source: str) -> "TrainingTarget":
         """The subject for a command-line argument, which is `arm` or a robot's description."""
         return cls(None if source == GENERAL else load_robot(source))
 

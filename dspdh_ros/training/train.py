@@ -22,7 +22,7 @@ from dspdh_ros.training.optimiser import Optimiser
 from dspdh_ros.training.recipes import RECIPES
 from dspdh_ros.training.simba_source import SimbaSource
 from dspdh_ros.training.start import starting_model, take_error_model, take_weights
-from dspdh_ros.training.subject import Subject
+from dspdh_ros.training.subject import TrainingTarget
 
 _CLEAR_GAIN = 0.95
 """New weights must bring the validation error to this share of the old ones'. A smaller gain may be chance."""
@@ -57,7 +57,7 @@ def train(run: Run) -> None:
     """Train a network, or resume from the checkpoint in `run.out`, and export it."""
     saved = run.out / "training" / "checkpoint.safetensors"
     _check_output_folder(run.out, saved)
-    subject = Subject.named(run.robot)
+    subject = TrainingTarget.named(run.robot)
     if run.data and not subject.robot:
         raise DspdhError("the general network is trained on the simulator alone: leave out --data")
     torch.manual_seed(run.seed)

@@ -11,11 +11,11 @@ from support import BUILD, dspdh, read_csv, readings
 from dspdh_ros import Calibrator, DspdhError
 from dspdh_ros.calibration.description import conclude, describe, remarks
 from dspdh_ros.calibration_file import Calibration
-from dspdh_ros.geometry import from_quaternion, rigid, turn_between
+from dspdh_ros.geometry import from_quaternion, rigid, rotation_between
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.sensing.frames import Origin
 from dspdh_ros.sensing.timeline import Timeline
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 FORMAT_1 = """{
   "format": 1,
@@ -33,7 +33,7 @@ FORMAT_1 = """{
 
 def off(base_from_camera, scene):
     found = np.linalg.inv(base_from_camera)
-    turn = turn_between(found, scene.camera_from_base)
+    turn = rotation_between(found, scene.camera_from_base)
     return 1000 * np.linalg.norm(found[:3, 3] - scene.camera_from_base[:3, 3]), np.degrees(np.linalg.norm(turn))
 
 
@@ -53,10 +53,10 @@ def test_baxter_is_calibrated_and_the_file_serves_run_and_eval(bag, film, tmp_pa
 
 @pytest.mark.slow
 def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator, xarm7):
-    studio = Studio(xarm7, seed=2)
-    moments = list(studio.film("moving", 90))[::15]
+    simulator = Simulator(xarm7, seed=2)
+    moments = list(simulator.film("moving", 90))[::15]
     upright = [
-        studio.shoot(0, replace(m.scene, positions=np.array([0, 0, 0, 2.75, 0, 0.6, 0])), studio.sensor())
+        simulator.shoot(0, replace(m.scene, positions=np.array([0, 0, 0, 2.75, 0, 0.6, 0])), simulator.sensor())
         for m in moments
     ]
 
@@ -64,7 +64,7 @@ def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator,
         calibrator = Calibrator(xarm_estimator)
         for shot in shots:
             readings = dict(zip(xarm7.kinematics.variables, shot.scene.positions, strict=True))
-            calibrator.add(shot.depth, studio.camera, readings if encoders else None)
+            calibrator.add(shot.depth, simulator.camera, readings if encoders else None)
         return calibrator.result()
 
     with pytest.raises(DspdhError, match="give joint states"):
@@ -77,65 +77,67 @@ def test_a_round_base_needs_joint_states_and_an_outstretched_arm(xarm_estimator,
 
 @pytest.fixture(scope="module")
 def swinging(xarm7):
-    studio = Studio(xarm7, seed=2, fps=15)
-    return studio, list(studio.film("moving", 60))
+    simulator = Simulator(xarm7, seed=2, fps=15)
+    return simulator, list(simulator.film("moving", 60))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("joint", "degrees"), [("joint2", 4), ("joint4", -4), ("joint3", 30)])
 def test_an_encoders_offset_is_named_and_spoils_nothing(xarm_estimator, swinging, joint, degrees):
-    studio, moments = swinging
+    simulator, moments = swinging
     calibrator = Calibrator(xarm_estimator)
     for moment in moments[::5]:
-        calibrator.add(moment.depth, studio.camera, readings(studio, moment, **{joint: degrees}))
+        calibrator.add(moment.depth, simulator.camera, readings(simulator, moment, **{joint: degrees}))
     result = calibrator.result()
     mm, turn = off(result.base_from_camera, moments[0].scene)
     assert mm < min(4, result.position_uncertainty_mm) and turn < min(0.6, result.rotation_uncertainty_deg)
     assert result.encoder_offsets == {joint: pytest.approx(np.radians(-degrees), abs=0.012)}
-    offset, unseen = remarks(result, studio.robot)
+    offset, unseen = remarks(result, simulator.robot)
     assert offset.startswith(f"{joint} is seen") and unseen.startswith("An offset of joint1 cannot be seen")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lag", [0.0, 0.04, -0.2])
 def test_a_constant_lag_of_the_encoders_is_found(xarm_estimator, swinging, lag, tmp_path):
-    studio, moments = swinging
+    simulator, moments = swinging
     calibrator, stamps = Calibrator(xarm_estimator), [moment.seconds for moment in moments]
     paths = dict(
-        zip(studio.robot.kinematics.variables, np.transpose([m.scene.positions for m in moments]), strict=True)
+        zip(simulator.robot.kinematics.variables, np.transpose([m.scene.positions for m in moments]), strict=True)
     )
     for number, moment in enumerate(moments[4:-4]):
         late = {name: np.interp(moment.seconds - lag, stamps, path) for name, path in paths.items()}
         calibrator.add_encoders(moment.seconds, late)
         if number % 4 == 0:
-            calibrator.add(moment.depth, studio.camera, late, moment.seconds)
+            calibrator.add(moment.depth, simulator.camera, late, moment.seconds)
     result = calibrator.result()
     assert (result.encoder_lag_s or 0) == pytest.approx(lag, abs=0.008) and not result.encoder_offsets
     assert off(result.base_from_camera, moments[0].scene) < (4, 0.6)
-    assert any("--time-offset" in line for line in remarks(result, studio.robot)) == bool(lag)
+    assert any("--time-offset" in line for line in remarks(result, simulator.robot)) == bool(lag)
     result.save(tmp_path / "camera.json")
     assert Calibration.load(tmp_path / "camera.json").encoder_lag_s == result.encoder_lag_s
 
 
 def test_a_wrong_depth_scale_is_corrected_and_stated(estimator, film):
-    studio, moments = film
+    simulator, moments = film
     calibrator = Calibrator(estimator)
     for moment in moments[::8]:
-        calibrator.add(moment.depth * 0.001025, studio.camera, readings(studio, moment))
+        calibrator.add(moment.depth * 0.001025, simulator.camera, readings(simulator, moment))
     result = calibrator.result()
-    assert result.depth_scale == pytest.approx(1 / 1.025, abs=0.003) and "too far" in remarks(result, studio.robot)[0]
+    assert (
+        result.depth_scale == pytest.approx(1 / 1.025, abs=0.003) and "too far" in remarks(result, simulator.robot)[0]
+    )
     assert off(result.base_from_camera, moments[0].scene)[0] < min(8, result.position_uncertainty_mm)
 
 
 @pytest.mark.slow
 def test_stray_frames_are_left_out_and_a_moving_camera_is_refused(estimator, film):
-    studio, moments = film
+    simulator, moments = film
     scene, calibrator = moments[0].scene, Calibrator(estimator)
-    moved = studio.shoot(
-        0, replace(scene, camera_from_base=rigid((0, 0.02, 0)) @ scene.camera_from_base), studio.sensor()
+    moved = simulator.shoot(
+        0, replace(scene, camera_from_base=rigid((0, 0.02, 0)) @ scene.camera_from_base), simulator.sensor()
     )
     for depth in (moved.depth, moved.depth * 0, *(moment.depth for moment in moments[:6])):
-        calibrator.add(depth, studio.camera)
+        calibrator.add(depth, simulator.camera)
     result = calibrator.result()
     assert (result.frames, result.rejected_frames) == (6, 2) and off(result.base_from_camera, scene)[0] < 4
     assert [(frame.number, frame.reason) for frame in calibrator.left_out] == [
@@ -143,19 +145,19 @@ def test_stray_frames_are_left_out_and_a_moving_camera_is_refused(estimator, fil
         (2, "no_readings"),
     ]
     for _ in range(4):
-        calibrator.add(moved.depth, studio.camera)
+        calibrator.add(moved.depth, simulator.camera)
     with pytest.raises(DspdhError, match="keep the camera and the base still"):
         calibrator.result()
 
 
 @pytest.mark.slow
 def test_each_frame_that_is_left_out_is_named_with_its_reason(xarm_estimator, swinging):
-    studio, moments = swinging
+    simulator, moments = swinging
     calibrator = Calibrator(xarm_estimator)
     for number, moment in enumerate(moments[::6], 1):
-        encoders = None if number == 7 else readings(studio, moment, joint1=4 * (number == 3))
-        calibrator.add(moment.depth, studio.camera, encoders, moment.seconds)
-    result, report = conclude(calibrator, studio.robot, None, Origin(0))
+        encoders = None if number == 7 else readings(simulator, moment, joint1=4 * (number == 3))
+        calibrator.add(moment.depth, simulator.camera, encoders, moment.seconds)
+    result, report = conclude(calibrator, simulator.robot, None, Origin(0))
     assert (result.frames, result.rejected_frames) == (8, 2) and off(result.base_from_camera, moments[0].scene)[1] < 0.3
     assert re.search(r"frame 3 at 0.800 s .*as if joint1 were -[34]\.\d deg from its reading.*frames_disagree", report)
     assert re.search("frame 7 at 2.400 s.*no_joint_states", report)
@@ -173,10 +175,10 @@ def test_each_frame_that_is_left_out_is_named_with_its_reason(xarm_estimator, sw
     ],
 )
 def test_wrong_intrinsics_are_refused_by_name_or_the_bounds_hold(xarm_estimator, swinging, changes, named):
-    studio, moments = swinging
+    simulator, moments = swinging
     calibrator = Calibrator(xarm_estimator)
     for moment in moments[::12]:
-        calibrator.add(moment.depth, replace(studio.camera, **changes), readings(studio, moment))
+        calibrator.add(moment.depth, replace(simulator.camera, **changes), readings(simulator, moment))
     if named:
         with pytest.raises(DspdhError, match=rf"contradicts the camera's intrinsics \({named}"):
             calibrator.result()
@@ -188,14 +190,14 @@ def test_wrong_intrinsics_are_refused_by_name_or_the_bounds_hold(xarm_estimator,
 
 @pytest.mark.slow
 def test_the_command_names_the_frame_of_tf_unusable_joint_states_and_a_forgotten_model(swinging, tmp_path, capsys):
-    studio, moments = swinging
-    for name, joints in (("good", studio.robot.kinematics.variables), ("renamed", [f"axis_{n}" for n in range(7)])):
+    simulator, moments = swinging
+    for name, joints in (("good", simulator.robot.kinematics.variables), ("renamed", [f"axis_{n}" for n in range(7)])):
         with BagWriter(tmp_path / name) as bag:
             bag.write("/tf_static", 1, BUILD.transforms(0, ["world"], ["cell/link_base"], np.eye(4)[None]))
             for second, moment in enumerate(moments[::20], 1):
                 header = BUILD.header(second * 10**9, "optical")
                 bag.write("/cell/arm", second * 10**9, BUILD.joint_state(0, joints, np.degrees(moment.scene.positions)))
-                bag.write("/camera_info", second * 10**9, BUILD.camera_info(header, studio.camera))
+                bag.write("/camera_info", second * 10**9, BUILD.camera_info(header, simulator.camera))
                 bag.write("/depth", second * 10**9, BUILD.image(header, moment.depth))
     assert dspdh("calibrate", tmp_path / "good", "--model", "xarm7", "--picture", tmp_path / "a.png") == 0
     assert cv2.imread(str(tmp_path / "a.png")).std() > 10

@@ -9,7 +9,7 @@ from support import BUILD, dspdh
 
 from dspdh_ros import DspdhError
 from dspdh_ros.calibration_file import Calibration, load_calibration, save_calibrations
-from dspdh_ros.geometry import look_at, rigid, turn_between
+from dspdh_ros.geometry import look_at, rigid, rotation_between
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
@@ -52,7 +52,9 @@ def record(folder, robot, cameras):
 def assert_within_bounds(calibration, camera_from_base):
     found = np.linalg.inv(calibration.base_from_camera)
     assert 1000 * np.linalg.norm((found - camera_from_base)[:3, 3]) < calibration.position_uncertainty_mm < 40
-    assert np.degrees(np.linalg.norm(turn_between(found, camera_from_base))) < calibration.rotation_uncertainty_deg < 3
+    assert (
+        np.degrees(np.linalg.norm(rotation_between(found, camera_from_base))) < calibration.rotation_uncertainty_deg < 3
+    )
 
 
 @pytest.mark.slow

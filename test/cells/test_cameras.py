@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dspdh_ros import Cell, DspdhError
-from dspdh_ros.geometry import rigid, turn_between
-from dspdh_ros.simulation.cell import CellStudio
+from dspdh_ros.geometry import rigid, rotation_between
+from dspdh_ros.simulation.cell import CellSimulator
 
 pytestmark = pytest.mark.slow
 NAMES = ("front", "side")
@@ -19,39 +19,39 @@ def loaded():
 
 
 class Rehearsal:
-    def __init__(self, cell, studio):
-        self.cell, self.studio, self.moments = cell, studio, studio.film(None)
+    def __init__(self, cell, simulator):
+        self.cell, self.simulator, self.moments = cell, simulator, simulator.film(None)
         cell.reset()
 
     def run(self, images, spoil=lambda moment: moment):
         """Each image's keypoint errors. None of those that are reported may be far outside its bound."""
         errors = []
         for moment in filter(None, (spoil(next(self.moments)) for _ in range(images))):
-            camera = self.studio.cameras[moment.camera]
+            camera = self.simulator.cameras[moment.camera]
             self.pose = self.cell.estimate(NAMES[moment.camera], moment.depth, camera, moment.seconds)["arm"]
-            errors.append(np.linalg.norm(self.pose.keypoints - self.studio.keypoints(moment.seconds)[0], axis=1))
+            errors.append(np.linalg.norm(self.pose.keypoints - self.simulator.keypoints(moment.seconds)[0], axis=1))
             assert not (errors[-1] > 2 * self.pose.uncertainty).any()
         return np.array(errors)
 
     @property
     def true_pose(self):
-        first, second = self.studio.camera_from_room
+        first, second = self.simulator.camera_from_room
         return first @ np.linalg.inv(second)
 
     def assert_placed(self):
         found = self.cell.camera_poses["side"]
         assert np.linalg.norm((found - self.true_pose)[:3, 3]) < 0.01
-        assert np.linalg.norm(turn_between(found, self.true_pose)) < np.radians(0.5)
+        assert np.linalg.norm(rotation_between(found, self.true_pose)) < np.radians(0.5)
         assert set(self.cell.camera_states.values()) == {"ok"}
 
 
 @pytest.fixture
 def rehearsal(loaded, xarm7):
-    return Rehearsal(loaded, CellStudio([xarm7], ["kinect2"] * 2, [30, 30], seed=1))
+    return Rehearsal(loaded, CellSimulator([xarm7], ["kinect2"] * 2, [30, 30], seed=1))
 
 
 def test_cameras_of_two_kinds_and_rates_are_placed_by_the_robot(loaded, xarm7):
-    rehearsal = Rehearsal(loaded, CellStudio([xarm7], ["kinect2", "realsense"], [30, 15], seed=1))
+    rehearsal = Rehearsal(loaded, CellSimulator([xarm7], ["kinect2", "realsense"], [30, 15], seed=1))
     rehearsal.run(2)
     assert loaded.camera_poses["side"] is None and loaded.camera_states["side"] == "not_placed"
     errors = rehearsal.run(60)
@@ -76,8 +76,8 @@ def test_the_other_camera_carries_on_without_the_first_which_is_named_and_taken_
 @pytest.mark.parametrize("knocked", [0, 1])
 def test_a_knocked_camera_is_named_and_placed_anew(rehearsal, knocked):
     rehearsal.run(41 + (knocked == 0))
-    rehearsal.moments = (rehearsal.studio.shoot(0.7 + n / 60, (n + knocked) % 2) for n in range(200))
-    rehearsal.studio.camera_from_room[knocked] = KNOCK @ rehearsal.studio.camera_from_room[knocked]
+    rehearsal.moments = (rehearsal.simulator.shoot(0.7 + n / 60, (n + knocked) % 2) for n in range(200))
+    rehearsal.simulator.camera_from_room[knocked] = KNOCK @ rehearsal.simulator.camera_from_room[knocked]
     states, errors = set(), []
     for _ in range(80):
         errors += list(rehearsal.run(1))
@@ -94,24 +94,24 @@ def test_a_knock_of_the_only_camera_that_sees_is_not_taken_for_a_move_of_the_bas
 
     rehearsal.run(30)
     rehearsal.run(40, first_covered)
-    rehearsal.studio.camera_from_room[1] = KNOCK @ rehearsal.studio.camera_from_room[1]
+    rehearsal.simulator.camera_from_room[1] = KNOCK @ rehearsal.simulator.camera_from_room[1]
     assert np.isnan(rehearsal.run(20, first_covered)[2:]).all() and rehearsal.pose.reason == "camera_not_placed"
     rehearsal.run(90)
     rehearsal.assert_placed()
 
 
 def test_images_that_arrive_late_are_fitted_at_their_own_stamps(rehearsal):
-    studio = rehearsal.studio
-    rehearsal.moments = (studio.shoot(0.1 + n / 60 - 0.1 * (n % 2), n % 2) for n in range(200))
+    simulator = rehearsal.simulator
+    rehearsal.moments = (simulator.shoot(0.1 + n / 60 - 0.1 * (n % 2), n % 2) for n in range(200))
     errors = rehearsal.run(100)[30:]
     assert np.isfinite(errors[:, :-1]).mean() > 0.9 and np.nanmean(errors) < 0.003
     rehearsal.assert_placed()
 
 
 def test_the_delay_of_a_cameras_stamps_is_estimated_and_not_taken_for_a_turn(rehearsal):
-    for moment in rehearsal.studio.film(90):
+    for moment in rehearsal.simulator.film(90):
         stamp = moment.seconds + 0.04 * moment.camera
-        rehearsal.cell.estimate(NAMES[moment.camera], moment.depth, rehearsal.studio.cameras[0], stamp)
+        rehearsal.cell.estimate(NAMES[moment.camera], moment.depth, rehearsal.simulator.cameras[0], stamp)
     assert rehearsal.cell.tracker.trackers[0].track.belief.delay(1) == pytest.approx(0.04, abs=0.015)
     rehearsal.assert_placed()
 
@@ -128,7 +128,7 @@ def test_a_supplied_pose_is_used_at_once_or_replaced_if_it_is_wrong(rehearsal, e
 
 def test_a_frozen_camera_is_refused_and_does_not_drag_the_estimate(rehearsal):
     rehearsal.run(30)
-    frozen, refusals = rehearsal.studio.shoot(0.48, 1).depth, 0
+    frozen, refusals = rehearsal.simulator.shoot(0.48, 1).depth, 0
     for _ in range(50):
         try:
             rehearsal.run(1, lambda moment: moment._replace(depth=frozen) if moment.camera else moment)
@@ -139,22 +139,22 @@ def test_a_frozen_camera_is_refused_and_does_not_drag_the_estimate(rehearsal):
 
 def test_a_camera_is_not_placed_by_a_twin_that_is_parked_alike(xarm7):
     robots = {name: {"model": "xarm7"} for name in "ab"}
-    cell, studio = (
+    cell, simulator = (
         Cell({"cameras": dict.fromkeys(NAMES), "robots": robots}),
-        CellStudio([xarm7], ["kinect2"] * 2, [30] * 2),
+        CellSimulator([xarm7], ["kinect2"] * 2, [30] * 2),
     )
     for number in range(30):
-        cell.estimate(NAMES[number % 2], studio.shoot(0, number % 2).depth, studio.cameras[0], number / 60)
+        cell.estimate(NAMES[number % 2], simulator.shoot(0, number % 2).depth, simulator.cameras[0], number / 60)
     assert cell.camera_states["side"] == "not_placed"
     for number in range(120):
         cell.estimate(
-            NAMES[number % 2], studio.shoot(number / 60, number % 2).depth, studio.cameras[0], 0.5 + number / 60
+            NAMES[number % 2], simulator.shoot(number / 60, number % 2).depth, simulator.cameras[0], 0.5 + number / 60
         )
     assert cell.camera_states["side"] == "ok"
 
 
 def test_a_camera_on_another_clock_and_an_unknown_name_are_refused(rehearsal):
-    cell, moment, camera = rehearsal.cell, next(rehearsal.moments), rehearsal.studio.cameras[0]
+    cell, moment, camera = rehearsal.cell, next(rehearsal.moments), rehearsal.simulator.cameras[0]
     cell.estimate("front", moment.depth, camera, 100.0)
     with pytest.raises(DspdhError, match=r"37\.0 s behind.*time_offset"):
         cell.estimate("side", moment.depth, camera, 63.0)

@@ -7,27 +7,27 @@ import pytest
 
 from dspdh_ros import DspdhError, Reason
 from dspdh_ros.geometry import rigid
-from dspdh_ros.simulation.cell import CellStudio
+from dspdh_ros.simulation.cell import CellSimulator
 
 
 @pytest.fixture(scope="module")
 def solo(xarm7):
-    studio = CellStudio([xarm7], ["kinect2"], [30], seed=1)
-    return studio, list(studio.film(60))
+    simulator = CellSimulator([xarm7], ["kinect2"], [30], seed=1)
+    return simulator, list(simulator.film(60))
 
 
 def test_a_forecast_beats_holding_the_pose_and_its_bounds_hold(solo, xarm_estimator):
-    (studio, moments), held, ahead, inside, speed_errors, speeds = solo, [], [], [], [], []
+    (simulator, moments), held, ahead, inside, speed_errors, speeds = solo, [], [], [], [], []
     assert xarm_estimator.predict(0.0).reason == "no_images"
     for number, moment in enumerate(moments):
-        pose = xarm_estimator.estimate(moment.depth, studio.cameras[0], moment.seconds)
-        later, truth = xarm_estimator.predict(moment.seconds + 0.1), studio.keypoints(moment.seconds + 0.1)[0]
+        pose = xarm_estimator.estimate(moment.depth, simulator.cameras[0], moment.seconds)
+        later, truth = xarm_estimator.predict(moment.seconds + 0.1), simulator.keypoints(moment.seconds + 0.1)[0]
         assert later.stamp == moment.seconds + 0.1 and (later.known == pose.known).all()
         assert np.isnan(pose.joint_velocities).all() == (number == 0)
         held.append(np.linalg.norm(pose.keypoints - truth, axis=1))
         ahead.append(np.linalg.norm(later.keypoints - truth, axis=1))
         inside += list((ahead[-1] < later.uncertainty)[later.known])
-        speeds.append((studio.positions(moment.seconds + 1e-3)[0] - moment.positions[0]) / 1e-3)
+        speeds.append((simulator.positions(moment.seconds + 1e-3)[0] - moment.positions[0]) / 1e-3)
         speed_errors.append(abs(pose.joint_velocities - speeds[-1]))
     assert np.nanmean(ahead) < 0.5 * np.nanmean(held) and np.mean(inside) > 0.9
     assert np.nanmean(speed_errors) < 0.5 * np.mean(np.abs(speeds))
@@ -36,10 +36,10 @@ def test_a_forecast_beats_holding_the_pose_and_its_bounds_hold(solo, xarm_estima
 
 
 def test_the_tools_axis_is_known_without_its_roll(solo, xarm_estimator, xarm7):
-    studio, moments = solo
-    pose = xarm_estimator.estimate(moments[40].depth, studio.cameras[0])
+    simulator, moments = solo
+    pose = xarm_estimator.estimate(moments[40].depth, simulator.cameras[0])
     flange = pose.link_names.index("link7")
-    truth = xarm7.kinematics.forward(moments[40].positions[0], studio.camera_from_base(0, 0))[flange]
+    truth = xarm7.kinematics.forward(moments[40].positions[0], simulator.camera_from_base(0, 0))[flange]
     assert pose.tool_names == ("link7",) and np.isnan(pose.link_poses[flange, 0, 0])
     np.testing.assert_allclose(pose.tool_poses[0, :3, 2], truth[:3, 2], atol=0.05)
     np.testing.assert_allclose(pose.tool_poses[0, :3, 3], truth[:3, 3], atol=0.01)
@@ -47,8 +47,8 @@ def test_the_tools_axis_is_known_without_its_roll(solo, xarm_estimator, xarm7):
 
 
 def test_a_pose_moves_to_another_frame_with_what_is_not_known(solo, xarm_estimator):
-    studio, moments = solo
-    pose, move = xarm_estimator.estimate(moments[0].depth, studio.cameras[0]), rigid((0.3, 1, 0), (1, 2, 3))
+    simulator, moments = solo
+    pose, move = xarm_estimator.estimate(moments[0].depth, simulator.cameras[0]), rigid((0.3, 1, 0), (1, 2, 3))
     moved = pose.seen_from(move)
     assert (np.isnan(moved.link_poses) == np.isnan(pose.link_poses)).all()
     np.testing.assert_allclose(moved.fitted_poses, move @ pose.fitted_poses, atol=1e-12)
@@ -57,8 +57,8 @@ def test_a_pose_moves_to_another_frame_with_what_is_not_known(solo, xarm_estimat
 
 @pytest.mark.slow
 def test_every_missing_result_has_its_reason(solo, xarm_estimator):
-    (studio, moments), estimator = solo, xarm_estimator
-    camera, depth, tip = studio.cameras[0], moments[0].depth, studio.keypoints(0)[0][-1:]
+    (simulator, moments), estimator = solo, xarm_estimator
+    camera, depth, tip = simulator.cameras[0], moments[0].depth, simulator.keypoints(0)[0][-1:]
     assert estimator.estimate(depth * 0, camera).reason is Reason.NO_READINGS
     assert estimator.estimate(depth * 10, camera).reason is Reason.OUT_OF_RANGE
     assert estimator.estimate(np.full_like(depth, 2000), camera).reason is Reason.NOT_FOUND

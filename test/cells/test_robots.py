@@ -7,15 +7,15 @@ import pytest
 from support import ROOT
 
 from dspdh_ros import Cell, Estimator
-from dspdh_ros.simulation.cell import CellStudio
+from dspdh_ros.simulation.cell import CellSimulator
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def pair(xarm7):
-    studio = CellStudio([xarm7] * 2, ["kinect2"], [30], seed=2)
-    return studio, list(studio.film(40))
+    simulator = CellSimulator([xarm7] * 2, ["kinect2"], [30], seed=2)
+    return simulator, list(simulator.film(40))
 
 
 @cache
@@ -23,22 +23,22 @@ def plain_cell(**settings):
     return Cell({"robots": {"a": {"model": "xarm7"}, "b": {"model": "xarm7"}}}, device="cpu", **settings)
 
 
-def which(pose, studio, moment):
+def which(pose, simulator, moment):
     """The index of the robot that a pose is of."""
     if pose.status != "tracking":
         return None
-    (index,) = np.flatnonzero([np.nanmax(abs(pose.keypoints - k)) < 0.05 for k in studio.keypoints(moment.seconds)])
+    (index,) = np.flatnonzero([np.nanmax(abs(pose.keypoints - k)) < 0.05 for k in simulator.keypoints(moment.seconds)])
     return index
 
 
 def follow(cell, pair, joints_of=(), spoil=lambda number, depth: depth):
     """Who `a` and `b` were in each frame."""
-    (studio, moments), found, names = pair, [], cell.robots[0].kinematics.variables
+    (simulator, moments), found, names = pair, [], cell.robots[0].kinematics.variables
     cell.reset()
     for number, moment in enumerate(moments):
         states = {name: dict(zip(names, moment.positions[index], strict=True)) for name, index in joints_of}
-        poses = cell.estimate("", spoil(number, moment.depth), studio.cameras[0], moment.seconds, states)
-        found.append(tuple(which(pose, studio, moment) for pose in poses.values()))
+        poses = cell.estimate("", spoil(number, moment.depth), simulator.cameras[0], moment.seconds, states)
+        found.append(tuple(which(pose, simulator, moment) for pose in poses.values()))
     return found, poses
 
 
@@ -57,14 +57,16 @@ def test_joint_states_go_before_that(pair, joints_of, encoders):
 
 @pytest.mark.parametrize("encoders", [False, True])
 def test_twins_whose_joint_states_are_alike_are_not_named_until_one_moves(xarm7, encoders):
-    studio, cell, found = CellStudio([xarm7] * 2, ["kinect2"], [30]), plain_cell(encoders=encoders), []
-    path = studio.paths[1]
-    studio.paths = [lambda seconds: path(0), lambda seconds: path(max(seconds - 1, 0))]
+    simulator, cell, found = CellSimulator([xarm7] * 2, ["kinect2"], [30]), plain_cell(encoders=encoders), []
+    path = simulator.paths[1]
+    simulator.paths = [lambda seconds: path(0), lambda seconds: path(max(seconds - 1, 0))]
     cell.reset()
-    for moment in (studio.shoot(n / 10, 0) for n in range(28)):
+    for moment in (simulator.shoot(n / 10, 0) for n in range(28)):
         named = (dict(zip(xarm7.kinematics.variables, own, strict=True)) for own in moment.positions)
-        poses = cell.estimate("", moment.depth, studio.cameras[0], moment.seconds, dict(zip("ba", named, strict=True)))
-        found.append(tuple(pose.reason or which(pose, studio, moment) for pose in poses.values()))
+        poses = cell.estimate(
+            "", moment.depth, simulator.cameras[0], moment.seconds, dict(zip("ba", named, strict=True))
+        )
+        found.append(tuple(pose.reason or which(pose, simulator, moment) for pose in poses.values()))
     assert set(found[:10]) == {("unidentified",) * 2} and found[-1] == (1, 0)
     assert not [pair for pair in found if pair[0] == 0 or pair[1] == 1]
 
@@ -83,8 +85,8 @@ def test_a_workspace_goes_before_that(pair):
 
 
 def without_left(pair, depth):
-    studio, moments = pair
-    columns = studio.cameras[0].project(np.vstack([studio.keypoints(m.seconds)[0] for m in moments[:20]]))[:, 0]
+    simulator, moments = pair
+    columns = simulator.cameras[0].project(np.vstack([simulator.keypoints(m.seconds)[0] for m in moments[:20]]))[:, 0]
     depth = depth.copy()
     depth[:, : int(columns.max()) + 35] = 500
     return depth
@@ -99,31 +101,31 @@ def test_one_of_two_is_not_named_by_a_guess_but_keeps_a_name_that_it_has(pair):
 
 @pytest.mark.parametrize("meant", [0, 1])
 def test_without_a_cell_the_second_robot_is_reported_and_joint_states_choose(pair, xarm_estimator, meant):
-    (studio, moments), cell = pair, Cell.of(xarm_estimator)
+    (simulator, moments), cell = pair, Cell.of(xarm_estimator)
     for moment in moments[:3]:
         states = {"": dict(zip(cell.robots[0].kinematics.variables, moment.positions[meant], strict=True))}
-        (pose,) = cell.estimate("", moment.depth, studio.cameras[0], moment.seconds, states).values()
-        assert which(pose, studio, moment) == meant and not pose.encoders_used.any()
-    np.testing.assert_allclose(pose.other_robot, studio.camera_from_base(0, 1 - meant)[:3, 3], atol=0.03)
+        (pose,) = cell.estimate("", moment.depth, simulator.cameras[0], moment.seconds, states).values()
+        assert which(pose, simulator, moment) == meant and not pose.encoders_used.any()
+    np.testing.assert_allclose(pose.other_robot, simulator.camera_from_base(0, 1 - meant)[:3, 3], atol=0.03)
 
 
 def test_a_known_twin_is_not_taken_while_the_followed_robot_is_hidden(pair, xarm_estimator):
-    (studio, moments), cell = pair, Cell.of(xarm_estimator)
+    (simulator, moments), cell = pair, Cell.of(xarm_estimator)
     states = {"": dict(zip(cell.robots[0].kinematics.variables, moments[0].positions[0], strict=True))}
     found = []
     for number in range(22):
-        moment = studio.shoot(0, 0)
+        moment = simulator.shoot(0, 0)
         depth = without_left(pair, moment.depth) if 1 < number < 16 else moment.depth
-        (pose,) = cell.estimate("", depth, studio.cameras[0], number / 5, states).values()
-        found.append(pose.reason or which(pose, studio, moment))
+        (pose,) = cell.estimate("", depth, simulator.cameras[0], number / 5, states).values()
+        found.append(pose.reason or which(pose, simulator, moment))
     assert set(found[2:16]) == {"lost"} and found[0] == found[-1] == 0
 
 
 def test_robots_of_two_kinds(xarm7):
     ur5 = Estimator("ur5", device="cpu").robot
-    studio = CellStudio([ur5, xarm7], ["kinect2"], [30], seed=1)
+    simulator = CellSimulator([ur5, xarm7], ["kinect2"], [30], seed=1)
     cell = Cell({"robots": {"a": {"model": "xarm7"}, "b": {"model": "ur5"}}}, device="cpu")
-    for moment in studio.film(15):
-        poses = cell.estimate("", moment.depth, studio.cameras[0], moment.seconds)
-    for pose, truth in zip(poses.values(), studio.keypoints(moment.seconds)[::-1], strict=True):
+    for moment in simulator.film(15):
+        poses = cell.estimate("", moment.depth, simulator.cameras[0], moment.seconds)
+    for pose, truth in zip(poses.values(), simulator.keypoints(moment.seconds)[::-1], strict=True):
         assert pose.known.mean() > 0.8 and np.nanmax(abs(pose.keypoints - truth)) < 0.01

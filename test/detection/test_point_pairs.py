@@ -8,17 +8,17 @@ from scipy.spatial.distance import pdist
 from dspdh_ros import Camera
 from dspdh_ros.detection.oriented_points import robot_points, scene_points
 from dspdh_ros.detection.point_pairs import find_candidates
-from dspdh_ros.geometry import apply, turn_between
+from dspdh_ros.geometry import apply, rotation_between
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.invented import invent_arm
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 CAMERA = Camera(320, 240, 230, 230, 159.5, 119.5)
 
 
 def is_near(candidate, truth, metres=0.05):
     pose = candidate.camera_from_base
-    return np.linalg.norm(pose[:3, 3] - truth[:3, 3]) < metres and np.linalg.norm(turn_between(pose, truth)) < 0.18
+    return np.linalg.norm(pose[:3, 3] - truth[:3, 3]) < metres and np.linalg.norm(rotation_between(pose, truth)) < 0.18
 
 
 def rays(camera):
@@ -27,17 +27,17 @@ def rays(camera):
 
 @pytest.mark.parametrize(("device", "protocol"), [("realsense_aligned", "stills"), ("kinect2", "anywhere")])
 def test_a_leading_candidate_is_the_true_pose(xarm7, device, protocol):
-    studio = Studio(xarm7, device, seed=3, parallel=False)
-    for moment in studio.film(protocol, 3):
-        candidates = find_candidates(xarm7, moment.scene.positions, DepthImage.of(moment.depth, studio.camera))
+    simulator = Simulator(xarm7, device, seed=3, parallel=False)
+    for moment in simulator.film(protocol, 3):
+        candidates = find_candidates(xarm7, moment.scene.positions, DepthImage.of(moment.depth, simulator.camera))
         assert any(is_near(candidate, moment.scene.camera_from_base) for candidate in candidates[:3])
 
 
 @pytest.mark.parametrize("factor", [0.3, 3.0])
 def test_the_robots_size_does_not_matter(factor):
     robot = invent_arm(np.random.default_rng(1))
-    studio = Studio(robot, seed=1, parallel=False)
-    moment = next(studio.film("stills", 1))
+    simulator = Simulator(robot, seed=1, parallel=False)
+    moment = next(simulator.film("stills", 1))
     joints = []
     for joint in robot.kinematics.joints:
         origin = np.array(joint.parent_from_child)
@@ -48,14 +48,16 @@ def test_the_robots_size_does_not_matter(factor):
     truth = moment.scene.camera_from_base.copy()
     truth[:3, 3] *= factor
     candidates = find_candidates(
-        scaled, moment.scene.positions, DepthImage.of((moment.depth * factor / 1000).astype(np.float32), studio.camera)
+        scaled,
+        moment.scene.positions,
+        DepthImage.of((moment.depth * factor / 1000).astype(np.float32), simulator.camera),
     )
     assert any(is_near(candidate, truth, 0.05 * factor) for candidate in candidates[:3])
 
 
 def test_candidates_are_ranked_rigid_and_distinct_through_a_distorting_lens(xarm7):
-    studio = Studio(xarm7, seed=4, parallel=False)
-    moment, lens = next(studio.film("stills", 1)), replace(studio.camera, distortion=(0.3, 0.0, 0.0, 0.0))
+    simulator = Simulator(xarm7, seed=4, parallel=False)
+    moment, lens = next(simulator.film("stills", 1)), replace(simulator.camera, distortion=(0.3, 0.0, 0.0, 0.0))
     lookup = (rays(lens) * lens.fx + (lens.cx, lens.cy)).astype(np.float32)
     depth = cv2.remap(moment.depth, lookup, None, cv2.INTER_NEAREST)
     candidates = find_candidates(xarm7, moment.scene.positions, DepthImage.of(depth, lens), count=12)

@@ -8,7 +8,7 @@ from dspdh_ros import Estimator
 from dspdh_ros.errors import ModelError
 from dspdh_ros.estimation.caution import SIGNS
 from dspdh_ros.inference.model import Model
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 
 @pytest.fixture
@@ -19,10 +19,10 @@ def folder(tmp_path):
 
 def finds_the_robot(folder):
     estimator = Estimator(folder)
-    studio = Studio(estimator.robot, seed=2)
-    moment = next(studio.film("moving", 1))
-    pose = estimator.estimate(moment.depth, studio.camera)
-    return pose.known.sum() >= 5 and (errors(pose, studio, moment) < pose.uncertainty)[pose.known].all()
+    simulator = Simulator(estimator.robot, seed=2)
+    moment = next(simulator.film("moving", 1))
+    pose = estimator.estimate(moment.depth, simulator.camera)
+    return pose.known.sum() >= 5 and (errors(pose, simulator, moment) < pose.uncertainty)[pose.known].all()
 
 
 def test_a_model_without_an_error_model_opens_and_a_damaged_one_is_named(folder):

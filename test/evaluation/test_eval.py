@@ -19,10 +19,10 @@ def results(bag, tmp_path_factory):
 
 @pytest.mark.slow
 def test_an_independent_scoring_of_the_csv_gives_the_same_add(results, bag, film, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     assert dspdh("run", bag, "--csv", tmp_path / "out.csv") == 0
-    truth = np.array([studio.world.keypoints(moment.scene)[:16] for moment in moments])
-    distances = np.linalg.norm(csv_points(read_csv(tmp_path / "out.csv"), studio.robot.names) - truth, axis=2)
+    truth = np.array([simulator.world.keypoints(moment.scene)[:16] for moment in moments])
+    distances = np.linalg.norm(csv_points(read_csv(tmp_path / "out.csv"), simulator.robot.names) - truth, axis=2)
     assert results[1]["add_cm"] == pytest.approx(100 * np.nanmean(distances), abs=1e-4)
 
 

@@ -17,7 +17,7 @@ from dspdh_ros.inference.heatmaps import decode
 from dspdh_ros.inference.model import Model
 from dspdh_ros.inference.runtime import CpuRuntime, open_runtime
 from dspdh_ros.networks import catalogue
-from dspdh_ros.networks.blocks import Deployed
+from dspdh_ros.networks.blocks import EndToEndNetwork
 from dspdh_ros.networks.runtime import half_network
 from dspdh_ros.sensing.image import DepthImage
 
@@ -27,9 +27,9 @@ HAS_GPU = torch.cuda.is_available() or "CUDAExecutionProvider" in onnxruntime.ge
 
 @pytest.mark.slow
 def test_torch_onnx_and_both_half_precision_forms_agree(film):
-    studio, moments = film
-    xyz = MODEL.layout.rays() * View().resample(DepthImage.of(moments[0].depth, studio.camera), MODEL.layout.camera)
-    exact = Deployed(catalogue.load("compact", 23, MODEL.folder / WEIGHTS))
+    simulator, moments = film
+    xyz = MODEL.layout.rays() * View().resample(DepthImage.of(moments[0].depth, simulator.camera), MODEL.layout.camera)
+    exact = EndToEndNetwork(catalogue.load("compact", 23, MODEL.folder / WEIGHTS))
     half = onnxruntime.InferenceSession(
         half_precision(MODEL.folder / GRAPH, MODEL.shapes), providers=["CPUExecutionProvider"]
     )

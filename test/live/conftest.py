@@ -1,6 +1,6 @@
 import pytest
 
-from dspdh_ros.ros.probe import Probe
+from dspdh_ros.evaluation.probe import Probe
 
 
 @pytest.fixture

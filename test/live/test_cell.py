@@ -8,14 +8,17 @@ from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.outputs.simulated import camera_messages
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.sensing.frames import nanoseconds
-from dspdh_ros.simulation.cell import CellStudio
+from dspdh_ros.simulation.cell import CellSimulator
 
 pytestmark = pytest.mark.slow
 START, PATH = 1_700_000_000 * 10**9, ROOT / "config/cells/two_by_two.yaml"
 
 
 def test_two_cameras_and_two_robots_and_a_camera_that_stops(probe, xarm7):
-    studio, file = CellStudio([xarm7] * 2, ["kinect2"] * 2, [30, 30]), CellFile.load(PATH, CameraEntry(), RobotEntry())
+    simulator, file = (
+        CellSimulator([xarm7] * 2, ["kinect2"] * 2, [30, 30]),
+        CellFile.load(PATH, CameraEntry(), RobotEntry()),
+    )
     clouds = [probe.listen(f"/dspdh/{name}/keypoints") for name in ("left", "right")]
     transforms, masks = probe.listen("/tf"), probe.listen("/dspdh/side/mask")
     reports = probe.listen("/diagnostics", "diagnostic_msgs/DiagnosticArray")
@@ -25,19 +28,19 @@ def test_two_cameras_and_two_robots_and_a_camera_that_stops(probe, xarm7):
     probe.start("node", cell=str(PATH), stale_after=2.0)
     probe.wait(lambda: reports and all(p.get_subscription_count() for p in probe.publishers.values()), "the node")
     probe.spin(1.5)
-    moments = studio.film(400)
+    moments = simulator.film(400)
 
     def play(cameras, until):
         for moment in (moment for moment in moments if moment.camera in cameras):
             stamp, entry = START + round(moment.seconds * 1e9), file.cameras[moment.camera]
-            for topic, message in camera_messages(BUILD, entry, studio.cameras[0], moment.depth, stamp, False):
+            for topic, message in camera_messages(BUILD, entry, simulator.cameras[0], moment.depth, stamp, False):
                 probe.publishers[topic].publish(message)
                 probe.spin(0.005)
             probe.wait(lambda s=stamp: all(c and nanoseconds(c[-1].header.stamp) == s for c in clouds), "the poses", 30)
             if until():
                 break
         assert until()
-        for heard, truth in zip(clouds, studio.keypoints(moment.seconds), strict=True):
+        for heard, truth in zip(clouds, simulator.keypoints(moment.seconds), strict=True):
             found = np.frombuffer(heard[-1].data, np.float32).reshape(-1, 4)[:, :3]
             assert heard[-1].header.frame_id == "front_depth_optical_frame" and np.nanmax(abs(found - truth)) < 0.03
 

@@ -16,7 +16,7 @@ from dspdh_ros.geometry import rigid
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.sensing.camera import Camera
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 pytestmark = pytest.mark.slow
 START = 1_700_000_000 * 10**9
@@ -27,14 +27,14 @@ class Driver:
     """Sends one still scene of an xArm7 to a node, with fresh noise each time."""
 
     def __init__(self, probe, robot, topic="/depth", kind="sensor_msgs/Image", info=True, **parameters):
-        self.probe, self.studio, self.stamp = probe, Studio(robot, seed=2), START
-        self.moment = next(self.studio.film("moving", 1))
-        self._sensor, self.depth = self.studio.sensor(), self.moment.depth
+        self.probe, self.simulator, self.stamp = probe, Simulator(robot, seed=2), START
+        self.moment = next(self.simulator.film("moving", 1))
+        self._sensor, self.depth = self.simulator.sensor(), self.moment.depth
         self.clouds = probe.listen("/dspdh/keypoints")
         self.reports = probe.listen("/diagnostics", "diagnostic_msgs/DiagnosticArray")
         self.images = probe.advertise(topic, kind, 5)
         if info:
-            message = BUILD.camera_info(BUILD.header(0, "camera"), self.studio.camera)
+            message = BUILD.camera_info(BUILD.header(0, "camera"), self.simulator.camera)
             probe.advertise("/camera_info", "sensor_msgs/CameraInfo", LATCHED).publish(message)
         self.message, self.before = (lambda header: BUILD.image(header, self.depth)), lambda: None
         self.node = probe.start(
@@ -45,7 +45,7 @@ class Driver:
     def until(self, condition, what):
         def step():
             self.stamp += 10**8
-            self.depth = self.studio.shoot(0, self.moment.scene, self._sensor).depth
+            self.depth = self.simulator.shoot(0, self.moment.scene, self._sensor).depth
             self.before()
             self.probe.spin(0.02)
             self.images.publish(self.message(BUILD.header(self.stamp, "camera")))
@@ -58,7 +58,7 @@ class Driver:
         if not self.clouds:
             return False
         found = np.frombuffer(self.clouds[-1].data, np.float32).reshape(-1, 4)[:, :3]
-        return (abs(found - self.studio.world.keypoints(self.moment.scene)[: len(found)]) < 0.02).mean() > 0.8
+        return (abs(found - self.simulator.world.keypoints(self.moment.scene)[: len(found)]) < 0.02).mean() > 0.8
 
     @property
     def report(self):
@@ -89,7 +89,7 @@ def test_the_zstd_transport_in_tenths_of_a_millimetre(probe, xarm7):
 
 def test_a_point_cloud_without_camera_info(probe, xarm7):
     driver = Driver(probe, xarm7, kind="sensor_msgs/PointCloud2", info=False)
-    rays = driver.studio.camera.rays(np.argwhere(np.ones(driver.depth.shape))[:, ::-1])
+    rays = driver.simulator.camera.rays(np.argwhere(np.ones(driver.depth.shape))[:, ::-1])
 
     def cloud(header):
         message = BUILD.cloud(header, "xyz", np.c_[rays, np.ones(len(rays))] * driver.depth.reshape(-1, 1) / 1000)

@@ -8,14 +8,14 @@ from rig import xarm_cell
 from std_msgs.msg import String
 
 from dspdh_ros import Monitor
-from dspdh_ros.ros.loads import Loads
+from dspdh_ros.ros.loads import LoadTopics
 
 pytestmark = pytest.mark.slow
 
 
 def test_every_request_is_answered_and_a_bad_one_changes_nothing(probe):
     monitor, answers = Monitor(xarm_cell(robots=2)), []
-    loads = Loads(probe.node, monitor, 1, "/cell/right")
+    loads = LoadTopics(probe.node, monitor, 1, "/cell/right")
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     probe.node.create_subscription(
         String, "/cell/right/attached", lambda m: answers.append(json.loads(m.data)), latched

@@ -25,7 +25,7 @@ from dspdh_ros.outputs.simulated import DEPTH, INFO
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.sensing.frames import nanoseconds
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 pytestmark = pytest.mark.slow
 START = 1_700_000_000 * 10**9
@@ -101,11 +101,11 @@ class Rig:
 
 
 def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, film, bag, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     assert dspdh("run", bag, "--csv", tmp_path / "a.csv") == 0
     rig = Rig(
         probe,
-        studio.camera,
+        simulator.camera,
         "/tf",
         "~/skeleton",
         "~/overlay",
@@ -116,9 +116,9 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
         "~/joint_uncertainty",
     ).ready()
     found = [rig.send(moment.depth, stamp := START + round(moment.seconds * 1e9)) for moment in moments]
-    np.testing.assert_allclose(found, csv_points(read_csv(tmp_path / "a.csv"), studio.robot.names), atol=2e-6)
+    np.testing.assert_allclose(found, csv_points(read_csv(tmp_path / "a.csv"), simulator.robot.names), atol=2e-6)
 
-    truth, links = studio.world.link_poses(moments[-1].scene), studio.robot.kinematics.links
+    truth, links = simulator.world.link_poses(moments[-1].scene), simulator.robot.kinematics.links
     edges = {edge.child_frame_id: edge for edge in rig.last("/tf").transforms}
     assert {(edge.header.frame_id, nanoseconds(edge.header.stamp)) for edge in edges.values()} == {("camera", stamp)}
     assert {"dspdh/base/origin", "dspdh/left_wrist/origin"} <= edges.keys() and "dspdh/left_wrist" not in edges
@@ -130,7 +130,7 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
     np.testing.assert_allclose([(p.x, p.y, p.z) for p in joints.points], found[-1], atol=1e-6)
     assert len(bones.points) == 30
     state = rig.last("~/joint_states")
-    actual = dict(zip(studio.robot.kinematics.variables, moments[-1].scene.positions, strict=True))
+    actual = dict(zip(simulator.robot.kinematics.variables, moments[-1].scene.positions, strict=True))
     assert len(state.name) >= 9 and list(state.position) == pytest.approx(
         [actual[name] for name in state.name], abs=0.08
     )
@@ -158,8 +158,8 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
 
 
 def test_it_outlasts_bad_frames_odd_headers_a_new_resolution_and_a_loop(probe, film, baxter):
-    studio, (moment, *_) = film
-    rig, good = Rig(probe, studio.camera, "/tf").ready(), studio.world.keypoints(moment.scene)[:16]
+    simulator, (moment, *_) = film
+    rig, good = Rig(probe, simulator.camera, "/tf").ready(), simulator.world.keypoints(moment.scene)[:16]
     header = BUILD.header(START, "camera")
     short = BUILD.image(header, moment.depth)
     short.data = short.data[:999]
@@ -194,15 +194,15 @@ def test_it_outlasts_bad_frames_odd_headers_a_new_resolution_and_a_loop(probe, f
     np.testing.assert_allclose(matrix(edges["dspdh/optical_frame"].transform), BODY_FROM_OPTICAL, atol=1e-9)
 
     probe.spin(1.1)
-    wide = Studio(baxter, "kinect2_qhd")
+    wide = Simulator(baxter, "kinect2_qhd")
     depth = (wide.shoot(0, moment.scene, wide.sensor()).depth / 1000).astype(np.float32)
     assert np.nanmax(abs(rig.send(depth, START + 10**7, camera=wide.camera) - good)) < 0.02
     assert all(np.isfinite(matrix(edge.transform)).all() for message in rig.heard["/tf"] for edge in message.transforms)
 
 
 def test_it_names_the_silent_topic_goes_stale_and_follows_a_restarted_best_effort_driver(probe, film):
-    studio, (moment, *_) = film
-    camera = replace(studio.camera, width=256, height=212, fx=182.5, fy=182.5, cx=127.75, cy=105.75)
+    simulator, (moment, *_) = film
+    camera = replace(simulator.camera, width=256, height=212, fx=182.5, fy=182.5, cx=127.75, cy=105.75)
     depth, rig = moment.depth[::2, ::2], Rig(probe, camera, "~/skeleton", stale_after=None).ready()
     probe.wait(lambda: "no images on /depth: its publisher is silent" in rig.node.log, "the warning", 10)
     rig.images.publish(BUILD.image(BUILD.header(START, "camera"), depth))
@@ -218,18 +218,18 @@ def test_it_names_the_silent_topic_goes_stale_and_follows_a_restarted_best_effor
 
 
 def test_the_pose_is_published_ahead_of_the_image(probe, film):
-    studio, moments = film
-    rig = Rig(probe, studio.camera, predict_ahead=0.1).ready()
+    simulator, moments = film
+    rig = Rig(probe, simulator.camera, predict_ahead=0.1).ready()
     for moment in moments[:-3]:
         found = rig.send(moment.depth, stamp := START + round(moment.seconds * 1e9))
-    then, later = (studio.world.keypoints(moments[n].scene)[:16] for n in (-4, -1))
+    then, later = (simulator.world.keypoints(moments[n].scene)[:16] for n in (-4, -1))
     assert nanoseconds(rig.clouds[-1].header.stamp) == stamp + 10**8
     assert np.nanmean(abs(found - later)) < 0.7 * abs(then - later).mean()
 
 
 def test_a_flood_builds_no_backlog(probe, film):
-    studio, (moment, *_) = film
-    rig = Rig(probe, studio.camera).ready()
+    simulator, (moment, *_) = film
+    rig = Rig(probe, simulator.camera).ready()
     rig.send(moment.depth, START)
     image = BUILD.image(BUILD.header(0, "camera"), moment.depth)
     for number in range(1, 301):
@@ -247,10 +247,10 @@ def test_messages_check_their_fields_as_on_humble():
 
 
 def test_a_best_effort_subscriber_gets_every_large_filtered_image(probe, baxter):
-    studio, images = Studio(baxter, "kinect2_hd", seed=10), []
-    depth = next(studio.film("moving", 1)).depth
+    simulator, images = Simulator(baxter, "kinect2_hd", seed=10), []
+    depth = next(simulator.film("moving", 1)).depth
     probe.node.create_subscription(Image, "/dspdh/depth_filtered", images.append, qos_profile_sensor_data)
-    rig = Rig(probe, studio.camera).ready()
+    rig = Rig(probe, simulator.camera).ready()
     probe.wait(lambda: rig.send(depth, START).size and images, "the self-filter")
     stamps = [START + number * 10**8 for number in range(1, 31)]
     for stamp in stamps:
@@ -283,10 +283,10 @@ def test_a_node_that_is_stopped_while_it_compiles_leaves_no_shared_memory(probe,
 
 
 def test_two_namespaces_share_no_frame_and_keypoints_only_gives_all_sixteen(probe, film):
-    studio, (moment, *_) = film
+    simulator, (moment, *_) = film
     heard = probe.listen("/tf")
     rigs = [
-        Rig(probe, studio.camera, name=f"/{n}/dspdh", arguments=("-r", f"__ns:=/{n}"), keypoints_only=n == "b")
+        Rig(probe, simulator.camera, name=f"/{n}/dspdh", arguments=("-r", f"__ns:=/{n}"), keypoints_only=n == "b")
         for n in "ab"
     ]
     for rig in rigs:
@@ -295,13 +295,13 @@ def test_two_namespaces_share_no_frame_and_keypoints_only_gives_all_sixteen(prob
     probe.wait(lambda: len(heard) == 2, "both nodes", 10)
     a, b = sorted(sorted(edge.child_frame_id for edge in message.transforms) for message in heard)
     assert all(name.startswith("a/dspdh/") for name in a) and b == sorted(
-        f"b/dspdh/{name}" for name in studio.robot.names
+        f"b/dspdh/{name}" for name in simulator.robot.names
     )
 
 
 def test_the_lifecycle_and_the_parameters(probe, film):
-    studio, (moment, *_) = film
-    rig = Rig(probe, studio.camera, autostart=False, model="xarm7")
+    simulator, (moment, *_) = film
+    rig = Rig(probe, simulator.camera, autostart=False, model="xarm7")
 
     def put(name, value):
         return rig.call(
@@ -346,19 +346,19 @@ def test_a_bad_parameter_ends_it_with_one_line(probe, parameters, cause):
 
 
 def test_services_self_filter_clearance_and_the_encoder_check(probe, film, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     joints = probe.advertise("/joint_states", "sensor_msgs/JointState")
     tree = BUILD.transforms(0, ["camera_link"], ["camera"], rigid((1, 0, 0))[None])
     probe.advertise("/tf_static", "tf2_msgs/TFMessage", LATCHED).publish(tree)
     topics = ("~/mask", "~/depth_filtered", "~/camera_info", "~/clearance", "~/clearance_marker")
     rig, stamps = (
-        Rig(probe, studio.camera, *topics, output_folder=str(tmp_path)).ready(),
+        Rig(probe, simulator.camera, *topics, output_folder=str(tmp_path)).ready(),
         iter(range(START, 2 * START, 10**9 // 30)),
     )
 
     def send(depth=moments[0].depth, fault=0.0):
         stamp, positions = next(stamps), moments[0].scene.positions + fault * (np.arange(17) == 2)
-        joints.publish(BUILD.joint_state(stamp, studio.robot.kinematics.variables, positions))
+        joints.publish(BUILD.joint_state(stamp, simulator.robot.kinematics.variables, positions))
         rig.send(depth, stamp)
 
     assert "was verified in 0 of 0 frames" in rig.call(Trigger, "calibrate").message
@@ -377,8 +377,8 @@ def test_services_self_filter_clearance_and_the_encoder_check(probe, film, tmp_p
     assert removed.sum() > 5000
     np.testing.assert_array_equal(np.frombuffer(filtered.data, np.uint16).reshape(424, 512), rig.sent * ~removed)
 
-    head = studio.world.keypoints(moments[0].scene)[0]
-    (u, v), intruded = studio.camera.project(head[None])[0].astype(int), moments[0].depth.copy()
+    head = simulator.world.keypoints(moments[0].scene)[0]
+    (u, v), intruded = simulator.camera.project(head[None])[0].astype(int), moments[0].depth.copy()
     intruded[v - 70 : v - 50, u - 10 : u + 10] = 1000 * head[2]
     for _ in range(12):
         send(intruded, fault=0.3)
@@ -387,11 +387,11 @@ def test_services_self_filter_clearance_and_the_encoder_check(probe, film, tmp_p
 
 
 def test_tf_supplies_the_camera_pose(probe, xarm7):
-    studio = Studio(xarm7, seed=2)
-    moment = next(studio.film("moving", 1))
+    simulator = Simulator(xarm7, seed=2)
+    moment = next(simulator.film("moving", 1))
     mount = BUILD.transforms(0, ["link_base"], ["camera"], np.linalg.inv(moment.scene.camera_from_base)[None])
     probe.advertise("/tf_static", "tf2_msgs/TFMessage", LATCHED).publish(mount)
-    rig = Rig(probe, studio.camera, "~/joint_states", model="xarm7", base_frame="link_base").ready()
+    rig = Rig(probe, simulator.camera, "~/joint_states", model="xarm7", base_frame="link_base").ready()
     rig.send(moment.depth, START)
     state = rig.last("~/joint_states")
     assert state.name[0] == "joint1" and state.position[0] == pytest.approx(moment.scene.positions[0], abs=0.05)
@@ -422,15 +422,15 @@ def test_the_simulated_camera_feeds_the_node(probe):
 
 def test_the_model_comes_from_the_robot_description_topic_and_the_encoders_find_it(probe, tmp_path):
     path = write_arm(tmp_path)
-    studio = Studio(load_robot(path), seed=1, fps=10)
+    simulator = Simulator(load_robot(path), seed=1, fps=10)
     description = probe.advertise("/robot_description", "std_msgs/String", LATCHED)
     description.publish(String(data=xacro.process_file(str(path)).toxml()))
     joints = probe.advertise("/joint_states", "sensor_msgs/JointState", 10)
-    rig = Rig(probe, studio.camera, model="robot_description", encoders=True).ready()
-    for moment in studio.film("moving", 30):
-        stamp, names = START + round(moment.seconds * 1e9), list(studio.robot.kinematics.variables)
+    rig = Rig(probe, simulator.camera, model="robot_description", encoders=True).ready()
+    for moment in simulator.film("moving", 30):
+        stamp, names = START + round(moment.seconds * 1e9), list(simulator.robot.kinematics.variables)
         joints.publish(JointState(header=BUILD.header(stamp, ""), name=names, position=moment.scene.positions.tolist()))
         probe.spin(0.05)
         found = rig.send(moment.depth, stamp)
-    np.testing.assert_allclose(found, studio.world.keypoints(moment.scene)[: len(found)], atol=0.01)
+    np.testing.assert_allclose(found, simulator.world.keypoints(moment.scene)[: len(found)], atol=0.01)
     probe.wait(lambda: rig.report["encoders_used"] == str(len(names)), "the diagnostics")

@@ -86,7 +86,7 @@ def test_each_robot_has_its_colour_and_the_nearest_point_and_the_attachments_are
     look = monitor.look_at_cell(blank(PINHOLE), PINHOLE, poses, 0, np.eye(4), 0.0)
     point = np.array([0, 0.5, 1.2])
     near = Clearance(0.2, "", "link7", poses[1].keypoints[-1], point, 0.2, "seen")
-    picture = overlay.of_look([xarm7] * 2, look, [Clearance(math.inf), near], ["left", "right"])
+    picture = overlay.draw_result([xarm7] * 2, look, [Clearance(math.inf), near], ["left", "right"])
     left, right, tool = (pixels_of(picture, rgb, 90) for rgb in (*map(robot_colour, (0, 1)), OUTLINES["attachment"]))
     assert left[:, 0].max() < 320 < right[:, 0].min() and len(tool) > 10 and tool[:, 0].max() < 320
     column, row = PINHOLE.project(point[None])[0].astype(int)
@@ -114,7 +114,7 @@ def test_the_captions_say_why_something_is_missing(xarm7):
 def test_a_calibration_is_drawn_as_far_as_the_joints_are_known(xarm7, tmp_path):
     angles = dict(zip(xarm7.kinematics.variables, ANGLES, strict=True))
     whole, part, base = (
-        overlay.of_calibration(xarm7, blank(PINHOLE), PINHOLE, ASIDE, known)
+        overlay.draw_calibration(xarm7, blank(PINHOLE), PINHOLE, ASIDE, known)
         for known in (angles, angles | {"joint4": math.nan}, {})
     )
     counts = [len(pixels_of(picture, overlay.BONE)) for picture in (whole, part, base)]

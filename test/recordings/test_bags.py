@@ -103,12 +103,12 @@ def read(path, robot=None, **options):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_kind_of_bag_gives_the_same_frames_and_truth(bag, film, baxter, tmp_path, form):
-    (studio, moments), (items, damage) = film, read(FORMS[form](records(bag), tmp_path / "copy"), baxter)
+    (simulator, moments), (items, damage) = film, read(FORMS[form](records(bag), tmp_path / "copy"), baxter)
     assert len(items) == 30 and damage is None
     for (frame, truth), moment in zip(items, moments, strict=True):
         np.testing.assert_array_equal(frame.depth, moment.depth)
-        np.testing.assert_allclose(truth.keypoints, studio.world.keypoints(moment.scene)[:16], atol=1e-9)
-        assert frame.camera == studio.camera
+        np.testing.assert_allclose(truth.keypoints, simulator.world.keypoints(moment.scene)[:16], atol=1e-9)
+        assert frame.camera == simulator.camera
 
 
 @pytest.mark.parametrize("form", ["sqlite", "mcap", "bare mcap", "ROS 1", "ROS 1, lz4"])
@@ -209,12 +209,12 @@ def test_what_is_ambiguous_or_missing_lists_the_candidates(tmp_path):
 
 
 def test_truth_from_prefixed_joint_states_with_an_offset_and_a_calibration(film, baxter, tmp_path):
-    studio, moments = film
+    simulator, moments = film
     names = [f"r1/{name}" for name in baxter.kinematics.variables[1:]]  # the head's pan moves no keypoint
     with BagWriter(tmp_path / "bag") as writer:
         for number, moment in enumerate(moments[:4]):
             stamp = 10**9 * (1 + 10 * number)
-            writer.write(INFO, stamp, BUILD.camera_info(BUILD.header(stamp, "c"), studio.camera))
+            writer.write(INFO, stamp, BUILD.camera_info(BUILD.header(stamp, "c"), simulator.camera))
             writer.write(DEPTH, stamp, BUILD.image(BUILD.header(stamp, "c"), moment.depth))
             for side in (-1, 1) if number else ():
                 state = BUILD.joint_state(
@@ -227,4 +227,4 @@ def test_truth_from_prefixed_joint_states_with_an_offset_and_a_calibration(film,
     )
     assert np.isnan(items[0].truth.keypoints[7]).all()
     for item, moment in zip(items[1:], moments[1:], strict=False):
-        np.testing.assert_allclose(item.truth.keypoints, studio.world.keypoints(moment.scene)[:16], atol=1e-9)
+        np.testing.assert_allclose(item.truth.keypoints, simulator.world.keypoints(moment.scene)[:16], atol=1e-9)

@@ -8,13 +8,13 @@ from dspdh_ros import Estimator
 from dspdh_ros.reasons import Reason
 from dspdh_ros.recordings.diagnosis import FrameSample, diagnose
 from dspdh_ros.sensing.frames import Frame, Origin
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 
 @pytest.fixture(scope="module")
 def shot(xarm7):
-    studio = Studio(xarm7, seed=2)
-    return next(studio.film("moving", 1)).depth, studio.camera
+    simulator = Simulator(xarm7, seed=2)
+    return next(simulator.film("moving", 1)).depth, simulator.camera
 
 
 def frames(depth, camera, unit=0.001):
@@ -47,11 +47,11 @@ def test_a_robot_outside_the_workspace_is_named(shot):
 
 @pytest.mark.slow
 def test_a_refused_candidate_is_described(xarm_estimator, xarm7):
-    studio = Studio(xarm7, seed=2)
-    moment = next(studio.film("moving", 1))
+    simulator = Simulator(xarm7, seed=2)
+    moment = next(simulator.film("moving", 1))
     rows = np.arange(len(moment.depth))[:, None]
     with_slits = np.where(rows % 6 < 2, moment.depth + 900, moment.depth)
-    assert "was refused because" in diagnose(frames(with_slits, studio.camera), xarm_estimator)
+    assert "was refused because" in diagnose(frames(with_slits, simulator.camera), xarm_estimator)
 
 
 def test_without_a_finding_the_commonest_reason_is_given(xarm_estimator, shot):

@@ -5,12 +5,12 @@ import numpy as np
 from support import dspdh, write_simba
 
 from dspdh_ros.recordings.sources import open_recording
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 
 def test_a_synthetic_folder_is_scored(tmp_path, baxter):
-    studio = Studio(baxter, "kinect2_hd", seed=10)
-    folder = write_simba(tmp_path / "simba", studio, list(studio.film("moving", 2)))
+    simulator = Simulator(baxter, "kinect2_hd", seed=10)
+    folder = write_simba(tmp_path / "simba", simulator, list(simulator.film("moving", 2)))
     assert dspdh("eval", folder, "--json", tmp_path / "out.json") == 0
     figures = json.loads((tmp_path / "out.json").read_text())
     assert figures["frames_scored"] == 2 and figures["add_cm"] < 0.5 and figures["reported"] > 0.9

@@ -72,7 +72,7 @@ def test_a_gripper_and_a_rail_are_no_part_of_the_arm():
 def test_real_arms_have_the_bones_of_their_data_sheets_in_every_pose(name, bones, xarm7):
     robot = xarm7 if name == "xarm7" else load_robot(name)
     arm = find_arm(robot.kinematics, robot.surface)
-    lengths = np.linalg.norm(np.diff(replace(robot, keypoints=arm.keypoints).keypoint_paths, axis=1), axis=2)
+    lengths = np.linalg.norm(np.diff(replace(robot, keypoints=arm.keypoints).keypoint_samples, axis=1), axis=2)
     assert abs(lengths - bones).max() < 0.002 and arm.length == pytest.approx(sum(bones), abs=0.003)
     assert name != "xarm7" or arm.scale == pytest.approx(1, abs=0.002)
 

@@ -12,9 +12,9 @@ from dspdh_ros.geometry import apply, rigid
 from dspdh_ros.robot.mesh import BOX
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.grid import full_grid
-from dspdh_ros.simulation.cell import CellStudio
+from dspdh_ros.simulation.cell import CellSimulator
 from dspdh_ros.simulation.props import Props
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 
 class Workplace:
@@ -22,14 +22,14 @@ class Workplace:
 
     def __init__(self, estimator, seed=10, device="kinect2", **settings):
         self.estimator, self.monitor = estimator, Monitor(estimator, **settings)
-        self.studio, self.time = Studio(estimator.robot, device, seed), 0.0
-        self.sensor, self.scenes = self.studio.sensor(), self.studio.at_work()
+        self.simulator, self.time = Simulator(estimator.robot, device, seed), 0.0
+        self.sensor, self.scenes = self.simulator.sensor(), self.simulator.at_work()
         self.samples = estimator.robot.surface.sample(100_000)
 
     def look(self, change=lambda scene: scene):
         self.time += 1 / 30
-        self.moment = self.studio.shoot(self.time, change(next(self.scenes)), self.sensor)
-        depth, camera = self.moment.depth, self.studio.camera
+        self.moment = self.simulator.shoot(self.time, change(next(self.scenes)), self.sensor)
+        depth, camera = self.moment.depth, self.simulator.camera
         return self.monitor.look(depth, camera, self.estimator.estimate(depth, camera, self.time))
 
     def learn(self, frames=30):
@@ -38,17 +38,17 @@ class Workplace:
         return self.monitor.finish_learning()
 
     def skin(self):
-        return KDTree(apply(self.studio.world.link_poses(self.moment.scene)[self.samples[1]], self.samples[0]))
+        return KDTree(apply(self.simulator.world.link_poses(self.moment.scene)[self.samples[1]], self.samples[0]))
 
     def points(self, depth):
-        return np.dstack([full_grid(self.studio.camera).rays, np.ones_like(depth)]) * depth[..., None]
+        return np.dstack([full_grid(self.simulator.camera).rays, np.ones_like(depth)]) * depth[..., None]
 
 
 def with_hand(cell, gap):
     """A forearm that reaches for an elbow from the camera's side."""
 
     def change(scene):
-        elbow = cell.studio.robot.locate(cell.studio.robot.kinematics.forward(scene.positions))[3]
+        elbow = cell.simulator.robot.locate(cell.simulator.robot.kinematics.forward(scene.positions))[3]
         way = np.linalg.inv(scene.camera_from_base)[:3, 3] * (0.1, 0.1, 0) + (0, 0, 1)
         way, arm = way / np.linalg.norm(way), Props()
         arm.limb([elbow + way * (gap + 0.5), elbow + way * (gap + 0.12)], 0.04)
@@ -91,7 +91,7 @@ def test_an_empty_cell_is_clear_and_a_hand_is_measured_and_never_fades(estimator
         hand = clean.instance >= len(cell.moment.scene.links) + len(cell.moment.scene.shapes) - 2
         truth = cell.skin().query(cell.points(clean.depth)[hand])[0].min()
         assert found.seen == pytest.approx(truth, abs=0.02) and found.distance < truth
-        assert found.link in cell.studio.robot.kinematics.links
+        assert found.link in cell.simulator.robot.kinematics.links
     assert cell.look(with_hand(cell, -0.06)).clearance.distance == 0
 
 
@@ -126,11 +126,15 @@ def test_an_attached_payload_is_part_of_the_robot(estimator, tmp_path):
 
 @pytest.mark.slow
 def test_an_encoder_fault_is_flagged_within_half_a_second_and_a_sound_robot_is_not(estimator, baxter):
-    studio, check, joint = Studio(baxter, seed=10), EncoderCheck(baxter), baxter.kinematics.variables.index("left_e1")
+    simulator, check, joint = (
+        Simulator(baxter, seed=10),
+        EncoderCheck(baxter),
+        baxter.kinematics.variables.index("left_e1"),
+    )
     warnings = []
-    for frame, moment in enumerate(islice(studio.film("moving", None), 60)):
+    for frame, moment in enumerate(islice(simulator.film("moving", None), 60)):
         encoders = moment.scene.positions + np.radians(10) * (frame >= 45) * (np.arange(17) == joint)
-        warnings.append(check.update(estimator.estimate(moment.depth, studio.camera, moment.seconds), encoders))
+        warnings.append(check.update(estimator.estimate(moment.depth, simulator.camera, moment.seconds), encoders))
     assert not any(warnings[:45]) and list(warnings[-1]) == ["left_e1"]
     assert float(warnings[-1]["left_e1"].split()[3]) == pytest.approx(-10, abs=2)
 
@@ -139,9 +143,9 @@ def test_an_encoder_fault_is_flagged_within_half_a_second_and_a_sound_robot_is_n
 def test_a_cell_is_watched_by_the_names_of_its_cameras_and_robots(xarm7):
     cameras, robots = ("front", "side"), {"left": {"model": "xarm7"}, "right": {"model": "xarm7"}}
     cell = Cell({"cameras": {name: {"depth_topic": name} for name in cameras}, "robots": robots}, device="cpu")
-    monitor, studio, found = Monitor(cell), CellStudio([xarm7] * 2, ["kinect2"] * 2, [30, 30], 1), []
-    for moment in studio.film(35):
-        name, camera = cameras[moment.camera], studio.cameras[moment.camera]
+    monitor, simulator, found = Monitor(cell), CellSimulator([xarm7] * 2, ["kinect2"] * 2, [30, 30], 1), []
+    for moment in simulator.film(35):
+        name, camera = cameras[moment.camera], simulator.cameras[moment.camera]
         cell.estimate(name, moment.depth, camera, moment.seconds)
         look = monitor.look(moment.depth, camera, name)
         if moment.seconds < 0.9:

@@ -5,7 +5,7 @@ import pytest
 from rig import Rig, box, limb
 
 from dspdh_ros import DspdhError
-from dspdh_ros.geometry import apply, turn_between
+from dspdh_ros.geometry import apply, rotation_between
 from dspdh_ros.simulation.props import Props
 
 PART = box((0.55, -0.1, 0), 0.18, 0.05, 0.04)
@@ -54,7 +54,7 @@ def test_a_part_in_a_zone_is_ignored_but_not_a_hand_that_reaches_into_it(scene, 
     rig, place = Rig(scene=scene), "link: link_base, xyz: [0.6, -0.1, 0.1]"
     assert rig.look(PART).clearance.distance < 0.3
     if frame == "camera":
-        turn = turn_between(np.eye(4), rig.views[0])
+        turn = rotation_between(np.eye(4), rig.views[0])
         place = f"xyz: {apply(rig.views[0], np.array([0.6, -0.1, 0.1])).tolist()}, rpy: [{turn[0]}, 0, 0]"
     rig.restart(scene=scene, ignore_zones=written(tmp_path, f"zones: [{{box: [0.4, 0.3, 0.25], {place}}}]"))
     for look in (rig.look(PART), rig.look(dark=[PART])):

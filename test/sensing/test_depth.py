@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from support import rvl
 
 from dspdh_ros.errors import FrameError
-from dspdh_ros.sensing.depth import as_depth, decode_message, metres
+from dspdh_ros.sensing.decoding import decode_message
+from dspdh_ros.sensing.depth import as_depth, metres
 
 MM = np.random.default_rng(0).integers(500, 4000, (12, 16)).astype(np.uint16)
 MM[3:5, 2:9] = 0

@@ -7,12 +7,12 @@ from dspdh_ros.outputs.overlay import TRUTH
 from dspdh_ros.settings import PROTOCOLS, SIMULATED_CAMERAS
 from dspdh_ros.simulation import augment
 from dspdh_ros.simulation.sensor import SENSORS, random_sensor, sense
-from dspdh_ros.simulation.takes import CAMERAS, Studio
+from dspdh_ros.simulation.simulator import CAMERAS, Simulator
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_seed_fixes_the_frames(xarm7, protocol):
-    a, b, other = ([m.depth for m in Studio(xarm7, "kinect1_qvga", seed).film(protocol, 2)] for seed in (1, 1, 2))
+    a, b, other = ([m.depth for m in Simulator(xarm7, "kinect1_qvga", seed).film(protocol, 2)] for seed in (1, 1, 2))
     assert np.array_equal(a, b) and not np.array_equal(a, other)
 
 
@@ -21,7 +21,7 @@ def test_the_command_line_knows_every_camera():
 
 
 def test_training_scenes_keep_the_limits_and_sometimes_lack_the_robot(xarm7):
-    world = Studio(xarm7).world
+    world = Simulator(xarm7).world
     rng = np.random.default_rng(0)
     scenes = [world.random_scene(rng) for _ in range(300)]
     positions = np.array([scene.positions for scene in scenes])
@@ -44,17 +44,17 @@ def test_each_sensor_is_noisy_but_unbiased_and_only_stereo_swells(kind):
 
 
 def test_the_papers_augmentation_moves_cloud_and_joints_together(film):
-    studio, (moment, *_) = film
+    simulator, (moment, *_) = film
     rows, columns = np.nonzero(moment.clean.instance == 3)
     pixel = np.array([[np.median(columns), np.median(rows)]])
-    point = np.append(studio.camera.rays(pixel), 1)[None] * moment.clean.depth[int(pixel[0, 1]), int(pixel[0, 0])]
-    depth, moved = augment.move_cloud(moment.clean.depth, point, studio.camera, np.random.default_rng(4))
-    u, v = studio.camera.project(moved)[0].round().astype(int)
+    point = np.append(simulator.camera.rays(pixel), 1)[None] * moment.clean.depth[int(pixel[0, 1]), int(pixel[0, 0])]
+    depth, moved = augment.move_cloud(moment.clean.depth, point, simulator.camera, np.random.default_rng(4))
+    u, v = simulator.camera.project(moved)[0].round().astype(int)
     assert np.linalg.norm(moved - point) > 0.02 and abs(depth[v, u] - moved[0, 2]) < 0.01
 
 
 def test_simba_has_three_anchors_and_moves_one_arm_or_both(baxter):
-    scenes = [scene for (_, scene, _), _ in zip(Studio(baxter)._simba(), range(900), strict=False)]
+    scenes = [scene for (_, scene, _), _ in zip(Simulator(baxter)._simba(), range(900), strict=False)]
     eyes = np.array([np.linalg.inv(scene.camera_from_base)[:3, 3] for scene in scenes[::100]]).reshape(3, 3, 3)
     assert (eyes[:, 1, 1] > 1).all() and (eyes[:, 2, 1] < -1).all() and (abs(eyes[:, 0, 1]) < 0.9).all()
     travel = np.ptp(np.array([scene.positions for scene in scenes]).reshape(9, 100, -1), axis=1)

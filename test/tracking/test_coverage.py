@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import all_errors, track
 
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 
 @pytest.mark.slow
@@ -13,10 +13,10 @@ from dspdh_ros.simulation.takes import Studio
 def test_the_bounds_hold_over_many_seeds(estimators, name, device):
     robot, found, bounds, angles, angle_bounds = estimators[name].robot, [], [], [], []
     for seed in range(500, 516):
-        studio = Studio(robot, device, seed, fps=10)
-        moments = list(studio.film("moving", 3))
-        poses = track(estimators[name].fork(), studio, moments)
-        found += list(all_errors(poses, studio, moments))
+        simulator = Simulator(robot, device, seed, fps=10)
+        moments = list(simulator.film("moving", 3))
+        poses = track(estimators[name].fork(), simulator, moments)
+        found += list(all_errors(poses, simulator, moments))
         angles += [
             robot.kinematics.wrapped(p.joint_positions - m.scene.positions) for p, m in zip(poses, moments, strict=True)
         ]
@@ -33,8 +33,8 @@ def test_the_bounds_hold_over_many_seeds(estimators, name, device):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["baxter", "xarm7"])
 def test_the_robot_is_found_from_any_distance_and_at_any_roll(estimators, name):
-    studio = Studio(estimators[name].robot, seed=7)
-    moments = list(studio.film("anywhere", 16))
-    found = all_errors(track(estimators[name].fork(), studio, moments), studio, moments)
+    simulator = Simulator(estimators[name].robot, seed=7)
+    moments = list(simulator.film("anywhere", 16))
+    found = all_errors(track(estimators[name].fork(), simulator, moments), simulator, moments)
     assert max(moment.scene.camera_from_base[2, 3] for moment in moments) > 4
     assert np.isfinite(found).mean() > 0.7 and np.nanmean(found) < 0.006 and np.nanmax(found) < 0.05

@@ -16,9 +16,9 @@ from dspdh_ros.geometry import look_at
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
+from dspdh_ros.tracking.alternatives import challenged
 from dspdh_ros.tracking.assessment import assess, sound_links
-from dspdh_ros.tracking.contest import challenged
 from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.hypotheses import are_distinct
 from dspdh_ros.tracking.search import Finding
@@ -106,10 +106,10 @@ def test_a_challenge_brings_a_limb_back_from_free_space_and_leaves_its_mirror_im
 def test_an_arm_that_hides_its_own_base_is_reported_from_above(xarm_estimator, xarm7):
     found = []
     for seed in range(4):
-        studio = Studio(xarm7, seed=seed)
-        scenes, sensor = studio.at_work(view=look_at(np.array([0.3, 0.05, 1.8]), np.zeros(3))), studio.sensor()
-        moments = [studio.shoot(frame / 30, next(scenes), sensor) for frame in range(30)]
-        found += list(all_errors(track(xarm_estimator.fork(), studio, moments), studio, moments))
+        simulator = Simulator(xarm7, seed=seed)
+        scenes, sensor = simulator.at_work(view=look_at(np.array([0.3, 0.05, 1.8]), np.zeros(3))), simulator.sensor()
+        moments = [simulator.shoot(frame / 30, next(scenes), sensor) for frame in range(30)]
+        found += list(all_errors(track(xarm_estimator.fork(), simulator, moments), simulator, moments))
     assert np.isfinite(found).mean() > 0.7 and np.nanmax(found) < 0.05
 
 

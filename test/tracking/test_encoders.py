@@ -10,7 +10,7 @@ from support import dspdh, errors, read_csv, readings
 from dspdh_ros import EncoderCheck
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.geometry import rigid
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 
 
 def rejected(pose):
@@ -19,15 +19,15 @@ def rejected(pose):
 
 @pytest.fixture(scope="module")
 def xarm_film(xarm7):
-    studio = Studio(xarm7, seed=2)
-    return studio, list(studio.film("moving", 40))
+    simulator = Simulator(xarm7, seed=2)
+    return simulator, list(simulator.film("moving", 40))
 
 
 def test_encoders_give_the_angles_that_the_image_does_not(estimator, film):
-    studio, moments = film
+    simulator, moments = film
     for moment in moments[:15]:
-        pose = estimator.estimate(moment.depth, studio.camera, moment.seconds, readings(studio, moment))
-        assert pose.encoders_used.all() and pose.known.all() and np.nanmean(errors(pose, studio, moment)) < 0.003
+        pose = estimator.estimate(moment.depth, simulator.camera, moment.seconds, readings(simulator, moment))
+        assert pose.encoders_used.all() and pose.known.all() and np.nanmean(errors(pose, simulator, moment)) < 0.003
         np.testing.assert_allclose(pose.joint_positions, moment.scene.positions, atol=0.01)
 
 
@@ -36,56 +36,60 @@ def test_encoders_give_the_angles_that_the_image_does_not(estimator, film):
 def test_one_wrong_encoder_is_named_and_left_out_and_the_camera_is_not_blamed(
     estimator, film, joint, degrees, with_pose
 ):
-    studio, (moment, *_) = film
+    simulator, (moment, *_) = film
     estimator.base_from_camera = np.linalg.inv(moment.scene.camera_from_base) if with_pose else None
-    pose = estimator.estimate(moment.depth, studio.camera, None, readings(studio, moment, **{joint: degrees}))
+    pose = estimator.estimate(moment.depth, simulator.camera, None, readings(simulator, moment, **{joint: degrees}))
     index = pose.joint_names.index(joint)
     assert rejected(pose) == [joint] and not pose.camera_moved and pose.encoders_used.sum() == 16
-    assert pose.known.all() and errors(pose, studio, moment).max() < 0.01
+    assert pose.known.all() and errors(pose, simulator, moment).max() < 0.01
     assert pose.joint_positions[index] == pytest.approx(moment.scene.positions[index], abs=0.04)
 
 
 @pytest.mark.parametrize("joint", ["joint1", "joint2", "joint4"])
 def test_an_encoder_that_slips_while_tracking_is_left_out_and_taken_back(xarm_estimator, xarm_film, xarm7, joint):
-    studio, moments = xarm_film
+    simulator, moments = xarm_film
     xarm_estimator.base_from_camera, check = np.linalg.inv(moments[0].scene.camera_from_base), EncoderCheck(xarm7)
     for number, moment in enumerate(moments[:24]):
         slipped = 8 <= number < 16
-        encoders = readings(studio, moment, **{joint: 30 * slipped})
-        pose = xarm_estimator.estimate(moment.depth, studio.camera, moment.seconds, encoders)
+        encoders = readings(simulator, moment, **{joint: 30 * slipped})
+        pose = xarm_estimator.estimate(moment.depth, simulator.camera, moment.seconds, encoders)
         warnings = check.update(pose, np.array(list(encoders.values())))
-        assert rejected(pose) == list(warnings) == [joint] * slipped and np.nanmax(errors(pose, studio, moment)) < 0.01
+        assert (
+            rejected(pose) == list(warnings) == [joint] * slipped and np.nanmax(errors(pose, simulator, moment)) < 0.01
+        )
         assert not slipped or warnings[joint].endswith("deg from its encoder, which is left out")
 
 
 def test_encoders_in_degrees_are_all_left_out(xarm_estimator, xarm_film):
-    studio, (moment, *_) = xarm_film
-    degrees = {name: np.degrees(value) for name, value in readings(studio, moment).items()}
-    pose = xarm_estimator.estimate(moment.depth, studio.camera, None, degrees)
-    assert len(rejected(pose)) >= 4 and pose.known.sum() >= 5 and np.nanmax(errors(pose, studio, moment)) < 0.01
+    simulator, (moment, *_) = xarm_film
+    degrees = {name: np.degrees(value) for name, value in readings(simulator, moment).items()}
+    pose = xarm_estimator.estimate(moment.depth, simulator.camera, None, degrees)
+    assert len(rejected(pose)) >= 4 and pose.known.sum() >= 5 and np.nanmax(errors(pose, simulator, moment)) < 0.01
 
 
 def test_a_wrong_camera_pose_is_refuted_and_the_encoders_are_not_blamed(xarm_estimator, xarm_film):
-    studio, moments = xarm_film
+    simulator, moments = xarm_film
     for turn in (0.02, 0.15):
         xarm_estimator.base_from_camera = np.linalg.inv(
             rigid((0, turn, 0), (0.02, 0, 0)) @ moments[0].scene.camera_from_base
         )
         for moment in moments[:3]:
-            pose = xarm_estimator.estimate(moment.depth, studio.camera, moment.seconds, readings(studio, moment))
-            assert pose.camera_moved and not rejected(pose) and errors(pose, studio, moment).max() < 0.01
+            pose = xarm_estimator.estimate(moment.depth, simulator.camera, moment.seconds, readings(simulator, moment))
+            assert pose.camera_moved and not rejected(pose) and errors(pose, simulator, moment).max() < 0.01
 
 
 def test_with_a_camera_pose_too_a_hidden_robot_has_a_full_pose_but_an_absent_one_has_none(xarm_estimator, xarm_film):
-    studio, moments = xarm_film
+    simulator, moments = xarm_film
     xarm_estimator.base_from_camera = np.linalg.inv(moments[0].scene.camera_from_base)
     for number, moment in enumerate(moments[:15]):
         depth = moment.depth if 5 <= number < 8 else np.full_like(moment.depth, 400)
-        pose = xarm_estimator.estimate(depth, studio.camera, moment.seconds, readings(studio, moment))
-        assert errors(pose, studio, moment).max() < 0.005 and np.isfinite(pose.link_poses).all()
+        pose = xarm_estimator.estimate(depth, simulator.camera, moment.seconds, readings(simulator, moment))
+        assert errors(pose, simulator, moment).max() < 0.005 and np.isfinite(pose.link_poses).all()
     assert pose.hidden_share > 0.99 and pose.uncertainty.min() > 0.003
-    empty = studio.shoot(0, replace(moment.scene, links=moment.scene.links[:0]), studio.sensor())
-    assert xarm_estimator.estimate(empty.depth, studio.camera, None, readings(studio, moment)).status == "no_robot"
+    empty = simulator.shoot(0, replace(moment.scene, links=moment.scene.links[:0]), simulator.sensor())
+    assert (
+        xarm_estimator.estimate(empty.depth, simulator.camera, None, readings(simulator, moment)).status == "no_robot"
+    )
 
 
 def test_the_command_line_uses_encoders_only_on_request_and_never_scores_them(bag, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import track
 
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.tracking.limbs import find_mirrors
 
 
@@ -26,22 +26,22 @@ def test_mirrors_follow_from_the_axes_and_leave_every_keypoint_in_place(estimato
 
 
 def test_a_track_that_follows_the_mirror_image_is_put_right(xarm_estimator, xarm7):
-    studio = Studio(xarm7, seed=2)
-    moments = list(studio.film("moving", 50))
-    track(xarm_estimator, studio, moments[:2])
+    simulator = Simulator(xarm7, seed=2)
+    moments = list(simulator.film("moving", 50))
+    track(xarm_estimator, simulator, moments[:2])
     tracker, mirror = xarm_estimator.tracker, find_mirrors(xarm7)[0]
     belief = tracker.track.belief
     wrong = belief.state._replace(positions=mirror.of(belief.state.positions, np.zeros(7)))
     tracker.track = replace(tracker.track, belief=replace(belief, state=wrong, velocity=belief.velocity * 0))
-    pose = track(xarm_estimator, studio, moments[2:])[-1]
+    pose = track(xarm_estimator, simulator, moments[2:])[-1]
     assert pose.joint_positions[1] == pytest.approx(moments[-1].scene.positions[1], abs=0.02)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_no_reported_angle_is_a_mirror_image(estimator, baxter, seed):
-    studio = Studio(baxter, seed=seed)
-    moments = list(studio.film("moving", 40))
-    angles = [pose.joint_positions for pose in track(estimator, studio, moments)]
+    simulator = Simulator(baxter, seed=seed)
+    moments = list(simulator.film("moving", 40))
+    angles = [pose.joint_positions for pose in track(estimator, simulator, moments)]
     off = abs(baxter.kinematics.wrapped(np.subtract(angles, [moment.scene.positions for moment in moments])))
     assert np.nanmax(off) < np.radians(25) and np.isfinite(off).mean() > 0.5

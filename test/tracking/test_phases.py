@@ -7,10 +7,10 @@ import pytest
 from support import errors
 
 from dspdh_ros.estimation.fit import Fitter
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.tracking.finder import Finder
 from dspdh_ros.tracking.track import Phase
-from dspdh_ros.tracking.tracker import CHECK_PERIOD, PATIENCE
+from dspdh_ros.tracking.tracker import CHECK_PERIOD, MAX_COAST_SECONDS
 from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
 
 
@@ -33,29 +33,29 @@ class Feed:
 
 
 def test_a_clear_find_is_confirmed_coasts_while_hidden_and_is_dropped_in_the_end(estimator, film):
-    studio, moments = film
-    feed, covered = Feed(estimator, studio.camera), np.full_like(moments[0].depth, 400)
+    simulator, moments = film
+    feed, covered = Feed(estimator, simulator.camera), np.full_like(moments[0].depth, 400)
     assert [feed(depth) for depth in (covered, covered, moments[0].depth, moments[1].depth)][1::2] == [
         None,
         Phase.CONFIRMED,
     ]
     assert [feed(depth) for depth in (covered, covered, moments[4].depth)] == [Phase.COASTING] * 2 + [Phase.CONFIRMED]
-    phases = [feed(covered) for _ in range(round(30 * PATIENCE) + 2)]
+    phases = [feed(covered) for _ in range(round(30 * MAX_COAST_SECONDS) + 2)]
     assert set(phases[:-3]) == {Phase.COASTING} and phases[-1] is None
 
 
 @pytest.fixture
 def doubter(estimator, film):
     """An estimator whose verification finds the robot of `film` only just good enough."""
-    studio, moments = film
-    estimator.estimate(moments[0].depth, studio.camera)
+    simulator, moments = film
+    estimator.estimate(moments[0].depth, simulator.camera)
     errors_, excess = estimator.model.errors, estimator.tracker.track.evidence - (TO_FIND + CERTAIN) / 2
     strict = replace(
         errors_, verification=errors_.verification | {"constant": errors_.verification["constant"] - excess}
     )
     estimator.finder = Finder(Fitter(estimator.robot, strict, estimator.model.judged), estimator.detector)
     estimator.reset()
-    feed = Feed(estimator, studio.camera)
+    feed = Feed(estimator, simulator.camera)
     # After three images the scan is back at its likeliest view, in which that evidence was measured.
     assert [feed(moments[0].depth * 0) for _ in range(3)] == [None] * 3
     return feed
@@ -70,22 +70,22 @@ def test_a_weak_find_that_does_not_is_dropped(doubter, film):
 
 
 def test_the_network_runs_as_a_check_and_when_a_link_loses_its_support(estimator, film):
-    studio, moments = film
-    feed, runs = Feed(estimator, studio.camera), []
+    simulator, moments = film
+    feed, runs = Feed(estimator, simulator.camera), []
     for moment in moments[:25]:
         feed(moment.depth)
         runs += [feed.stamp] * feed.ran_network
     assert 3 <= len(runs) <= 5 and np.diff(runs).max() < CHECK_PERIOD + 0.04
-    elbow = studio.robot.kinematics.variables.index("left_e1")
+    elbow = simulator.robot.kinematics.variables.index("left_e1")
     scene = moments[24].scene
-    jerked = studio.shoot(0, replace(scene, positions=scene.positions + 0.7 * np.eye(17)[elbow]), studio.sensor())
+    jerked = simulator.shoot(0, replace(scene, positions=scene.positions + 0.7 * np.eye(17)[elbow]), simulator.sensor())
     feed(jerked.depth)
-    assert feed.ran_network and feed.pose.known.sum() >= 14 and np.nanmax(errors(feed.pose, studio, jerked)) < 0.02
+    assert feed.ran_network and feed.pose.known.sum() >= 14 and np.nanmax(errors(feed.pose, simulator, jerked)) < 0.02
 
 
 def test_a_far_robot_that_appears_in_a_stream_is_found_by_the_scan(xarm_estimator, xarm7):
-    studio = Studio(xarm7, seed=3)
-    scene = next(studio.at_work())
+    simulator = Simulator(xarm7, seed=3)
+    scene = next(simulator.at_work())
     eye = np.linalg.inv(scene.camera_from_base)
     eye[:3, 3] -= 2.4 * eye[:3, 2]
     scene = replace(
@@ -95,7 +95,7 @@ def test_a_far_robot_that_appears_in_a_stream_is_found_by_the_scan(xarm_estimato
         placements=scene.placements[:1],
         carriers=scene.carriers[:1],
     )
-    moment, feed = studio.shoot(0, scene, studio.sensor()), Feed(xarm_estimator, studio.camera)
+    moment, feed = simulator.shoot(0, scene, simulator.sensor()), Feed(xarm_estimator, simulator.camera)
     feed(moment.depth * 0)
     assert any(feed(moment.depth) is Phase.CONFIRMED for _ in range(90))
-    assert feed.pose.keypoints[0, 2] > 3.3 and np.nanmean(errors(feed.pose, studio, moment)) < 0.01
+    assert feed.pose.keypoints[0, 2] > 3.3 and np.nanmean(errors(feed.pose, simulator, moment)) < 0.01

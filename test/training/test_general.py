@@ -16,13 +16,13 @@ from dspdh_ros.inference.runtime import CpuRuntime
 from dspdh_ros.networks import catalogue
 from dspdh_ros.robot.arm import STANDARD_LENGTH
 from dspdh_ros.robot.cache import load_robot
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.training import checkpoint
 from dspdh_ros.training.arms import REAL_ARMS, Arms
 from dspdh_ros.training.feed import Simulated
 from dspdh_ros.training.optimiser import Optimiser
 from dspdh_ros.training.start import starting_model, stored_network, take_weights
-from dspdh_ros.training.subject import Subject
+from dspdh_ros.training.subject import TrainingTarget
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_its_folder_has_no_robot_and_its_card_gives_the_command(general):
 def test_it_starts_with_the_xarm7s_channels_at_the_arm_points(general, xarm7):
     model = Model.of(xarm7, open_folder(general))
     runtime, errors = CpuRuntime(model, int8=False), []
-    for shot in Simulated(Studio(model.robot).world, model.layout.camera).validation(8):
+    for shot in Simulated(Simulator(model.robot).world, model.layout.camera).validation(8):
         points = decode(*runtime(model.layout.rays() * shot.depth), model.layout).points[:, 0]
         errors.append(np.linalg.norm(points - shot.keypoints[list(model.channels)], axis=1))
     assert np.median(errors, axis=0).max() < 0.1
@@ -77,27 +77,27 @@ def test_a_users_own_folder_keeps_its_name(tmp_path, monkeypatch, name):
 
 
 def test_an_arms_own_network_takes_the_nearest_channels_of_the_general_one(general):
-    subject = Subject(load_robot("panda"))
+    subject = TrainingTarget(load_robot("panda"))
     start = open_folder(general)
     network = catalogue.build("compact", len(subject.channels))
     assert take_weights(network, subject, start)
     theirs = catalogue.load("compact", 5, general / "weights.safetensors").uv_out.weight.unflatten(0, (5, -1))
     elbow = subject.published.index("panda_link4")
     assert torch.equal(network.uv_out.weight.unflatten(0, (-1, 4))[elbow], theirs[2])
-    assert starting_model(None, "compact", Subject(None)).robot.name == "xarm7"
+    assert starting_model(None, "compact", TrainingTarget(None)).robot.name == "xarm7"
 
 
 def test_a_checkpoint_gives_its_network_and_history(tmp_path, xarm7):
     network = catalogue.build("compact", 5)
     path = tmp_path / "checkpoint.safetensors"
-    identity = {"keypoints": Subject(None).channels, "architecture": "compact"}
+    identity = {"keypoints": TrainingTarget(None).channels, "architecture": "compact"}
     identity |= {"starting model": ["Earlier."], "kind of data": "simulated"}
     checkpoint.write(path, network, Optimiser(network, muon=True), checkpoint.Progress(identity, 50, 1200, 90.0))
-    read, history = stored_network(str(path), "compact", Subject(None))
+    read, history = stored_network(str(path), "compact", TrainingTarget(None))
     assert torch.equal(read.uv_out.weight, network.uv_out.weight)
     assert history[0] == "Earlier." and "1,200 simulated frames, in 1.5 minutes" in history[1]
     with pytest.raises(ModelError, match="another robot"):
-        stored_network(str(path), "compact", Subject(xarm7))
+        stored_network(str(path), "compact", TrainingTarget(xarm7))
 
 
 def test_shots_show_arms_of_the_standard_length_under_their_labels():

@@ -16,7 +16,7 @@ from dspdh_ros import Camera, Estimator, resources
 from dspdh_ros.inference.heatmaps import decode
 from dspdh_ros.inference.model import Model
 from dspdh_ros.networks import catalogue
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.training import checkpoint
 from dspdh_ros.training.feed import Feed, Simulated
 from dspdh_ros.training.loop import Budget, Loop
@@ -50,7 +50,7 @@ def test_each_network_can_overfit_a_few_frames(architecture, xarm7):
     layout = network.layout
     if architecture != "compact":
         layout = network.layout = type(layout)(Camera(64, 64, 60, 60, 31.5, 31.5), 1, 0.6, 0.025, 64, 0.05, "argmax")
-    shots = Simulated(Studio(xarm7).world, layout.camera).validation(2)
+    shots = Simulated(Simulator(xarm7).world, layout.camera).validation(2)
     points = np.array([shot.keypoints for shot in shots])
     pixels, seen = (np.array([method(p) for p in points]) for method in (layout.camera.project, layout.camera.sees))
     truth = Truth(*(torch.tensor(x).float() for x in (pixels, points[..., 2], seen)))
@@ -70,23 +70,23 @@ def test_each_network_can_overfit_a_few_frames(architecture, xarm7):
 @pytest.mark.parametrize("architecture", ["dspdh-hrnet32", "spdh-hrnet32"])
 @pytest.mark.slow
 def test_the_papers_systems_train_on_simba_export_and_run(tmp_path, baxter, architecture):
-    studio = Studio(baxter, "kinect2_hd")
-    moments = list(studio.film("stills", 2))
-    data = write_simba(tmp_path / "simba", studio, moments)
+    simulator = Simulator(baxter, "kinect2_hd")
+    moments = list(simulator.film("stills", 2))
+    data = write_simba(tmp_path / "simba", simulator, moments)
     out = tmp_path / "model"
     assert (
         dspdh("train", "baxter", "--preset", architecture, "--data", data, "--out", out, "--frames", 2, "--batch", 2)
         == 0
     )
     estimator = Estimator(out)
-    assert estimator.estimate(moments[0].depth, studio.camera).status == "no_robot"
+    assert estimator.estimate(moments[0].depth, simulator.camera).status == "no_robot"
     assert [maps.shape for maps in estimator.detector.heatmaps] == [(23, 192, 384)] * 2
     assert estimator.model.layout.depths[[0, -1]] == pytest.approx((0.5, 3.365))
     assert "from scratch on 2 SimBa frames" in (out / "README.md").read_text("utf-8")
 
 
 def test_the_feeds_labels_lie_on_the_robot_in_its_windows(xarm7):
-    source = Simulated(Studio(xarm7).world, catalogue.build("compact", 6).layout.camera)
+    source = Simulated(Simulator(xarm7).world, catalogue.build("compact", 6).layout.camera)
     batch = next(iter(Feed(source, 48, [0], crop=True, paper=False)))
     frame, joint = np.nonzero(batch.seen.numpy())
     u, v = batch.pixels[frame, joint].round().long().T
@@ -101,7 +101,7 @@ def test_the_simulators_workers_end_each_phase_quietly(xarm7, monkeypatch, capfd
     monkeypatch.setattr(resources, "cores", lambda: 8)
     network = catalogue.build("compact", 6)
     recipe = RECIPES["compact"]
-    source = Simulated(Studio(xarm7).world, network.layout.camera)
+    source = Simulated(Simulator(xarm7).world, network.layout.camera)
     loop = Loop(network, Optimiser(network, recipe.muon), recipe, source, Budget(math.inf, 1), 16, 1.0, 0)
     for _ in range(2):
         progress, seen = checkpoint.Progress({}), []
@@ -172,10 +172,10 @@ def test_two_processes_train_together_under_torchrun(tmp_path):
 @pytest.mark.slow
 def test_export_reproduces_a_shipped_model(tmp_path, xarm7):
     assert dspdh("export", "xarm7", "--weights", "xarm7", "--out", tmp_path / "m") == 0
-    studio = Studio(xarm7)
-    depth = next(studio.film("stills", 1)).depth
+    simulator = Simulator(xarm7)
+    depth = next(simulator.film("stills", 1)).depth
     ours, shipped = (
-        Estimator(m, cpu_precision="fp32", keypoints_only=True).estimate(depth, studio.camera)
+        Estimator(m, cpu_precision="fp32", keypoints_only=True).estimate(depth, simulator.camera)
         for m in (tmp_path / "m", "xarm7")
     )
     assert ours.known.any()

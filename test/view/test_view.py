@@ -20,7 +20,7 @@ from dspdh_ros.reasons import Reason
 from dspdh_ros.safety.clearance import Clearance
 from dspdh_ros.sensing.frames import Frame, Origin
 from dspdh_ros.settings import ViewSettings
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.view import Viewer
 from dspdh_ros.view.snapshots import History, take_snapshot
 
@@ -30,9 +30,9 @@ ANY_PORT = ViewSettings(view=True, view_port=0)
 @pytest.fixture
 def tracked(xarm_estimator, xarm7):
     """A pipeline, and its outcome for the last of a few small images."""
-    pipeline, studio = Pipeline(Cell.of(xarm_estimator)), Studio(xarm7, "kinect1_qvga", seed=2)
-    for moment in studio.film("moving", 4):
-        outcome = pipeline.step(Frame(Origin(round(moment.seconds * 1e9)), moment.depth, studio.camera))
+    pipeline, simulator = Pipeline(Cell.of(xarm_estimator)), Simulator(xarm7, "kinect1_qvga", seed=2)
+    for moment in simulator.film("moving", 4):
+        outcome = pipeline.step(Frame(Origin(round(moment.seconds * 1e9)), moment.depth, simulator.camera))
     assert outcome.poses[0].known.all()
     return pipeline, outcome
 

@@ -10,14 +10,14 @@ from dspdh_ros.geometry import Array, apply
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.safety.clearance import Clearance, Limit, gather, measure
-from dspdh_ros.safety.envelope import Placed
+from dspdh_ros.safety.envelope import PlacedEnvelope
 from dspdh_ros.safety.grid import coarse_grid, full_grid, grown
 from dspdh_ros.safety.learning import Sample
 from dspdh_ros.safety.occupancy import Occupancy
 from dspdh_ros.safety.self_filter import OFF_ROBOT, nearness, robot_mask
 from dspdh_ros.safety.shadows import SPEED
 from dspdh_ros.safety.solid import outline_of
-from dspdh_ros.safety.workspace import Latest, Workspace
+from dspdh_ros.safety.workspace import LatestImage, Workspace
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import metres
 from dspdh_ros.sensing.frames import elapsed
@@ -34,7 +34,7 @@ _RESIDUALS = 8
 """They also reach this many median residuals of the fit, through the noise and the pose's error together."""
 
 
-class Look:
+class MonitorResult:
     """One image. Each result is worked out when it is first asked for."""
 
     def __init__(
@@ -111,7 +111,7 @@ class Look:
             taken = self._stamp - self._age
             others = workspace.others(self.index, self._camera_from_cell, taken)
             evidence = gather(occupancy, others)
-            state.latest = Latest(evidence, occupancy.free, self._camera_from_cell, taken)
+            state.latest = LatestImage(evidence, occupancy.free, self._camera_from_cell, taken)
         else:
             others, evidence = [], gather(occupancy, [])
         found, first_solid = [], 0
@@ -166,7 +166,7 @@ class Look:
         return metres(coarse_grid(self.camera).sample(self.depth))
 
     @cached_property
-    def _robots(self) -> list[Placed]:
+    def _robots(self) -> list[PlacedEnvelope]:
         parts = zip(self._workspace.envelopes, self._filled, self._workspace.tools(), self._bases, strict=True)
         return [envelope.place(pose, tools, base) for envelope, pose, tools, base in parts]
 

@@ -41,12 +41,12 @@ _SEQUENCE_FRAMES = 100
 T = TypeVar("T")
 
 
-def to_and_fro(items: Sequence[T]) -> Iterator[T]:
+def ping_pong(items: Sequence[T]) -> Iterator[T]:
     """Repeat the items forwards and backwards for ever, so that a motion has no jump."""
     return cycle([*items, *items[-2:0:-1]])
 
 
-class Moment(NamedTuple):
+class SimulatedFrame(NamedTuple):
     """One simulated frame."""
 
     seconds: float
@@ -58,7 +58,7 @@ class Moment(NamedTuple):
 
 
 @dataclass
-class Studio:
+class Simulator:
     """Simulates a depth camera that records one robot. The same arguments give the same frames."""
 
     robot: Robot
@@ -72,14 +72,14 @@ class Studio:
         self.camera, self._kind = CAMERAS[self.device]
         self.rng = np.random.default_rng([self.seed, 2**41])  # This differs from the training and validation streams.
 
-    def with_device(self, device: str) -> "Studio":
+    def with_device(self, device: str) -> "Simulator":
         """A copy with another camera, which shares the robot and the stream of random numbers."""
         other = copy(self)
         other.device = device
         other.camera, other._kind = CAMERAS[device]
         return other
 
-    def film(self, protocol: str, frames: int | None) -> Iterator[Moment]:
+    def film(self, protocol: str, frames: int | None) -> Iterator[SimulatedFrame]:
         """Yield `frames` frames of one of `settings.PROTOCOLS`, or endless frames if that is None."""
         protocols = {
             "stills": self._stills,
@@ -93,11 +93,11 @@ class Studio:
         scenes = protocols[protocol]()
         return (self.shoot(*entry) for entry in islice(scenes, frames))
 
-    def shoot(self, seconds: float, scene: Scene, sensor: Sensor) -> Moment:
+    def shoot(self, seconds: float, scene: Scene, sensor: Sensor) -> SimulatedFrame:
         """Render one scene and add the sensor's noise."""
         clean = self.world.render(scene, self.camera, self.parallel)
         depth = sense(clean.depth, clean.instance, self.camera.fx, sensor, self.rng)
-        return Moment(seconds, scene, (depth * 1000 + 0.5).astype(np.uint16), clean)
+        return SimulatedFrame(seconds, scene, (depth * 1000 + 0.5).astype(np.uint16), clean)
 
     def sensor(self, harsh: bool = False) -> Sensor:
         """A random sensor of the device's kind."""
@@ -121,7 +121,7 @@ class Studio:
         return self._stills(hard=True)
 
     def _anywhere(self) -> Iterator[tuple[float, Scene, Sensor]]:
-        return ((_SCENE_GAP * n, self.world.scene_from_anywhere(self.rng), self.sensor()) for n in count())
+        return ((_SCENE_GAP * n, self.world.scene_from_any_view(self.rng), self.sensor()) for n in count())
 
     def _moving(self) -> Iterator[tuple[float, Scene, Sensor]]:
         sensor = self.sensor()

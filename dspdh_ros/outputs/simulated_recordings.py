@@ -11,14 +11,14 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.outputs import overlay, simulated
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.robot.description import Robot
-from dspdh_ros.simulation.cell import CellMoment, CellStudio
-from dspdh_ros.simulation.takes import Studio
+from dspdh_ros.simulation.cell import CellSimulator, SimulatedCellFrame
+from dspdh_ros.simulation.simulator import Simulator
 
 START = 1_700_000_000 * 10**9
 """The first stamp, in nanoseconds."""
 
 
-class Shot(NamedTuple):
+class SimulatedImage(NamedTuple):
     """One simulated image."""
 
     nanoseconds: int
@@ -28,14 +28,14 @@ class Shot(NamedTuple):
     """Draws the image with the true skeleton."""
 
 
-class Film(NamedTuple):
+class SimulatedRecording(NamedTuple):
     """A simulated recording."""
 
     tf_static: Any
     images: int
-    shots: Iterator[Shot]
+    shots: Iterator[SimulatedImage]
 
-    def write(self, bag: BagWriter, compress: bool) -> Iterator[Shot]:
+    def write(self, bag: BagWriter, compress: bool) -> Iterator[SimulatedImage]:
         """Yield each shot once it is in the bag."""
         bag.write("/tf_static", START, self.tf_static)
         for shot in self.shots:
@@ -44,43 +44,45 @@ class Film(NamedTuple):
             yield shot
 
 
-def robot_film(studio: Studio, protocol: str, frames: int) -> Film:
+def simulate_robot(simulator: Simulator, protocol: str, frames: int) -> SimulatedRecording:
     """A recording of one robot from one camera."""
 
-    def shots() -> Iterator[Shot]:
-        for moment in studio.film(protocol, frames):
+    def shots() -> Iterator[SimulatedImage]:
+        for moment in simulator.film(protocol, frames):
             stamp = START + round(moment.seconds * 1e9)
-            truth = studio.world.keypoints(moment.scene)[: len(studio.robot.names)]
-            yield Shot(
+            truth = simulator.world.keypoints(moment.scene)[: len(simulator.robot.names)]
+            yield SimulatedImage(
                 stamp,
-                partial(simulated.moment_messages, BagWriter.builder, studio, moment, stamp),
-                partial(overlay.draw, studio.robot, moment.depth, studio.camera, None, truth),
+                partial(simulated.frame_messages, BagWriter.builder, simulator, moment, stamp),
+                partial(overlay.draw, simulator.robot, moment.depth, simulator.camera, None, truth),
             )
 
-    return Film(simulated.fixed_joints(BagWriter.builder, studio, START), frames, shots())
+    return SimulatedRecording(simulated.fixed_joints(BagWriter.builder, simulator, START), frames, shots())
 
 
-def cell_studio(
+def cell_simulator(
     file: CellFile, robots: Sequence[Robot], sensors: Sequence[str], rates: Sequence[float], seed: int
-) -> CellStudio:
+) -> CellSimulator:
     """The simulator for a cell file. The `sensors` and the `rates` are repeated if there are more cameras."""
     if len(file.cameras) > 1 and not all(camera.depth_topic for camera in file.cameras):
         raise DspdhError("each camera of the cell needs a depth_topic or a preset")
     count = len(file.cameras)
-    return CellStudio(robots, list(islice(cycle(sensors), count)), list(islice(cycle(rates), count)), seed)
+    return CellSimulator(robots, list(islice(cycle(sensors), count)), list(islice(cycle(rates), count)), seed)
 
 
-def cell_film(studio: CellStudio, file: CellFile, moments: Iterator[CellMoment], images: int) -> Film:
+def simulate_cell(
+    simulator: CellSimulator, file: CellFile, moments: Iterator[SimulatedCellFrame], images: int
+) -> SimulatedRecording:
     """A recording of a cell. The pictures show the first robot's skeleton."""
 
-    def shots() -> Iterator[Shot]:
+    def shots() -> Iterator[SimulatedImage]:
         for moment in moments:
             stamp = START + round(moment.seconds * 1e9)
-            truth = studio.keypoints(moment.seconds, moment.camera)[0]
-            yield Shot(
+            truth = simulator.keypoints(moment.seconds, moment.camera)[0]
+            yield SimulatedImage(
                 stamp,
-                partial(simulated.cell_messages, BagWriter.builder, studio, file, moment, stamp),
-                partial(overlay.draw, studio.robots[0], moment.depth, studio.cameras[moment.camera], None, truth),
+                partial(simulated.cell_messages, BagWriter.builder, simulator, file, moment, stamp),
+                partial(overlay.draw, simulator.robots[0], moment.depth, simulator.cameras[moment.camera], None, truth),
             )
 
-    return Film(simulated.cell_layout(BagWriter.builder, studio, file, START), images, shots())
+    return SimulatedRecording(simulated.cell_layout(BagWriter.builder, simulator, file, START), images, shots())

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dspdh_ros.cells.naming import mismatch
+from dspdh_ros.cells.identities import mismatch
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.sensing.image import DepthImage, project, reading
@@ -34,7 +34,7 @@ _LOOK_OFFSETS = np.array(
 """The places that are looked at in turn, in metres from the followed robot along the camera's axes."""
 
 
-class Lookout:
+class OtherRobotSearch:
     """Runs the network once in a while on what the tracked robots leave of an image."""
 
     def __init__(self) -> None:
@@ -53,7 +53,9 @@ class Lookout:
         self.on_trial_since: float | None = None
         """The time since which the followed robot stands elsewhere while its old place is hidden. It may be a twin."""
 
-    def vet(self, tracker: Tracker, result: Result, observation: Observation, readings: Array) -> Result | None:
+    def check_identity(
+        self, tracker: Tracker, result: Result, observation: Observation, readings: Array
+    ) -> Result | None:
         """Compare the followed robot with the joint states, and drop it if it has taken the place of a hidden one."""
         fit, stamp = result.assessment.fit, observation.stamp
         home = None if self._home is None else apply(observation.camera_from_cell, self._home)

@@ -70,7 +70,7 @@ def mismatch(seen: Assessment, readings: Array) -> float:
     return float(np.clip(max((gaps / bounds).max(), turns.max(initial=0)) - 1, 0, 10))
 
 
-class Naming:
+class IdentityAssignment:
     """Assigns the tracks of a group of like robots to their names.
 
     A name is given by the workspace, the supplied camera pose and the joint states. Without any of those, the robots

@@ -1,16 +1,13 @@
-"""Reading the files that people write by hand, and writing outputs atomically.
+"""Reading the files that people type.
 
 Handwritten files are YAML or JSON. YAML 1.1's implicit types are switched off: `no` and `on` are text, `1:30` is not
 90, `010` is ten, and `1e-3` is a number. Read values with `numbers`, `number` and `flag`, whose errors name the fault.
 """
 
 import math
-import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import charset_normalizer
@@ -197,23 +194,3 @@ def flag(value: Any, what: str) -> bool:
     if str(value).lower() not in _FLAGS:
         raise DspdhError(f"{what} must be true or false, not {value!r:.40}")
     return _FLAGS[str(value).lower()]
-
-
-@contextmanager
-def whole(path: Path) -> Iterator[Path]:
-    """Write atomically: yield a scratch path for a file or new folder, and move it to `path` if the block succeeds."""
-    if path.exists() and not path.is_file() and not path.is_dir():  # /dev/stdout or a pipe cannot be replaced.
-        yield path
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        draft = Path(scratch) / path.name
-        yield draft
-        os.replace(draft, path)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Write a UTF-8 file atomically."""
-    with whole(path) as draft:
-        draft.write_text(text, "utf-8")
