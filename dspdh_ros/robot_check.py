@@ -56,8 +56,10 @@ class RobotCheck:
                 )
         if result:
             self._test_intrinsics(result, bool(fit_warnings))
-        contradiction = next(filter(None, self._intrinsics.values()), None)
-        warnings |= {INTRINSICS: contradiction} if contradiction else fit_warnings
+        if contradiction := next(filter(None, self._intrinsics.values()), None):
+            warnings[INTRINSICS] = contradiction
+            fit_warnings.pop(DEPTH_SCALE, None)  # A wrong focal length also looks like a wrong scale.
+        warnings |= fit_warnings
         if pose.other_robot is not None:
             place = ", ".join(f"{metres:.1f}" for metres in pose.other_robot)
             warnings[OTHER_ROBOT] = (
