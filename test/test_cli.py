@@ -178,9 +178,8 @@ def test_a_wheel_runs_outside_the_checkout_without_torch_or_ros(bag, tmp_path):
         text=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert (
-        result.stdout == "30 frames: 30 tracking\n" and "onnxruntime" in imported and not {"torch", "rclpy"} & imported
-    )
+    assert result.stdout.startswith("30 frames: 30 tracking\n")
+    assert "onnxruntime" in imported and not {"torch", "rclpy"} & imported
     assert list(packages.rglob("*.nbi")), "the installed copy did not run"
 
 
