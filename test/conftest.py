@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,8 @@ from dspdh_ros.simulation.simulator import Simulator
 
 # Messages then check each field's type and range, as Humble's always do. It is read on import, and by every child.
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
+# A shell's background job ignores Ctrl-C, and so would the programs that the tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("fuzz", deadline=2000, database=None, max_examples=5000)

@@ -131,6 +131,7 @@ def test_a_run_writes_its_files_and_can_then_be_played_and_scrubbed_until_ctrl_c
                     page.get_by_text(f"Stamp {1_700_000_000 + number / 2:.3f} s").wait_for()
                 page.wait_for_timeout(1200)
                 assert "Stamp 1700000002.500 s" in page.inner_text("body")
-        finally:
             run.send_signal(signal.SIGINT)
-        assert run.communicate(timeout=60)[0].startswith("8 frames") and run.returncode == 0
+            assert run.communicate(timeout=60)[0].startswith("8 frames") and run.returncode == 0
+        finally:
+            run.kill()
