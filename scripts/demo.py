@@ -61,20 +61,19 @@ def main() -> None:
     truth, errors = Timeline(keep=np.inf, hold=0), []
     for message in transforms:
         truth.add_transforms(message, 0, static=False)
-    for message in joints:
-        truth.add_joints(message, 0)
+    positions = {nanoseconds(m.header.stamp): dict(zip(m.name, m.position, strict=True)) for m in joints}
     for cloud in clouds:
         origin = Origin(nanoseconds(cloud.header.stamp), cloud.header.frame_id)
+        if not (angles := positions.get(origin.nanoseconds)):
+            continue
         base = truth.camera_from(robot.kinematics.links[:1], origin)[0]
-        actual = robot.locate(
-            robot.kinematics.forward(truth.joints(robot.kinematics.variables, origin.nanoseconds), base)
-        )
+        actual = robot.locate(robot.kinematics.forward(np.array([angles[n] for n in robot.kinematics.variables]), base))
         found = np.frombuffer(cloud.data, np.float32).reshape(-1, 4)[:, :3]
         errors.append(np.linalg.norm(found - actual[: len(found)], axis=1))
     print(
         f"{len(clouds) / arguments.seconds:.1f} poses a second from a 30 Hz camera. Mean joint error "
         f"{100 * np.nanmean(errors):.2f} cm, with {np.isfinite(errors).mean():.1%} of the joints reported "
-        f"(simulated, {len(clouds)} frames)."
+        f"(simulated, {len(errors)} frames)."
     )
     # One small palette for all frames, so that only what moves is stored again.
     frames = [Image.frombytes("RGB", (p.width, p.height), bytes(p.data)) for p in pictures[::3]]

@@ -55,6 +55,7 @@ def track(cell: Cell, pipeline: Pipeline, seed: int) -> tuple[list[Snapshot], Ar
         for camera, lens in reversed(list(enumerate(simulator.cameras))):
             moment = simulator.shoot(number / 30, camera, person=not learning)
             outcome = pipeline.step(Frame(Origin(round(moment.seconds * 1e9)), moment.depth, lens), (), camera)
+            assert outcome.look
             if learning:
                 monitor.learn(outcome.look)
             latest = take_snapshot(cell, monitor, outcome, latest)
@@ -62,7 +63,7 @@ def track(cell: Cell, pipeline: Pipeline, seed: int) -> tuple[list[Snapshot], Ar
                 picture = overlay.draw_result(cell.robots, outcome.look, outcome.look.clearances, cell.robot_names)
         if number + 1 == 30 * LEARNING:
             monitor.finish_learning()
-        if not learning and number % EVERY == 1:
+        if latest and not learning and number % EVERY == 1:
             snapshots.append(latest)
     return snapshots, picture
 

@@ -185,7 +185,8 @@ class Trial:
         if not grid.camera.sees(seen)[0]:
             return False
         column, row = (grid.camera.project(seen)[0] / grid.step).astype(int)
-        return bool(abs(self.monitor.scene.views[0].near[row, column]) > FAR / 2)
+        assert self.monitor.scene and (view := self.monitor.scene.views[0])
+        return bool(abs(view.near[row, column]) > FAR / 2)
 
     def encoder_fault(self, figures: Figures) -> None:
         """Ten degrees in the second joint."""
@@ -205,7 +206,8 @@ def main() -> None:
     parser.add_argument("--sensors", choices=SIMULATED_CAMERAS, nargs="+", default=["kinect2", "kinect1", "realsense"])
     parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 52), help="a cell for each")
     arguments = parser.parse_args()
-    estimator, figures = Estimator(arguments.model, threads=1), defaultdict(list)
+    estimator = Estimator(arguments.model, threads=1)
+    figures: Figures = defaultdict(list)
     monitor = Monitor(estimator)
     warm_up()
     for seed in arguments.seeds:
