@@ -185,7 +185,8 @@ class Trial:
         if not grid.camera.sees(seen)[0]:
             return False
         column, row = (grid.camera.project(seen)[0] / grid.step).astype(int)
-        assert self.monitor.scene and (view := self.monitor.scene.views[0])
+        view = self.monitor.scene.views[0] if self.monitor.scene else None
+        assert view
         return bool(abs(view.near[row, column]) > FAR / 2)
 
     def encoder_fault(self, figures: Figures) -> None:
