@@ -26,8 +26,6 @@ from dspdh_ros.settings import Settings
 from dspdh_ros.simulation.simulator import SimulatedFrame, Simulator, ping_pong
 
 Row = dict[str, Any]
-SETTINGS = ("model", "device", "threads", "cpu_precision")
-"""The settings that the benchmark passes on to each interface."""
 _SIMULATED_FRAMES = 90
 """At most this many frames are simulated. They are played forwards and backwards."""
 _WARM_UP = 3
@@ -41,6 +39,26 @@ def spread(seconds: Iterable[float]) -> Row:
     times = 1000 * np.array(list(seconds))
     median, p99, most = np.percentile(times, (50, 99, 100)).tolist()
     return {"mean_ms": float(times.mean()), "median_ms": median, "p99_ms": p99, "max_ms": most}
+
+
+def passed_on(settings: Settings) -> dict[str, Any]:
+    """The settings that the benchmark passes on to each interface."""
+    return {name: getattr(settings, name) for name in ("model", "device", "threads", "cpu_precision")}
+
+
+def time_run(scratch: str, settings: Settings, *arguments: str) -> float:
+    """The seconds that `dspdh run` takes to turn the folder `bag` in `scratch` into a CSV file."""
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in passed_on(settings).items()]
+    command = ["run", f"{scratch}/bag", f"--csv={scratch}/out.csv", *arguments, *options]
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "dspdh_ros", *command], check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def node_figures(sent: int, elapsed: float, latencies: list[float]) -> Row:
+    """The latency, the rate and the lost frames, from the result of `Feeder.measure`."""
+    timing = spread(latencies) if latencies else {}
+    return timing | {"per_second": len(latencies) / elapsed, "lost": sent - len(latencies)}
 
 
 def _timed(work: Callable[[Any], object], inputs: Iterable[Any]) -> Row:
@@ -151,7 +169,6 @@ class Bench:
 
     def _time_run(self, simulator: Simulator, moments: list[SimulatedFrame], count: int, compress: bool) -> float:
         """The seconds that `dspdh run` takes on a bag of `count` frames."""
-        options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
         with TemporaryDirectory() as scratch:
             with BagWriter(Path(scratch, "bag")) as bag:
                 for number, moment in enumerate(islice(ping_pong(moments), count)):
@@ -159,10 +176,7 @@ class Bench:
                     for topic, message in simulated.frame_messages(bag.builder, simulator, moment, stamp, compress):
                         bag.write(topic, stamp, message)
             os.sync()
-            command = [sys.executable, "-m", "dspdh_ros", "run", f"{scratch}/bag", f"--csv={scratch}/out.csv", *options]
-            began = time.perf_counter()
-            subprocess.run(command, check=True, capture_output=True)
-            return time.perf_counter() - began
+            return time_run(scratch, self.settings)
 
     def _node(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Iterator[Row]:
         if not importlib.util.find_spec("rclpy"):
@@ -171,7 +185,7 @@ class Bench:
         from dspdh_ros.evaluation.live import Feeder, Source
         from dspdh_ros.evaluation.probe import Probe
 
-        parameters = {name: getattr(self.settings, name) for name in SETTINGS}
+        parameters = passed_on(self.settings)
         seconds = self.frames / 60
         for compress, rates in ((False, (30, 60, 110) if simulator.camera.width < 1000 else (30,)), (True, (30,))):
             with Probe() as probe:
@@ -179,10 +193,8 @@ class Bench:
                     probe, [Source(simulator.camera, [moment.depth for moment in moments])], compress, **parameters
                 )
                 for rate in rates:
-                    sent, elapsed, latencies = feeder.measure(rate, seconds)
                     case = f"{'compressed' if compress else 'raw'} at {rate} Hz, publish to pose"
-                    figures = {"per_second": len(latencies) / elapsed, "lost": sent - len(latencies)}
-                    yield {"case": case, **(spread(latencies) if latencies else {}), **figures}
+                    yield {"case": case, **node_figures(*feeder.measure(rate, seconds))}
                 if not compress:
                     probe.spin(0.7)
                     before = feeder.node.cpu_seconds
@@ -212,7 +224,7 @@ class Bench:
             scene = monitor.finish_learning()
         except DspdhError as error:
             return {"case": f"{case} not run: {error}"}
-        parameters = {name: getattr(self.settings, name) for name in SETTINGS}
+        parameters = passed_on(self.settings)
         with TemporaryDirectory() as scratch, Probe() as probe:
             scene.save(path := f"{scratch}/scene.safetensors")
             filtered: list[None] = []
@@ -226,9 +238,7 @@ class Bench:
             sent, elapsed, latencies = feeder.measure(60, self.frames / 60)
             return {
                 "case": case,
-                **(spread(latencies) if latencies else {}),
-                "per_second": len(latencies) / elapsed,
-                "lost": sent - len(latencies),
+                **node_figures(sent, elapsed, latencies),
                 "with_clearance": np.mean([not np.isnan(message.range) for message in clearances[-sent:]]),
             }
 

@@ -1,8 +1,6 @@
 """The speed of a cell through every interface."""
 
 import importlib.util
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -12,7 +10,7 @@ from tempfile import TemporaryDirectory
 from dspdh_ros import resources
 from dspdh_ros.cell import Cell
 from dspdh_ros.cell_file import CellFile
-from dspdh_ros.evaluation.bench import SETTINGS, Row, spread
+from dspdh_ros.evaluation.bench import Row, node_figures, passed_on, spread, time_run
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.outputs.simulated_recordings import cell_simulator, simulate_cell
 from dspdh_ros.pose import Status
@@ -72,16 +70,12 @@ class CellBench:
 
     def _cli(self, cell: Cell, simulator: CellSimulator, moments: list[SimulatedCellFrame]) -> Iterator[Row]:
         """Time the whole command on a bag, and subtract its time on a bag with one image from each camera."""
-        options = [f"--{name.replace('_', '-')}={getattr(self.settings, name)}" for name in SETTINGS]
         seconds = []
         for chosen in (moments[: len(simulator.cameras)], moments):
             with TemporaryDirectory() as scratch:
                 with BagWriter(Path(scratch, "bag")) as bag:
                     list(simulate_cell(simulator, self.file, iter(chosen), len(chosen)).write(bag, compress=False))
-                command = ["run", f"{scratch}/bag", f"--cell={self.path}", f"--csv={scratch}/out.csv", *options]
-                began = time.perf_counter()
-                subprocess.run([sys.executable, "-m", "dspdh_ros", *command], check=True, capture_output=True)
-                seconds.append(time.perf_counter() - began)
+                seconds.append(time_run(scratch, self.settings, f"--cell={self.path}"))
         speed = (len(moments) - len(simulator.cameras)) / max(seconds[1] - seconds[0], 1e-3)
         yield {"case": "run --csv, raw, images", "per_second": speed, "start_s": seconds[0]}
 
@@ -96,16 +90,14 @@ class CellBench:
             Source(camera, [moment.depth for moment in moments if moment.camera == index], entry)
             for index, (camera, entry) in enumerate(zip(simulator.cameras, self.file.cameras, strict=True))
         ]
-        parameters = {name: getattr(self.settings, name) for name in SETTINGS}
+        parameters = passed_on(self.settings)
         with Probe() as probe:
             feeder = Feeder(probe, sources, robot=cell.robot_names[-1], cell=self.path, **parameters)
             before, began = feeder.node.cpu_seconds, time.monotonic()
             sent, elapsed, latencies = feeder.measure(_RATE, self.frames / _RATE)
             yield {
                 "case": f"raw at {_RATE:g} Hz each, publish to pose",
-                **(spread(latencies) if latencies else {}),
-                "per_second": len(latencies) / elapsed,
-                "lost": sent - len(latencies),
+                **node_figures(sent, elapsed, latencies),
                 "resident_mb": feeder.node.resident_mb,
                 "cpu_percent": 100 * (feeder.node.cpu_seconds - before) / (time.monotonic() - began),
             }
