@@ -82,6 +82,8 @@ class Fitter:
         self.space, self.sampler = StateSpace(robot.kinematics, cameras), Sampler(robot)
         self.judged = judged
         """The keypoints by which the network's agreement with a fit is judged."""
+        self.landmarks = judged if len(judged) else np.arange(len(robot.names))
+        """The same, or the published keypoints of a robot that no network finds."""
         carrier = robot.kinematics.carrier
         self.keypoint_carriers = carrier[robot.keypoint_links]
         """The rigid body that carries each keypoint."""

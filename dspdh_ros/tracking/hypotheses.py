@@ -18,6 +18,9 @@ _DISTINCT = np.radians(30), 0.04
 _MARGIN = 1.5, 0.06, 0.01
 """The score by which a state must beat another to rule it out: this many patches, plus these shares of the matched area
 in which they differ and of the rest."""
+_QUIET = 0.003
+"""Metres of noise over a patch up to which that margin holds. Beyond it the margin grows with the noise's root, since
+stereo smooths and swells a link until a wrong shape can fit it better than the true one."""
 _INDEPENDENT, _FORGOTTEN = 0.25, 0.75
 """Seconds after which a comparison counts as new evidence, and the time constant with which evidence is forgotten.
 Without that, a small steady error would add up to certainty."""
@@ -63,12 +66,15 @@ def lead(fit: Fit, other: Fit, limb: Limb | None = None) -> float:
     differing = (apart.orientations > _DISTINCT[0]) | (apart.origins > _DISTINCT[1])
     matched = np.maximum(fit.tally[:, MATCHED], other.tally[:, MATCHED])
     margin = _MARGIN[0] + matched[links] @ np.where(differing, *_MARGIN[1:])[links]
+    margin *= max(min(fit.noise.patch, other.noise.patch) / _QUIET, 1.0) ** 0.5
     return float((fit.score(links, keypoints) - other.score(links, keypoints)) / margin)
 
 
-def problem_from_keypoints(fitter: Fitter, problem: Problem, points: Array) -> Problem:
-    """A problem whose only measurements, besides the supplied ones, are these places of the published keypoints."""
-    spreads = np.where(np.arange(len(points)) < len(fitter.robot.names), ANCHOR, 100.0)
+def problem_from_keypoints(fitter: Fitter, problem: Problem, points: Array, held: Array | None = None) -> Problem:
+    """A problem whose only measurements, besides the supplied ones, are these places of the keypoints with the indices
+    `held`, by default the published ones."""
+    spreads = np.full(len(points), 100.0)
+    spreads[slice(len(fitter.robot.names)) if held is None else held] = ANCHOR
     return replace(problem, keypoints=Keypoints(points, spreads, np.ones(len(points))), prediction=None)
 
 
@@ -79,10 +85,10 @@ def keypoints_as_read(fit: Fit) -> Array:
 
 
 def mirrored(fitter: Fitter, problem: Problem, state: State, mirrors: list[tuple[Limb, Mirror]]) -> State:
-    """A state with each limb mirrored, unless the joint limits or offsets keep it from reaching its keypoints."""
+    """A state with each limb mirrored, unless the joint limits or offsets keep it from reaching its landmarks."""
     space, positions = fitter.space, state.positions
     scale = np.exp(state.biases[space.bias(problem.camera) - space.biases.start])
-    held = problem_from_keypoints(fitter, problem, fitter.robot.locate(space.poses(state)) / scale)
+    held = problem_from_keypoints(fitter, problem, fitter.robot.locate(space.poses(state)) / scale, fitter.landmarks)
     for _, mirror in mirrors:
         positions = mirror.of(positions, space.neutral.positions)
     start = space.advance(state._replace(positions=positions), np.zeros(space.size))

@@ -56,35 +56,42 @@ def whole_robot(robot: Robot) -> Limb:
     return Limb(joints, links, keypoints, ())
 
 
-def find_limbs(robot: Robot) -> list[Limb]:
-    """A robot with one branch is one limb, base included, since its first joint can trade places with the base."""
+def find_limbs(robot: Robot, landmarks: Array) -> list[Limb]:
+    """A robot with one branch is one limb, base included, since its first joint can trade places with the base.
+
+    `landmarks` are as for `find_mirrors`.
+    """
     kinematics = robot.kinematics
     moved, roots = kinematics.moves[robot.keypoint_links], kinematics.moves[kinematics.variable_link].argmax(1)
     masks = [(roots == root, kinematics.moves[:, root], moved[:, root]) for root in np.unique(roots[moved.any(0)])]
     if len(masks) < 2:
         masks = [whole_robot(robot)[:3]]
-    mirrors = find_mirrors(robot)
+    mirrors = find_mirrors(robot, landmarks)
     return [Limb(*mask, tuple(mirror for mirror in mirrors if mask[0][mirror.roll])) for mask in masks]
 
 
-def find_mirrors(robot: Robot) -> list[Mirror]:
-    """The pairs of successive revolute joints whose mirror pose leaves the published keypoints nearly in place."""
+def find_mirrors(robot: Robot, landmarks: Array) -> list[Mirror]:
+    """The pairs of successive revolute joints whose mirror pose leaves the keypoints of these indices nearly in place.
+
+    They must be those that the network finds. A published keypoint beside a joint's axis may move far in a mirror
+    pose that the general network, whose keypoints lie on the axes, cannot tell from the true one.
+    """
     kinematics, rng, mirrors = robot.kinematics, np.random.default_rng(0), []
-    middle, links, count = np.mean(kinematics.span, axis=0), kinematics.variable_link, len(robot.names)
+    middle, links = np.mean(kinematics.span, axis=0), kinematics.variable_link
     poses = kinematics.forward(middle)
-    axes, points = apply(poses[links] * (1, 1, 1, 0), kinematics.tree.axis[links]), robot.locate(poses)[:count]
+    axes, points = apply(poses[links] * (1, 1, 1, 0), kinematics.tree.axis[links]), robot.locate(poses)[landmarks]
     before = kinematics.tree.variable[kinematics.carrier[kinematics.tree.parent[links]]]
     trials = [kinematics.random_positions(rng) for _ in range(9)]
 
     def shift(mirror: Mirror) -> float:
         places = [[robot.locate(kinematics.forward(q)) for q in (trial, mirror.of(trial, middle))] for trial in trials]
-        return float(np.median(np.linalg.norm(np.diff(places, axis=1)[:, 0, :count], axis=2).max(1)))
+        return float(np.median(np.linalg.norm(np.diff(places, axis=1)[:, 0, landmarks], axis=2).max(1)))
 
     for bend in np.flatnonzero(
         kinematics.revolute & robot.shaping & (before >= 0) & kinematics.revolute[before]
     ).tolist():
         roll, axis = int(before[bend]), axes[bend]
-        levers = points[kinematics.moves[robot.keypoint_links[:count], bend]] - poses[links[bend], :3, 3]
+        levers = points[kinematics.moves[robot.keypoint_links[landmarks], bend]] - poses[links[bend], :3, 3]
         # The bend is straight where it lays one of the keypoints beyond it along the roll's axis, either way round.
         turns = np.arctan2(np.cross(levers, axes[roll]) @ axis, levers @ axes[roll])
         turns = (turns + np.pi / 2) % np.pi - np.pi / 2

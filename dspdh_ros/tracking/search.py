@@ -1,25 +1,27 @@
 """Finding the robot's state in one image, with no earlier state to start from."""
 
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from dspdh_ros.estimation.depth_term import Noise
-from dspdh_ros.estimation.fit import FROM_AFAR, FROM_NEARBY, Fit, Fitter, Problem
+from dspdh_ros.estimation.fit import FROM_AFAR, FROM_NEARBY, OUT_OF_FREE_SPACE, Fit, Fitter, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array, align
 from dspdh_ros.tracking.hypotheses import PLAUSIBLE, are_distinct, lead, mirrored
 from dspdh_ros.tracking.limbs import Limb, find_limbs
-from dspdh_ros.tracking.verification import evidence
+from dspdh_ros.tracking.verification import SURE, evidence
 
 _STARTS, _CANDIDATES = 14, 4
 """How many starts are fitted to the keypoints, and how many of the results are tried against the depth image.
 As many again are tried if the camera sees through a link of the best, or if the keypoints are vague."""
 _FEW_STARTS = 5
 """The same for one limb of a robot that is being followed."""
+_WRIST_GRID = np.array(list(product(np.linspace(0.1, 0.9, 5), repeat=2)))
+"""The shares of their ranges at which a limb's last two joints are tried."""
 _VAGUE = 0.02
 """The typical spread of keypoints, in metres, beyond which a fit to them may lie outside the depth term's reach."""
 _HOPELESS = -12.0
@@ -44,7 +46,7 @@ class Search:
 
     def __init__(self, fitter: Fitter) -> None:
         self._fitter, robot = fitter, fitter.robot
-        self.limbs = find_limbs(robot)
+        self.limbs = find_limbs(robot, fitter.landmarks)
         low, high = robot.kinematics.span
         # Joints that move no keypoint, such as fingers, start half-way; the others are spread over their range.
         shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0.1, 0.9, _STARTS), (len(low), 1)), axis=1).T
@@ -75,10 +77,34 @@ class Search:
             fits += [fitter.refine(problem, fitter.space.base_turned(leader, turns * np.pi / 2)) for turns in (1, 2, 3)]
         if self._is_contradicted(fits):
             problem, fits = self._repaired(problem, fits)
+        for limb, fit in zip(self.limbs, self._leaders(fits), strict=True):
+            fits += self._with_wrist_swept(problem, self._best(fits), limb, fit)
         self._try_mirrors(problem, fits)
         noise = Noise(*np.min([fit.noise for fit in fits], axis=0))
         best = fitter.refine(replace(problem, noise=noise), self._best(fits))
         return Finding(best, self._rivals(best, fits))
+
+    def _with_wrist_swept(self, problem: Problem, best: State, limb: Limb, leader: Fit) -> list[Fit]:
+        """The best fits from a grid over a limb's last two joints, unless the network is sure of the `leader`'s tip.
+
+        A faint peak may be anywhere, and a tip is small enough to find some support in a wrong place.
+        """
+        fitter, robot, found = self._fitter, self._fitter.robot, problem.keypoints
+        assert found
+        wrist = np.flatnonzero(limb.joints & robot.shaping)[-2:]
+        if len(wrist) < 2 or problem.supplied.has_encoder[wrist].any():
+            return []
+        tip = robot.kinematics.moves[:, wrist[-1]]
+        is_sure = (found.heights > SURE) & (leader.losses < _REFUTED)
+        if (is_sure & tip[robot.keypoint_links])[fitter.judged].any():
+            return []
+        (low, high), trials = np.array(robot.kinematics.span)[:, wrist], []
+        for shares in _WRIST_GRID:
+            positions = best.positions.copy()
+            positions[wrist] = low + (high - low) * shares
+            trials.append(fitter.refine(problem, best._replace(positions=positions), slacks=OUT_OF_FREE_SPACE[-3:]))
+        trials.sort(key=lambda fit: -fit.score(limb.links, limb.keypoints))
+        return [fitter.refine_from_afar(problem, fit.state) for fit in trials[:_CANDIDATES]]
 
     def _try_mirrors(self, problem: Problem, fits: list[Fit]) -> None:
         """Add each mirror image of the leader. A second round covers a leader that changed during the first."""

@@ -12,7 +12,7 @@ TO_FIND, CERTAIN = 1.5, 5.0
 """The log-odds that are needed to accept a robot out of nowhere, and those at which nothing else is tried."""
 _SEEN_KEYPOINT = 0.02
 """The spread, in metres, with which the image fixes a published keypoint on a link that it supports."""
-_SURE, _ELSEWHERE = 0.6, (0.7, 1.6)
+SURE, _ELSEWHERE = 0.6, (0.7, 1.6)
 """The peak height above which the network is sure of a keypoint, and the losses above which that is not where the fit
 has it: if the image shows nothing there, and if it does."""
 _CONFIRMS = 0.4, 0.05
@@ -65,7 +65,7 @@ class Check(NamedTuple):
         """Whether a link has since lost its support: it is contradicted, or far less of it is matched. Or whether
         a keypoint that the network was not sure of has come into sight."""
         faded = (fit.matched_shares < 0.5 * self.matched_shares) & ~fit.given
-        appeared = (fit.seen_keypoints & ~self.seen & (self.heights < _SURE))[fit.fitter.judged]
+        appeared = (fit.seen_keypoints & ~self.seen & (self.heights < SURE))[fit.fitter.judged]
         return bool((faded | (fit.contradicted & ~self.contradicted)).any() or appeared.any())
 
 
@@ -100,7 +100,7 @@ def misplaced_links(fit: Fit) -> Array:
     if found:
         beyond_doubt = fit.beyond_doubt.copy()
         beyond_doubt[fit.fitter.before[beyond_doubt]] = True
-        elsewhere = (found.heights > _SURE) & (fit.losses > np.take(_ELSEWHERE, fit.seen_keypoints * 1))
+        elsewhere = (found.heights > SURE) & (fit.losses > np.take(_ELSEWHERE, fit.seen_keypoints * 1))
         carriers = fit.fitter.keypoint_carriers[fit.fitter.judged][elsewhere[fit.fitter.judged]]
         misplaced[carriers] |= ~beyond_doubt[carriers] & (carriers > 0)
     return misplaced
