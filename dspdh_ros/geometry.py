@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
@@ -31,7 +32,25 @@ def from_quaternion(quaternion: Array, translation: ArrayLike) -> Array:
 
 def quaternions(transforms: Array) -> Array:
     """The (x, y, z, w) quaternions of one transform or of a stack."""
-    return np.asarray(Rotation.from_matrix(transforms[..., :3, :3]).as_quat())
+    rotations = np.array(transforms[..., :3, :3], float, order="C")
+    return _quaternions(rotations.reshape(-1, 3, 3)).reshape(*rotations.shape[:-2], 4)
+
+
+@njit(cache=True)
+def _quaternions(rotations: Array) -> Array:
+    """Shepperd's method. Every frame needs it, and SciPy's checks of its input take thirty times as long."""
+    result = np.empty((len(rotations), 4))
+    for m, q in zip(rotations, result):  # noqa: B905 (Numba has no `strict`)
+        i = 0 if m[0, 0] >= max(m[1, 1], m[2, 2]) else 1 if m[1, 1] >= m[2, 2] else 2
+        j, k, trace = (i + 1) % 3, (i + 2) % 3, m[0, 0] + m[1, 1] + m[2, 2]
+        if trace > m[i, i]:
+            q[0], q[1], q[2], q[3] = m[2, 1] - m[1, 2], m[0, 2] - m[2, 0], m[1, 0] - m[0, 1], 1 + trace
+        else:
+            q[i], q[j], q[k], q[3] = 1 - trace + 2 * m[i, i], m[j, i] + m[i, j], m[k, i] + m[i, k], m[k, j] - m[j, k]
+        length = np.sqrt(q[0] ** 2 + q[1] ** 2 + q[2] ** 2 + q[3] ** 2)
+        for n in range(4):
+            q[n] /= length
+    return result
 
 
 def rotation_between(a: Array, b: Array) -> Array:

@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
     look: MonitorResult | None
     """The self-filter and the clearances, in this camera's frame, worked out on request. None for a bad frame."""
     warnings: list[dict[str, str]]
-    """Each robot's warnings, by joint name or by a key of `RobotCheck`."""
+    """Each robot's warnings, by joint name or by a key of `RobotCheck`. The first robot also has the monitor's."""
     seconds: float = 0.0
     """The time that the estimate took."""
 
@@ -95,6 +95,7 @@ class Pipeline:
         )
         checks = zip(self._checks, poses, reports, cell.tracker.results, strict=True)
         warnings = [check.update(pose, report.positions, result) for check, pose, report, result in checks]
+        warnings[0] |= look.warnings
         return Outcome(camera, frame, poses, look, warnings, seconds)
 
     def nothing(self, frame: Frame | BadFrame, camera: int, status: Status, reason: Reason) -> Outcome:

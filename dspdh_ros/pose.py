@@ -1,7 +1,6 @@
 """What the estimator says of one frame."""
 
 from dataclasses import dataclass, field, replace
-from enum import Enum
 
 import numpy as np
 
@@ -9,17 +8,15 @@ from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.tools import find_tools
+from dspdh_ros.text_enum import TextEnum
 
 
-class Status(str, Enum):
+class Status(TextEnum):
     """Whether a frame gave a pose. Each member compares equal to its text."""
 
     TRACKING = "tracking"
     NO_ROBOT = "no_robot"
     BAD_FRAME = "bad_frame"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True, eq=False)

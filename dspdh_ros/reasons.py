@@ -1,9 +1,9 @@
 """The one list of reasons why a result is missing."""
 
-from enum import Enum
+from dspdh_ros.text_enum import TextEnum
 
 
-class Reason(str, Enum):
+class Reason(TextEnum):
     """Compares equal to its code. `advice` says what it means and what to do about it."""
 
     advice: str
@@ -12,9 +12,6 @@ class Reason(str, Enum):
         reason = str.__new__(cls, code)
         reason._value_, reason.advice = code, advice
         return reason
-
-    def __str__(self) -> str:
-        return self.value
 
     def about(self, model: str) -> str:
         """The code and the advice, for the robot of that name."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
 
 import numpy as np
 
 from dspdh_ros.geometry import Array, align, apply
+from dspdh_ros.text_enum import TextEnum
 from dspdh_ros.tracking.track import Track
 
 _KNOCKED = 0.3
@@ -21,7 +21,7 @@ _REFIT_PERIOD = 0.1
 """Seconds between those fits."""
 
 
-class CameraState(str, Enum):
+class CameraState(TextEnum):
     """Compares equal to its text. Only a camera that is `ok` has a part in the estimate."""
 
     OK = "ok"
@@ -29,9 +29,6 @@ class CameraState(str, Enum):
     COVERED = "covered"
     KNOCKED = "knocked"
     NOT_PLACED = "not_placed"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass

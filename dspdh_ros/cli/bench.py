@@ -36,7 +36,7 @@ def main(arguments: argparse.Namespace) -> None:
     sensors = a.sensors or (_SENSORS[:1] if a.cell else _SENSORS)
     job = Settings(**chosen(a, Settings)), sensors, a.interfaces, a.frames, a.seed
     rows = []
-    for row in (CellBench(a.cell, read_cell(a), *job) if a.cell else Bench(*job)).rows():
+    for row in (CellBench(*job, a.cell, read_cell(a)) if a.cell else Bench(*job)).rows():
         print(line(row), flush=True)
         rows.append(row)
     if a.json:

@@ -71,14 +71,18 @@ def _timed(work: Callable[[Any], object], inputs: Iterable[Any]) -> Row:
 
 
 @dataclass
-class Bench:
-    """The benchmark of one camera and one robot."""
+class BenchOptions:
+    """The command's options of the same names."""
 
     settings: Settings
     sensors: list[str]
     interfaces: list[str]
     frames: int
     seed: int
+
+
+class Bench(BenchOptions):
+    """The benchmark of one camera and one robot."""
 
     def rows(self) -> Iterator[Row]:
         """Run it, and yield a row for each measurement, with `interface`, `size`, `case` and the figures."""

@@ -10,11 +10,10 @@ from tempfile import TemporaryDirectory
 from dspdh_ros import resources
 from dspdh_ros.cell import Cell
 from dspdh_ros.cell_file import CellFile
-from dspdh_ros.evaluation.bench import Row, node_figures, passed_on, spread, time_run
+from dspdh_ros.evaluation.bench import BenchOptions, Row, node_figures, passed_on, spread, time_run
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.outputs.simulated_recordings import cell_simulator, simulate_cell
 from dspdh_ros.pose import Status
-from dspdh_ros.settings import Settings
 from dspdh_ros.simulation.cell import CellSimulator, SimulatedCellFrame
 
 _RATE = 30.0
@@ -23,16 +22,11 @@ _SETTLED = 0.5
 
 
 @dataclass
-class CellBench:
+class CellBench(BenchOptions):
     """Yields rows like `Bench`. The API is also timed on the first camera and robot, the first two, and so on."""
 
     path: str
     file: CellFile
-    settings: Settings
-    sensors: list[str]
-    interfaces: list[str]
-    frames: int
-    seed: int
 
     def rows(self) -> Iterator[Row]:
         """Run the measurements, and yield a row for each."""

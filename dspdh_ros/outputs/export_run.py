@@ -83,7 +83,6 @@ def export_run(
     learning = _Learning(monitor, asked.learn_scene or 0.0)
     replay = Replay(recording, pipeline, check_encoders=asked.check_encoders)
     summary = Summary(cell)
-    warned: set[str] = set()
     with ExitStack() as stack:
         table = video = bag = None
         if asked.csv:
@@ -103,11 +102,6 @@ def export_run(
             clearances = None
             if measuring:
                 clearances = look.clearances if look else [Clearance(math.nan)] * len(cell.robots)
-            if measuring and look:
-                outcome.warnings[0].update(look.warnings)
-                for key in look.warnings.keys() - warned:
-                    _log.warning("At %.3f s: %s", origin.seconds, look.warnings[key])
-                warned |= look.warnings.keys()
             summary.add(outcome, clearances)
             if watch:
                 watch(outcome)

@@ -117,8 +117,6 @@ class Session:
             return outcome
         measured = self._publish_in_order(outcome)
         self._add_feed_warnings(outcome, [warnings for _, _, warnings in answers])
-        if measured:
-            outcome.warnings[0].update(outcome.look.warnings)
         self._health.robots = diagnosis.of_robots(self._cell, outcome, reports, measured)
         self._services.add(outcome, reports)
         return outcome

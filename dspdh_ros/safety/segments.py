@@ -1,6 +1,5 @@
 """The places where somebody could be, as segments of a camera's rays, and their least distance from a robot."""
 
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numba import njit
 from dspdh_ros.geometry import Array
 from dspdh_ros.safety.envelope import Clusters, PlacedEnvelope
 from dspdh_ros.safety.grid import Grid
+from dspdh_ros.text_enum import TextEnum
 
 _TILE = 8
 """Cells along the side of a tile. The search rules out whole tiles at once."""
@@ -17,16 +17,13 @@ _CARVING_STEP = 0.03
 _CLOSE_ENOUGH = np.float32(0.001)
 
 
-class Limit(str, Enum):
+class Limit(TextEnum):
     """The kind of place where somebody could be. Compares equal to its text."""
 
     SEEN = "seen"
     HIDDEN = "hidden"
     NO_READINGS = "no_readings"
     VIEW_EDGE = "view_edge"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 class Segments(NamedTuple):

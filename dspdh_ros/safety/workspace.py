@@ -35,7 +35,7 @@ class LatestImage(NamedTuple):
 
 
 @dataclass
-class CameraState:
+class CameraHistory:
     """What is kept of one camera's images."""
 
     bases: Array
@@ -72,7 +72,7 @@ class Workspace:
         self.zones = (
             read_zones(Path(settings.ignore_zones).expanduser(), robots, names) if settings.ignore_zones else []
         )
-        self.cameras = [CameraState(np.full((len(robots), 4, 4), np.nan)) for _ in range(cameras)]
+        self.cameras = [CameraHistory(np.full((len(robots), 4, 4), np.nan)) for _ in range(cameras)]
         self.samples: list[Samples | None] | None = None
         """By camera, while a scene is being learnt."""
         self.scene: FixedScene | None = None
