@@ -50,7 +50,8 @@ def main() -> int:
         feeder.latencies = []
         corrupted.clear()
         before = feeder.node.resident_mb
-        sent = 0
+        sent = poses = 0
+        latencies = []
         for minute in range(arguments.minutes):
             sent += feeder.feed(arguments.rate, 60, corrupt)
             if feeder.node.process.poll() is not None:
@@ -58,13 +59,16 @@ def main() -> int:
                 return 1
             growth = feeder.node.resident_mb - before
             median, p99 = 1000 * np.percentile(feeder.latencies, (50, 99))
+            latencies.append((median, p99))
+            poses, feeder.latencies = poses + len(feeder.latencies), []
             print(
-                f"{minute + 1:3} min: {sent} frames, {len(corrupted)} bad, {len(feeder.latencies)} poses; "
+                f"{minute + 1:3} min: {sent} frames, {len(corrupted)} bad, {poses} poses; "
                 f"memory {growth:+.1f} MB; latency {median:.1f} ms, 99% {p99:.1f} ms",
                 flush=True,
             )
-    passed = growth < 20 and p99 <= 2 * median and feeder.node.process.returncode == 0
-    print("passed" if passed else "FAILED: wanted under 20 MB of growth, 99% within twice the median, and a clean exit")
+    slowing = (np.median(latencies[-3:], axis=0) / np.median(latencies[:3], axis=0)).max()
+    passed = growth < 20 and slowing < 1.5 and feeder.node.process.returncode == 0
+    print("passed" if passed else "FAILED: wanted under 20 MB of growth, under 50% more latency, and a clean exit")
     return 0 if passed else 1
 
 

@@ -39,8 +39,11 @@ class View(NamedTuple):
         axes = np.column_stack([right, np.cross(ahead, right), ahead])
         return cls(axes, scale * actual / distance, scale * actual - distance, scale)
 
-    def around(self, points: Array, margin: float) -> "View":
-        """The same view, cut down to points (N, 3) of the real camera's frame and `margin` metres round them."""
+    def around(self, points: Array, margin: float | tuple[float, float]) -> "View":
+        """The same view, cut down to points (N, 3) of the real camera's frame and `margin` metres round them.
+
+        Two margins are across and down.
+        """
         turned = points @ self.camera_from_view
         across, down = self.zoom * ((abs(turned[:, :2]) + margin) / turned[:, 2:].clip(0.1)).max(0)
         return self._replace(extent=(across, down))

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,12 +49,14 @@ def passed_on(settings: Settings) -> dict[str, Any]:
 
 
 def time_run(scratch: str, settings: Settings, *arguments: str) -> float:
-    """The seconds that `dspdh run` takes to turn the folder `bag` in `scratch` into a CSV file."""
+    """The seconds that `dspdh run` takes to turn the folder `bag` in `scratch` into a CSV file.
+
+    It is the median of three runs, because the start-up varies by as much as fifty frames take.
+    """
     options = [f"--{name.replace('_', '-')}={value}" for name, value in passed_on(settings).items()]
     command = ["run", f"{scratch}/bag", f"--csv={scratch}/out.csv", *arguments, *options]
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "dspdh_ros", *command], check=True, capture_output=True)
-    return time.perf_counter() - began
+    run = partial(subprocess.run, [sys.executable, "-m", "dspdh_ros", *command], check=True, capture_output=True)
+    return float(np.median(timeit.repeat(run, number=1, repeat=3)))
 
 
 def node_figures(sent: int, elapsed: float, latencies: list[float]) -> Row:
@@ -160,10 +164,10 @@ class Bench(BenchOptions):
         yield {"case": "decoding compressedDepth", **_timed(decode_message, packed)}
 
     def _cli(self, simulator: Simulator, moments: list[SimulatedFrame]) -> Iterator[Row]:
-        """Time `dspdh run` on a bag. Its time on a bag of one frame is taken as the start-up, and subtracted."""
+        """Time `dspdh run` on a bag. Its time on a bag of only the warm-up is taken as the start-up, and subtracted."""
         for compress in (False, True):
-            seconds = [self._time_run(simulator, moments, count, compress) for count in (1, self.frames)]
-            speed = (self.frames - 1) / max(seconds[1] - seconds[0], 1e-3)
+            seconds = [self._time_run(simulator, moments, count, compress) for count in (_WARM_UP, self.frames)]
+            speed = (self.frames - _WARM_UP) / max(seconds[1] - seconds[0], 1e-3)
             yield {
                 "case": f"run --csv, {'compressed' if compress else 'raw'}",
                 "per_second": speed,

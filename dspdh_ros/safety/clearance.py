@@ -111,7 +111,7 @@ def measure(
         seen = _nearer(seen, found := found and found._replace(limit=Limit.SEEN))
         sightings.append(_aged(found, view.age))
     seen_distance = max(seen.distance, 0.0) if seen and seen.distance <= limit else math.inf
-    in_view = np.array([view.evidence.camera.sees(view.robot.spheres[:, :3].astype(float)) for view in views])
+    in_view = np.array([view.evidence.camera.contains(view.robot.pixels(view.evidence.camera)) for view in views])
     if not in_view.any(0).all():
         cluster = int(in_view.any(0).argmin())
         link, point = robot.clusters.links[robot.clusters.starts[cluster]], robot.spheres[cluster, :3].astype(float)

@@ -1,7 +1,7 @@
 """The space that a robot takes up: its links, its attachments, and the tools that were learnt on its flanges."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.mesh import Mesh
 from dspdh_ros.safety.shapes import Attachments, Shape
 from dspdh_ros.safety.solid import Solid, profile_of, revolved
+from dspdh_ros.sensing.camera import Camera
 
 _SAMPLES_PER_M2, _MOST_SAMPLES = 150_000, 300_000
 _MOST_LOADS = 16
@@ -58,6 +59,7 @@ class PlacedEnvelope:
     """The median distance of the robot's readings from its surface, or 0 if it is not seen."""
     whole: bool
     """Whether the place of every part is known. Those that are not known are left out."""
+    _pixels: dict[Camera, Array] = field(default_factory=dict, init=False)
 
     @cached_property
     def clusters(self) -> Clusters:
@@ -70,6 +72,12 @@ class PlacedEnvelope:
         spheres = self.clusters.spheres.copy()
         spheres[:, :3] = apply(self.poses[self.clusters.solids], spheres[:, :3])
         return spheres
+
+    def pixels(self, camera: Camera) -> Array:
+        """(C, 2): where the camera sees the spheres' centres. It is worked out once, since distortion is slow."""
+        if camera not in self._pixels:
+            self._pixels[camera] = np.ascontiguousarray(camera.project(self.spheres[:, :3].astype(float)))
+        return self._pixels[camera]
 
     def moved(self, new_from_old: Array) -> "PlacedEnvelope":
         """The same in another frame."""
@@ -118,7 +126,9 @@ class Envelope:
         self.flanges: list[int] = [link for link in moving.tolist() if kinematics.below[moving, link].sum() == 1]
         """The last body of each limb."""
         self._on_base = [link for link in turning.tolist() if self.carriers[kinematics.tree.parent[link]] == 0]
-        self._held = np.isin(self.carriers[robot.keypoint_links[: len(robot.names)]], [0, *self._on_base])
+        self._in_place = np.isin(self.carriers, [0, *self._on_base])
+        """A mask of the links that at most turn on the base."""
+        self._held = self._in_place[robot.keypoint_links[: len(robot.names)]]
         self._sweeping = {*rolls.tolist(), *self._on_base}
         self._at_zero = kinematics.forward(np.zeros(len(kinematics.variables)))
         self._loads = {name: _Load(self, shapes) for name, shapes in attachments.shapes.items()}
@@ -216,7 +226,7 @@ class Envelope:
 
     def gaps(self, pose: Pose) -> Array:
         """Which links are not placed although they move, as a mask."""
-        return np.asarray(np.isnan(pose.fitted_poses[:, 0, 0]) & ~np.isin(self.carriers, [0, *self._on_base]))
+        return np.asarray(np.isnan(pose.fitted_poses[:, 0, 0]) & ~self._in_place)
 
     def bridged(self, pose: Pose, earlier: Pose) -> Pose | None:
         """The pose with its gaps filled from an earlier one, if a link further out is placed beyond each of them."""

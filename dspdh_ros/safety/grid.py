@@ -59,18 +59,6 @@ class Grid:
         """(N, 3) in the optical frame, of the masked cells of a depth image of this grid's shape."""
         return np.column_stack([self.rays[chosen] * depth[chosen, None], depth[chosen]])
 
-    def discs(self, spheres: Array) -> Array:
-        """(N, 4): the column, row and radius of a disc that covers each sphere's image, and the sphere's depth.
-
-        The radius is NaN for a sphere that is behind the camera or where the lens model folds.
-        """
-        centres, radii = spheres[:, :3].astype(float), spheres[:, 3]
-        cells = self.camera.project(centres) / self.step
-        front = np.maximum(centres[:, 2] - radii, 0.01)
-        stretch = np.linalg.norm(centres, axis=1) / np.maximum(centres[:, 2], 0.01)  # away from the optical axis
-        size = radii / front * stretch * max(self.camera.fx, self.camera.fy) / self.step
-        return np.column_stack([cells, size + 0 * cells[:, 0], centres[:, 2]])
-
 
 @lru_cache(maxsize=16)
 def coarse_grid(camera: Camera) -> Grid:

@@ -117,7 +117,7 @@ class MonitorResult:
         found, first_solid = [], 0
         parts = zip(workspace.envelopes, self._robots, self.poses, self._strays, strict=True)
         for envelope, robot, pose, stray in parts:
-            touched = np.isin(occupancy.touched - first_solid, range(len(robot.solids))).any()
+            touched = any(0 <= solid - first_solid < len(robot.solids) for solid in occupancy.touched)
             first_solid += len(robot.solids)
             if not robot.whole:
                 found.append(Clearance(math.nan, Reason.ROBOT_NOT_WHOLE))

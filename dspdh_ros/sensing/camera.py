@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -110,11 +111,7 @@ class Camera:
             rays = points[:, :2] / np.where(points[:, 2:] > 0, points[:, 2:], math.nan)
         if not self.distortion or not len(rays):
             return np.asarray(rays * (self.fx, self.fy) + (self.cx, self.cy))
-        # Far outside the calibrated field the polynomial turns back into the image.
-        radii = np.linspace(0, 4, 200)
-        reach = np.linalg.norm(self._distort(np.outer(radii, [0.8, 0.6])) - (self.cx, self.cy), axis=1)
-        limit = radii[np.argmin(np.append(np.diff(reach) > 0, False))]
-        inside = np.linalg.norm(rays, axis=1, keepdims=True) <= limit
+        inside = np.hypot(rays[:, :1], rays[:, 1:]) <= self._fold
         return np.where(inside, self._distort(np.where(inside, rays, 0)), math.nan)
 
     def rays(self, pixels: Array) -> Array:
@@ -126,8 +123,19 @@ class Camera:
 
     def sees(self, points: Array) -> Array:
         """Which points (N, 3) fall inside the image."""
-        pixels = self.project(points)
-        return np.asarray(((pixels >= -0.5) & (pixels < (self.width - 0.5, self.height - 0.5))).all(1))
+        return self.contains(self.project(points))
+
+    def contains(self, pixels: Array) -> Array:
+        """Which pixel coordinates (N, 2) lie inside the image."""
+        u, v = pixels.T
+        return np.asarray((u >= -0.5) & (u < self.width - 0.5) & (v >= -0.5) & (v < self.height - 0.5))
+
+    @cached_property
+    def _fold(self) -> float:
+        """The radius of the rays, far outside the calibrated field, at which the polynomial turns back."""
+        radii = np.linspace(0, 4, 200)
+        reach = np.linalg.norm(self._distort(np.outer(radii, [0.8, 0.6])) - (self.cx, self.cy), axis=1)
+        return float(radii[np.argmin(np.append(np.diff(reach) > 0, False))])
 
     @property
     def _terms(self) -> Array:

@@ -25,6 +25,8 @@ _SHARP, _SHARPER = 0.8, 0.03
 in it for which a place is searched again."""
 _MARGIN = 0.25
 """Metres round a robot's keypoints that the network is shown when the robot's place is known."""
+_WIDE_MARGINS = np.inf, 0.45
+"""The same, across and down, in a look for other robots. With the whole height, that frame would be the slowest."""
 
 
 class Finder:
@@ -104,7 +106,7 @@ class Finder:
         """The network's keypoints of the robot that is expected at these, and those of any others near it, or
         `widely` round it."""
         sets = self._detector.detect(
-            image, self.scan.focused(expected, up).around(expected, np.inf if widely else _MARGIN)
+            image, self.scan.focused(expected, up).around(expected, _WIDE_MARGINS if widely else _MARGIN)
         )
         ours = max(sets, key=lambda keypoints: self._near(keypoints, expected), default=None)
         if ours is None or not self._near(ours, expected):
