@@ -205,8 +205,9 @@ class Fit:
 
     @property
     def pixel_size(self) -> float:
-        """Metres across one of the camera's pixels at that distance."""
-        return self.distance / self.problem.image.lens.pinhole[0]
+        """Metres across one of the camera's pixels on the robot. That goes by the depth and not by the distance, which
+        at the edge of a wide view would excuse twice the misfit."""
+        return max(float(self.keypoints[:, 2].mean()), 0.3) / self.problem.image.lens.pinhole[0]
 
     @cached_property
     def jacobians(self) -> Jacobians:
