@@ -29,7 +29,9 @@ def simplify(vertices: Array, faces: Array, tolerance: float) -> Array:
         corners = faces.ravel()
         starts = np.append(0, np.bincount(corners, minlength=len(vertices)).cumsum())
         moved = faces.copy()
-        _collapse(vertices, moved, quadrics, movers[costs[movers].argsort()], targets, corners.argsort() // 3, starts)
+        # Flat regions give many equal costs, which NumPy's default sort orders differently on different CPUs.
+        movers = movers[costs[movers].argsort(kind="stable")]
+        _collapse(vertices, moved, quadrics, movers, targets, corners.argsort() // 3, starts)
         before = len(faces)
         faces = _non_degenerate(moved)
         if len(faces) >= (1 - _MIN_REDUCTION) * before:
