@@ -9,10 +9,11 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose, Status, scale_warning
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.encoders import EncoderCheck
+from dspdh_ros.tracking.track import CameraMemory
 from dspdh_ros.tracking.tracker import Result
 
 DEPTH_SCALE = "depth_scale"
-"""The key of the warning that the depth is being corrected."""
+"""The key of the warning that the depth is being corrected, or that a doubt about its scale widens the bounds."""
 POOR_FIT = "poor_fit"
 """The key of the warning that the robot differs from its model."""
 INTRINSICS = "intrinsics"
@@ -20,7 +21,7 @@ INTRINSICS = "intrinsics"
 OTHER_ROBOT = "other_robot"
 """The key of the warning that another robot like this one is in view."""
 _RECENT = 30
-"""How many of the latest poses are counted for the warning of a poor fit."""
+"""How many of the latest poses are counted for the warning of a poor fit, or of a doubtful scale."""
 _POOR_SHARE = 0.6
 """The share of those that must fit poorly, since one poor fit may be a passing error."""
 _GOOD_AT_START = 4
@@ -39,6 +40,7 @@ class RobotCheck:
         self._encoders = EncoderCheck(robot)
         self._check_encoders = check_encoders
         self._poor: deque[bool] = deque([False] * _GOOD_AT_START, _RECENT)
+        self._scale_doubts = self._poor.copy()
         self._pose_counts: Counter[int] = Counter()
         self._intrinsics: dict[int, str] = {}
         """What the last test found wrong with each camera's intrinsics, if anything."""
@@ -55,6 +57,7 @@ class RobotCheck:
                     "if the robot is only like it, give the robot's own URDF as the model"
                 )
         if result:
+            fit_warnings = self._scale_doubt(result.assessment.memory) | fit_warnings
             self._test_intrinsics(result, bool(fit_warnings))
         if contradiction := next(filter(None, self._intrinsics.values()), None):
             warnings[INTRINSICS] = contradiction
@@ -67,6 +70,17 @@ class RobotCheck:
                 "cell file, or choose one by its joint states or a workspace"
             )
         return warnings
+
+    def _scale_doubt(self, memory: CameraMemory) -> dict[str, str]:
+        """A supplied camera pose fixes the distance whatever the scale, so there is no doubt with one."""
+        self._scale_doubts.append(memory.scale.is_suspect and memory.fit.problem.supplied.camera_from_base is None)
+        if sum(self._scale_doubts) <= _POOR_SHARE * len(self._scale_doubts):
+            return {}
+        return {
+            DEPTH_SCALE: f"the robot's size suggests that the camera reads {abs(memory.scale.mean):.1%} too "
+            f"{'far' if memory.scale.mean < 0 else 'near'}; that is too unsure to correct, so the bounds are wider and "
+            "joints may be left out: check the camera's depth calibration"
+        }
 
     def _test_intrinsics(self, result: Result, suspect: bool) -> None:
         fit = result.assessment.fit

@@ -121,6 +121,8 @@ def parse_documents(text: str, path: Path) -> list[dict[str, Any]]:
         raise DspdhError(f"{path} is not valid YAML or JSON: line {line}: {cause}{hint}") from error
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise DspdhError(f"{path} is not valid YAML or JSON: {str(error).splitlines()[0]}") from error
+    if any(isinstance(document, list) for document in documents):
+        raise DspdhError(f"{path} is a bare list: put its key, such as `attachments:` or `zones:`, on a line above it")
     if not documents or not all(isinstance(document, dict) for document in documents):
         raise DspdhError(f"{path} must hold `key: value` lines, with a space after each colon")
     return documents

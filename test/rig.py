@@ -34,7 +34,7 @@ def xarm_cell(robots=1, cameras=1):
 
 @cache
 def _solids():
-    return Monitor(xarm_cell())._workspace.envelopes[0].bodies
+    return Monitor(xarm_cell())._state.envelopes[0].bodies
 
 
 def limb(*joints, radius=0.04):
@@ -63,7 +63,7 @@ class Rig:
 
     def restart(self, **settings):
         self.monitor = Monitor(xarm_cell(len(self.bases), len(self.views)), **settings)
-        for envelope in self.monitor._workspace.envelopes if "margin" not in settings else ():
+        for envelope in self.monitor._state.envelopes if "margin" not in settings else ():
             envelope.bodies = _solids()  # building them takes a second
 
     def links(self):

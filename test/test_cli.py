@@ -53,7 +53,11 @@ def test_csv_bag_video_and_api_agree(bag, film, estimator, tmp_path):
         } == {30}
         cloud = written.first("/dspdh/keypoints").data.view(np.float32).reshape(16, 4)
         np.testing.assert_allclose(cloud[:, :3], poses[0].keypoints, atol=1e-6)
-        assert "dspdh/left_lower_elbow" in [edge.child_frame_id for edge in written.first("/tf").transforms]
+        frames = {edge.child_frame_id for edge in written.first("/tf").transforms}
+        for link in ("left_lower_shoulder", "left_lower_elbow", "left_wrist"):
+            is_known = np.isfinite(poses[0].link_poses[poses[0].link_names.index(link)]).all()
+            assert (f"dspdh/{link}" in frames) == is_known
+        assert "dspdh/left_lower_shoulder" in frames
     assert cv2.VideoCapture(str(tmp_path / "a.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 30
 
 

@@ -30,6 +30,10 @@ class LeftOut(NamedTuple):
 
 def disagreeing(views: list[View], states: list[State]) -> dict[View, LeftOut]:
     """The frames whose own keypoints are not where `states`, from the shared pose and the encoders, puts them."""
+    states = [state for view, state in zip(views, states, strict=True) if view.alone.keypoints.any()]
+    views = [view for view in views if view.alone.keypoints.any()]
+    if not views:
+        return {}
     errors = [_errors(view, state) for view, state in zip(views, states, strict=True)]
     lengths = [np.linalg.norm(error, axis=1) for error in errors]
     bounds = [view.alone.bounds.keypoints[np.flatnonzero(view.alone.keypoints)] for view in views]

@@ -108,7 +108,7 @@ class CellTracker:
         self.results = track_together(self.trackers, observations)
         self._assign_names(observations, readings)
         self._watch_for_twins(observations, readings)
-        self._mark_strangers()
+        self._mark_look_alikes()
         self._judge_camera(observations[0])
         if self.rig.state(camera, time) is CameraState.COVERED and self._may_be_misplaced(image):
             self._place(camera, image, time, offered, live=True)
@@ -191,7 +191,7 @@ class CellTracker:
                 tracker.drop()
                 self.results[index] = None
 
-    def _mark_strangers(self) -> None:
+    def _mark_look_alikes(self) -> None:
         """Tell each tracker where robots stand that look like its own and are not."""
         for index, tracker in enumerate(self.trackers):
             tracker.look_alikes = [] if (other := self.other_robot_searches[index].other) is None else list(other)

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="the camera and its noise; give it again for a cell's next camera (default: kinect2)",
     )
-    add("--frames", type=positive(int), default=300, metavar="N", help="(default: 300)")
-    add("--fps", type=positive(float), action="append", help="likewise (default: 30)")
+    add("--frames", type=positive(int), default=300, metavar="N", help="images of each camera (default: 300)")
+    add("--fps", type=positive(float), action="append", help="images a second; repeat it for a cell (default: 30)")
     add("--seed", type=seed, default=0, help="the same seed gives the same bag (default: 0)")
     add("--raw", action="store_true", help="store plain images, not compressedDepth")
     add_settings(parser, CellSettings)

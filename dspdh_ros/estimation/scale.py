@@ -12,8 +12,9 @@ from dspdh_ros.estimation.state import difference
 
 _WRONG_SCALE = 0.05
 """The prior probability that a camera's scale is wrong."""
-_COVERED = 0.25
-"""The probability of a wrong scale from which the bounds allow for it in full."""
+_COVERED = 0.075
+"""The probability of a wrong scale from which the bounds allow for it in full. A 95% bound cannot leave out a case
+that is much likelier than 5%."""
 _TAILS = 8
 """The degrees of freedom of Student's t for a measured scale. A partly hidden robot now and then gives a wild one."""
 _SUSPECT = 1.0
@@ -83,6 +84,11 @@ class ScaleEstimate(NamedTuple):
     def probability_at_face_value(self) -> float:
         """The same with normal errors: for a scale that many frames agree on, and for a bound, which it widens."""
         return self._probability(1e6)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the bounds allow in full for a wrong scale."""
+        return self.probability_at_face_value >= _COVERED
 
     def _probability(self, tails: float) -> float:
         wrong, sound = (self.spread**2 + prior**2 for prior in (SCALE_SPREAD, self.usual))

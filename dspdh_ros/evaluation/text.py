@@ -81,7 +81,7 @@ def tables(figures: dict[str, Any]) -> list[Table]:
 
 def angles(figures: dict[str, Any]) -> Table:
     """Each revolute joint's errors, and the commonest reason why it was not known."""
-    table = [["joint", "mean error (deg)", "worst (deg)", "within its bound", "reported", "otherwise mostly"]]
+    table = [["joint", "mean error (deg)", "worst (deg)", "within its bound", "reported", "usual reason if not"]]
     for name, angle in figures["per_angle"].items():
         counts = {reason: parts[name] for reason, parts in figures["not_known"].items() if name in parts}
         errors = [number(angle[key]) for key in ("error_deg", "worst_deg")]

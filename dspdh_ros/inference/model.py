@@ -88,8 +88,9 @@ class Model(ModelFolder):
             arm = find_arm(robot.kinematics, robot.surface)
         except NotAnArmError as error:
             reason = (
-                f"{robot.name} is no serial arm ({error}), so the general network cannot find it: supply its joint "
-                "states (and --encoders, except to calibrate), or a model of its own, which `dspdh train` makes"
+                f"{robot.name} is no serial arm of five to seven revolute joints ({error}), so the general network "
+                "cannot find it: supply its joint states (and --encoders, except to calibrate), or a model of its "
+                "own, which `dspdh train` makes"
             )
             return replace(model, no_network_reason=reason)
         keypoints = (*robot.keypoints, *arm.keypoints)

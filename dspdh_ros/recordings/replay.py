@@ -81,7 +81,7 @@ class Replay:
             files = [camera.calibration for camera in self._pipeline.cell.file.cameras if camera.calibration]
             _log.warning(
                 "The image refuted the camera pose of %s in %d of %d frames, which were estimated without it: "
-                "calibrate again",
+                "calibrate again, which also shows whether the joint states lag",
                 ", ".join(dict.fromkeys(files)) or "TF",
                 self._refuted,
                 self._recording.count,

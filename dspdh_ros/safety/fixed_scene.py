@@ -51,8 +51,9 @@ class SceneView:
     def border(self) -> Array:
         """The cells at the edge of the view, as a mask.
 
-        Stereo cameras never read a band at one side, and some others the corners. So the view is the convex hull of the
-        readings, unless that is small or has wide gaps, which come from a background that is out of range.
+        Stereo cameras never read a band at one side, some others the corners, and a lens may be partly covered. So the
+        view is the convex hull of the readings. If that is small or has wide gaps, the background is out of range, and
+        the view goes on above the hull. It never goes on beside or below it, where the floor would have shown.
         """
         view = np.zeros(self.near.shape, np.uint8)
         read = self.near < FAR / 2
@@ -60,7 +61,7 @@ class SceneView:
             cv2.fillConvexPoly(view, cv2.convexHull(cv2.findNonZero(read.view(np.uint8))), (1,))
         down, across = np.linspace(-1, 1, len(view)), np.linspace(-1, 1, len(view.T))
         if not view[np.hypot(down[:, None], across) < _SURELY_IN_VIEW].all() or read.sum() < 0.85 * view.sum():
-            view[:] = 1
+            view = np.maximum.accumulate(view[::-1])[::-1]
         return np.asarray((view > 0) & grown(np.pad(view == 0, 1, constant_values=True), 1)[1:-1, 1:-1])
 
     @cached_property

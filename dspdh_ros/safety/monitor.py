@@ -14,11 +14,11 @@ from dspdh_ros.pose import Pose
 from dspdh_ros.safety.envelope import Envelope
 from dspdh_ros.safety.fixed_scene import FixedScene
 from dspdh_ros.safety.learning import Samples, learn_scene
+from dspdh_ros.safety.monitor_state import MonitorState
 from dspdh_ros.safety.result import MonitorResult
 from dspdh_ros.safety.shapes import parse_load
 from dspdh_ros.safety.summary import summarise
 from dspdh_ros.safety.warm_up import warm_up
-from dspdh_ros.safety.workspace import Workspace
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import MILLIMETRE, as_depth
 from dspdh_ros.settings import SafetySettings
@@ -42,32 +42,32 @@ class Monitor:
         else:
             robots, cameras, self._depth_unit = [estimator.robot], 1, estimator.depth_unit
             names, files = [estimator.robot.name], [self.settings.attachments]
-        self._workspace = Workspace(robots, names, files, cameras, self.settings)
+        self._state = MonitorState(robots, names, files, cameras, self.settings)
         if path := self.settings.scene:
-            self._workspace.use(FixedScene.load(path), f"the scene {path}")
+            self._state.use(FixedScene.load(path), f"the scene {path}")
 
     @property
     def scene(self) -> FixedScene | None:
         """The fixed scene that is in use."""
-        return self._workspace.scene
+        return self._state.scene
 
     @scene.setter
     def scene(self, scene: FixedScene | None) -> None:
-        self._workspace.use(scene)
+        self._state.use(scene)
 
     def prepare(self) -> None:
         """Build now what the first frame would have to wait a second for. Another thread may call it."""
-        for envelope in self._workspace.envelopes:
+        for envelope in self._state.envelopes:
             envelope.prepare()
-        self._workspace.tools()
+        self._state.tools()
 
     def look(self, depth: ArrayLike, camera: Camera, pose: Pose | str) -> MonitorResult:
         """What follows from one frame and its pose. Each result is worked out when it is first asked for.
 
         For a cell, give the camera's name in place of the pose, right after `Cell.estimate` has had the frame.
         """
-        cell, workspace = self._cell, self._workspace
-        if isinstance(pose, Pose) and len(workspace.cameras) == len(workspace.envelopes) == 1:
+        cell, state = self._cell, self._state
+        if isinstance(pose, Pose) and len(state.cameras) == len(state.envelopes) == 1:
             unit = cell.file.cameras[0].stream.depth_unit if cell else self._depth_unit
             return self.look_at_cell(as_depth(depth, unit), camera, [pose], 0, np.eye(4), pose.stamp)
         if cell is None or pose not in cell.camera_names:
@@ -99,16 +99,16 @@ class Monitor:
                 f"the image is {image.shape[1]}x{image.shape[0]} but its camera_info describes "
                 f"{camera.width}x{camera.height}: use the camera_info of this image's own topic",
             )
-        return MonitorResult(self._workspace, image, camera, poses, index, camera_from_cell, stamp)
+        return MonitorResult(self._state, image, camera, poses, index, camera_from_cell, stamp)
 
     def start_learning(self) -> None:
         """Forget the frames given to `learn` so far, and be ready for new ones."""
         self.prepare()
-        self._workspace.samples = [None] * len(self._workspace.cameras)
+        self._state.samples = [None] * len(self._state.cameras)
 
     def learn(self, look: MonitorResult) -> None:
         """Take a frame towards a new fixed scene. People may pass by, but nobody should stay near the robots."""
-        cameras = self._workspace.samples = self._workspace.samples or [None] * len(self._workspace.cameras)
+        cameras = self._state.samples = self._state.samples or [None] * len(self._state.cameras)
         if sample := look.sample:
             samples = cameras[look.index]
             if samples is None or samples.camera != look.camera:
@@ -117,15 +117,15 @@ class Monitor:
 
     def finish_learning(self) -> FixedScene:
         """Make the frames given to `learn` the fixed scene. If they are too few, the earlier scene stays."""
-        workspace = self._workspace
-        samples, workspace.samples = workspace.samples or [None], None
-        scene = self.scene = learn_scene(samples, workspace.envelopes, self.settings.max_clearance)
+        state = self._state
+        samples, state.samples = state.samples or [None], None
+        scene = self.scene = learn_scene(samples, state.envelopes, self.settings.max_clearance)
         return scene
 
     @property
     def summary(self) -> str:
         """What the scene holds near each robot and on its flanges, in words; empty without a scene."""
-        return summarise(self.scene, self._workspace.names) if self.scene else ""
+        return summarise(self.scene, self._state.names) if self.scene else ""
 
     def learnt_points(self, index: int = 0) -> Array:
         """(N, 3) in that camera's optical frame: what was learnt as fixed near the robots."""
@@ -141,7 +141,7 @@ class Monitor:
         """
         envelope = self._envelope(robot)
         envelope.attach(name, None if shapes is None else parse_load(shapes, name, envelope.robot))
-        for camera in self._workspace.cameras:
+        for camera in self._state.cameras:
             camera.shadows.forget_patches()
 
     def detach(self, name: str, robot: int | str = 0) -> None:
@@ -154,7 +154,7 @@ class Monitor:
 
     def _envelope(self, robot: int | str) -> Envelope:
         """That of a robot, given by its index or its name."""
-        names = self._workspace.names
+        names = self._state.names
         if robot not in (*names, *range(len(names))):
             raise DspdhError(f"there is no robot {robot!r}; the robots are {', '.join(names)}")
-        return self._workspace.envelopes[names.index(robot) if isinstance(robot, str) else robot]
+        return self._state.envelopes[names.index(robot) if isinstance(robot, str) else robot]

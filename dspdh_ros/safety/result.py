@@ -13,11 +13,11 @@ from dspdh_ros.safety.clearance import Clearance, Limit, gather, measure
 from dspdh_ros.safety.envelope import PlacedEnvelope
 from dspdh_ros.safety.grid import coarse_grid, full_grid, grown
 from dspdh_ros.safety.learning import Sample
+from dspdh_ros.safety.monitor_state import LatestImage, MonitorState
 from dspdh_ros.safety.occupancy import Occupancy
 from dspdh_ros.safety.self_filter import OFF_ROBOT, nearness, robot_mask
 from dspdh_ros.safety.shadows import SPEED
 from dspdh_ros.safety.solid import outline_of
-from dspdh_ros.safety.workspace import LatestImage, Workspace
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import metres
 from dspdh_ros.sensing.frames import elapsed
@@ -39,7 +39,7 @@ class MonitorResult:
 
     def __init__(
         self,
-        workspace: Workspace,
+        state: MonitorState,
         depth: Array,
         camera: Camera,
         poses: Sequence[Pose],
@@ -48,17 +48,17 @@ class MonitorResult:
         stamp: float | None,
     ) -> None:
         self.depth, self.camera, self.poses, self.pose, self.index = depth, camera, poses, poses[0], index
-        self._workspace, self._state = workspace, workspace.cameras[index]
+        self._state, self._history = state, state.cameras[index]
         self._camera_from_cell, self._stamp = camera_from_cell, stamp
-        self._frozen, self._age = self._state.freeze.update(depth, stamp), self._state.freeze.age
+        self._frozen, self._age = self._history.freeze.update(depth, stamp), self._history.freeze.age
         self._scale = next((pose.depth_scale for pose in poses if pose.status == Status.TRACKING), 1.0)
         bases = np.array([pose.fitted_poses[0] for pose in poses])
-        self._bases = self._state.bases = np.where(np.isfinite(bases), bases, self._state.bases)
+        self._bases = self._history.bases = np.where(np.isfinite(bases), bases, self._history.bases)
         self._filled, self._strays = zip(*map(self._bridge, range(len(poses))), strict=True)
 
     def _bridge(self, robot: int) -> tuple[Pose, float]:
         """A robot's pose without the gap of an elbow that passes behind its arm, and how far that may have moved."""
-        pose, envelope, whole = self.poses[robot], self._workspace.envelopes[robot], self._state.whole
+        pose, envelope, whole = self.poses[robot], self._state.envelopes[robot], self._history.whole
         if self._stamp is not None and not envelope.gaps(pose).any():
             whole[robot] = pose, self._stamp
         elif self._stamp is not None and robot in whole:
@@ -100,22 +100,22 @@ class MonitorResult:
     @cached_property
     def clearances(self) -> list[Clearance]:
         """By robot. Asking for them also offers this image to the other cameras."""
-        occupancy, state, workspace = self._occupancy, self._state, self._workspace
-        state.latest = None
+        occupancy, history, state = self._occupancy, self._history, self._state
+        history.latest = None
         if isinstance(occupancy, Reason):
             return [Clearance(math.nan, occupancy)] * len(self.poses)
         base = next(base for base, robot in zip(self._bases, self._robots, strict=True) if robot.whole)
-        occupancy.add_shadows(state.shadows, base, elapsed(state.stamp, self._stamp or 0.0))
-        state.stamp = self._stamp
-        if len(workspace.cameras) > 1 and self._camera_from_cell is not None and self._stamp is not None:
+        occupancy.add_shadows(history.shadows, base, elapsed(history.stamp, self._stamp or 0.0))
+        history.stamp = self._stamp
+        if len(state.cameras) > 1 and self._camera_from_cell is not None and self._stamp is not None:
             taken = self._stamp - self._age
-            others = workspace.others(self.index, self._camera_from_cell, taken)
+            others = state.others(self.index, self._camera_from_cell, taken)
             evidence = gather(occupancy, others)
-            state.latest = LatestImage(evidence, occupancy.free, self._camera_from_cell, taken)
+            history.latest = LatestImage(evidence, occupancy.free, self._camera_from_cell, taken)
         else:
             others, evidence = [], gather(occupancy, [])
         found, first_solid = [], 0
-        parts = zip(workspace.envelopes, self._robots, self.poses, self._strays, strict=True)
+        parts = zip(state.envelopes, self._robots, self.poses, self._strays, strict=True)
         for envelope, robot, pose, stray in parts:
             touched = any(0 <= solid - first_solid < len(robot.solids) for solid in occupancy.touched)
             first_solid += len(robot.solids)
@@ -123,7 +123,7 @@ class MonitorResult:
                 found.append(Clearance(math.nan, Reason.ROBOT_NOT_WHOLE))
                 continue
             allowance = max(envelope.doubt(pose), stray) + SPEED * self._age
-            clearance = measure(robot, pose.link_names, evidence, others, allowance, workspace.settings.max_clearance)
+            clearance = measure(robot, pose.link_names, evidence, others, allowance, state.settings.max_clearance)
             found.append(clearance._replace(distance=0.0, limit=Limit.SEEN) if touched else clearance)
         return found
 
@@ -132,7 +132,7 @@ class MonitorResult:
         """What keeps the settings from taking effect in this image."""
         lost = [
             str(number)
-            for number, (zone, pose) in enumerate(zip(self._workspace.zones, self._zone_parents, strict=True), 1)
+            for number, (zone, pose) in enumerate(zip(self._state.zones, self._zone_parents, strict=True), 1)
             if np.isnan(pose).any() and zone.shape.link is not None and self.poses[zone.robot].status == Status.TRACKING
         ]
         message = (
@@ -143,21 +143,21 @@ class MonitorResult:
 
     def outlines(self) -> list[tuple[str, Array]]:
         """The line segments (N, 2, 3), in this camera's frame, of each "attachment", learnt "tool" and "zone"."""
-        workspace, found = self._workspace, []
-        tools = workspace.scene.tools if workspace.scene else [{}] * len(self.poses)
-        for envelope, pose, profiles in zip(workspace.envelopes, self.poses, tools, strict=True):
+        state, found = self._state, []
+        tools = state.scene.tools if state.scene else [{}] * len(self.poses)
+        for envelope, pose, profiles in zip(state.envelopes, self.poses, tools, strict=True):
             kinematics = envelope.robot.kinematics
             found += [("attachment", apply(pose.fitted_poses[shape.link], shape.outline)) for shape in envelope.shapes]
             for link, profile in zip(map(kinematics.link, profiles), profiles.values(), strict=True):
                 found.append(("tool", apply(pose.fitted_poses[link], outline_of(profile, kinematics.tree.axis[link]))))
-        for zone, camera_from_parent in zip(workspace.zones, self._zone_parents, strict=True):
+        for zone, camera_from_parent in zip(state.zones, self._zone_parents, strict=True):
             found.append(("zone", apply(camera_from_parent, zone.shape.outline)))
         return [(kind, lines) for kind, lines in found if np.isfinite(lines).all()]
 
     @property
     def sample(self) -> Sample | None:
         """What the scene is learnt from, if this image will do for that."""
-        if self._frozen or any(self._strays) or not all(robot.whole for robot in self._robots):
+        if self._frozen or any(self._strays) or not all(robot.whole for robot in self._place_robots()):
             return None
         return Sample(self._cells, self._scale, self.poses, self._bases)
 
@@ -167,7 +167,11 @@ class MonitorResult:
 
     @cached_property
     def _robots(self) -> list[PlacedEnvelope]:
-        parts = zip(self._workspace.envelopes, self._filled, self._workspace.tools(), self._bases, strict=True)
+        return self._place_robots()
+
+    def _place_robots(self) -> list[PlacedEnvelope]:
+        """With the tools of the scene that is now in use. The learning may yet change those for this very image."""
+        parts = zip(self._state.envelopes, self._filled, self._state.tools(), self._bases, strict=True)
         return [envelope.place(pose, tools, base) for envelope, pose, tools, base in parts]
 
     @cached_property
@@ -176,18 +180,18 @@ class MonitorResult:
         cell = np.full((4, 4), np.nan) if self._camera_from_cell is None else self._camera_from_cell
         return [
             cell if zone.shape.link is None else self.poses[zone.robot].link_poses[zone.shape.link]
-            for zone in self._workspace.zones
+            for zone in self._state.zones
         ]
 
     @cached_property
     def _occupancy(self) -> Occupancy | Reason:
         """The image against the fixed scene, or why it cannot be set against it."""
-        workspace = self._workspace
-        view = workspace.scene.views[self.index] if workspace.scene else None
+        state = self._state
+        view = state.scene.views[self.index] if state.scene else None
         if self._frozen:
             return Reason.FROZEN
         if view is None:
-            return Reason.NO_SCENE if workspace.samples is None else Reason.LEARNING
+            return Reason.NO_SCENE if state.samples is None else Reason.LEARNING
         if view.camera != self.camera:
             return Reason.SCENE_OF_OTHER_CAMERA
         if not any(robot.whole for robot in self._robots):
@@ -201,6 +205,6 @@ class MonitorResult:
             for learnt, pose, robot, stray in zip(view.scatter, self.poses, self._robots, self._strays, strict=True)
             for link in robot.links
         ]
-        boxes = [p @ zone.shape.parent_from_unit for zone, p in zip(workspace.zones, self._zone_parents, strict=True)]
+        boxes = [p @ zone.shape.parent_from_unit for zone, p in zip(state.zones, self._zone_parents, strict=True)]
         zones = np.array([np.linalg.inv(box) for box in boxes if np.isfinite(box).all()]).reshape(-1, 4, 4)
-        return Occupancy(self._cells, self._scale, view, self._robots, scatter, zones, workspace.settings.max_clearance)
+        return Occupancy(self._cells, self._scale, view, self._robots, scatter, zones, state.settings.max_clearance)

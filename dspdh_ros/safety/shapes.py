@@ -16,6 +16,8 @@ from dspdh_ros.typed_files import flag, mapping, numbers, read_mapping
 _KINDS = {"box": (BOX, 3), "cylinder": (CYLINDER, 2), "sphere": (BALL, 1)}
 _LARGEST_ATTACHMENT, _LARGEST_ZONE = 3.0, 20.0
 """Metres. A larger number is most likely in millimetres."""
+_THICKEST_ZONE = 1.0
+"""Metres that the shortest side of a zone may have."""
 _MOST_SHAPES = 64
 _PLACE = ("xyz", "rpy")
 
@@ -95,6 +97,11 @@ def read_zones(path: Path, robots: Sequence[Robot], names: Sequence[str]) -> lis
             raise DspdhError(f"{what} names a robot, so it needs the link that it is given in")
         robot = robots[names.index(owner)]
         shape = _shape(entry, what, robot, ["box"], _LARGEST_ZONE)
+        if 2 * np.linalg.norm(shape.parent_from_unit[:3, :3], axis=0).min() > _THICKEST_ZONE:
+            raise DspdhError(
+                f"{what} is over {_THICKEST_ZONE:g} m in every direction, so it could hide a whole person: give its "
+                "sides in metres, and keep it close round the parts"
+            )
         if shape.link is not None and robot.kinematics.moves[shape.link].any():
             raise DspdhError(f"{what} is on {entry['link']}, which moves: use {robot.kinematics.links[0]}")
         zones.append(Zone(shape, names.index(owner)))

@@ -35,8 +35,9 @@ def summarise(scene: FixedScene, names: Sequence[str]) -> str:
         blank = float(np.mean(view.near > FAR / 2))
         if blank > _MUCH_BLANK:
             lines.append(
-                f"There are no readings in {blank:.0%} of {image}. Somebody whose clothes return no depth can go "
-                "unnoticed there: put a wall or a screen behind the robot."
+                f"There are no readings in {blank:.0%} of {image}. If the lens is covered there, uncover it and learn "
+                "again. If not, somebody whose clothes return no depth can go unnoticed there: put a wall or a screen "
+                "behind the robot."
             )
         for robot, words in _things(view):
             things[robot].append(f"{words} of {image}")
@@ -45,7 +46,7 @@ def summarise(scene: FixedScene, names: Sequence[str]) -> str:
         lines.append(
             f"Learnt as fixed near {name}: {'; '.join(found[:_MOST_NAMED])}{more}."
             if found
-            else f"Nothing that stands higher than its base was learnt near {name}."
+            else f"No fixed object was found near {name}, above the level of its base."
         )
     return "\n".join(lines + ["If any of that is a person, learn the scene again without them."] * any(things))
 

@@ -12,6 +12,8 @@ _SECONDS = 0.19
 """How long an image may be repeated. Some drivers fill a gap in a slow sensor's stream with copies."""
 _REPEATS = 4
 """The same, counted in images, for those whose stamps do not advance."""
+_BUFFERS = 2
+"""A driver whose sensor has stopped may send the images in its two buffers in turn."""
 _SAMPLES_ACROSS = 32
 _NOISY_SHARE = 0.15
 """A real sensor has noise in most pixels. Without noise, only edges and moving things look like it."""
@@ -29,7 +31,8 @@ class FreezeCheck:
         """Seconds by which the latest image is older than its stamp says, because it is a repeat."""
         self._samples: deque[Array] = deque(maxlen=3)
         """A sparse grid of pixels from each of the latest images that differed."""
-        self._checksum: int | None = None
+        self._checksums: deque[int | None] = deque(maxlen=_BUFFERS)
+        """Of the latest of those images. One is worked out only when the image's samples have come again."""
         self._stamp: float | None = None
         self._noisy, self._unstamped = False, 0
 
@@ -37,16 +40,18 @@ class FreezeCheck:
         """Take the next image (uint16 or float32) and its stamp in seconds. True while the stream is frozen."""
         step = max(depth.shape[1] // _SAMPLES_ACROSS, 1)
         sample, before, self._stamp = depth[step // 2 :: step, step // 2 :: step].copy(), self._stamp, stamp
-        checksum = None
-        if self._samples and sample.tobytes() == self._samples[-1].tobytes():
-            checksum = zlib.crc32(np.ascontiguousarray(depth).data)
-        if checksum is None or self._checksum not in (None, checksum):
+        latest = range(-1, -1 - len(self._checksums), -1)
+        alike = [index for index in latest if sample.tobytes() == self._samples[index].tobytes()]
+        checksum = zlib.crc32(np.ascontiguousarray(depth).data) if alike else None
+        same = next((index for index in alike if self._checksums[index] in (None, checksum)), None)
+        if same is None:
             self._samples.append(sample)
-            self._checksum, self.age, self._unstamped = checksum, 0.0, 0
+            self._checksums.append(checksum)
+            self.age, self._unstamped = 0.0, 0
             return False
-        if self._checksum is None or not (self.age or self._unstamped):
+        if not (self.age or self._unstamped):
             self._noisy = self._flickered() or _is_rough(depth[::step])
-        self._checksum = checksum
+        self._checksums[same] = checksum
         if stamp is None or before is None:
             self._unstamped += self._noisy
         elif stamp > before:

@@ -22,7 +22,9 @@ _FOLLOWED = 1.5
 """The head start of a state over its mirror image, if it has been followed all the way from a certain one."""
 
 
-def contested(track: Track, limbs: list[Limb], observation: Observation, now: Assessment, earlier: Assessment) -> Track:
+def compare_rivals(
+    track: Track, limbs: list[Limb], observation: Observation, now: Assessment, earlier: Assessment
+) -> Track:
     """A joint that has just come back into sight may have come back mirrored, so that is tested at once.
 
     Other comparisons wait for an image on which the network has not run, and take one image each: the rivals when
@@ -48,7 +50,7 @@ def contested(track: Track, limbs: list[Limb], observation: Observation, now: As
     return track
 
 
-def challenged(track: Track, search: Search, observation: Observation) -> Track:
+def search_nearby(track: Track, search: Search, observation: Observation) -> Track:
     """A search that fits into one image's time: each limb with a misplaced link meets the likeliest other shapes that
     the network's keypoints suggest. The mirror images of a shape that wins, or of one that is still contradicted, are
     compared in the next images."""

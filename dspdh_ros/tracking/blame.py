@@ -7,6 +7,7 @@ import numpy as np
 from dspdh_ros.estimation.fit import FROM_AFAR, OUT_OF_FREE_SPACE, Fit, Problem
 from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimation.uncertainty import distance
+from dspdh_ros.geometry import align
 from dspdh_ros.tracking.hypotheses import ANCHOR, keypoints_as_read, lead, problem_from_keypoints
 from dspdh_ros.tracking.search import Search
 
@@ -14,15 +15,22 @@ _MOST_FAULTS = 3
 """With more, the encoders are taken to be wrong altogether."""
 _SWEEP = 16
 """How many positions of a joint are tried."""
+_TURNED = np.radians(12)
+"""A link or a joint that two fits have this far apart is no longer the same within the bound of a reported angle."""
+_ROLL_MOVES = 0.05
+"""Metres. A fault that moves a keypoint further must show in the keypoints, or a hidden limb could go anywhere."""
 _FITS, _HELPS = 1.0, 0.5
 """The keypoint loss below which measurements fit the image, and that which leaving one out must save. The camera pose
 has six numbers that can take the blame, so leaving it out must save twice that."""
 
 
 def beats(free: Fit, trusting: Fit) -> bool:
-    """Whether a fit has the robot elsewhere than one that trusts more measurements, and is clearly the better one."""
-    moved = distance(trusting, free.state).keypoints[: len(free.fitter.robot.names)].max() > 2 * ANCHOR
-    return bool(moved and lead(free, trusting.under(noise=free.problem.noise)) > 1)
+    """Whether a fit has a keypoint elsewhere, or a link turned another way, than one that trusts more measurements,
+    and is clearly the better one."""
+    robot, apart = free.fitter.robot, distance(trusting, free.state)
+    moved = apart.keypoints[: len(robot.names)].max() > 2 * ANCHOR
+    turned = (apart.orientations[robot.kinematics.variable_link[robot.shaping]] > _TURNED).any()
+    return bool((moved or turned) and lead(free, trusting.under(noise=free.problem.noise)) > 1)
 
 
 def doubts_encoders(fit: Fit) -> bool:
@@ -35,7 +43,7 @@ def doubts_encoders(fit: Fit) -> bool:
     return beats(fitter.refine(problem, start, fit), fit)
 
 
-def swept(fit: Fit) -> Fit | None:
+def sweep_suspect_joints(fit: Fit) -> Fit | None:
     """With no keypoints to go by: a clearly better fit without the encoder of one joint above a link that the camera
     sees through, found by moving that joint through its range."""
     fitter, supplied = fit.fitter, fit.problem.supplied
@@ -50,6 +58,27 @@ def swept(fit: Fit) -> Fit | None:
         start = max((fitter.refine(problem, s, slacks=OUT_OF_FREE_SPACE[:2]) for s in starts), key=Fit.score).state
         best = max(best, fitter.refine_from_afar(problem, start), key=Fit.score)
     return best if beats(best, fit) and not best.contradicted.any() else None
+
+
+def without_worst_roll(free: Fit, trusting: Fit) -> Fit | None:
+    """The best fit that lacks only one of the encoders which the `free` fit disagrees with, if it beats `trusting`.
+
+    A joint that rolls a link about its length hardly moves a keypoint, so only the surface shows that it is wrong.
+    """
+    fitter, supplied = free.fitter, trusting.problem.supplied
+    off = abs(fitter.robot.kinematics.wrapped(supplied.encoders - free.state.positions))
+    fits = []
+    for joint in np.flatnonzero((off > _TURNED) & fitter.robot.shaping).tolist():
+        rest = supplied.without_encoders(joint)
+        start = rest.without_camera_pose().imposed_on(free.state)
+        # The base must make up for a first joint that the free fit had at another angle.
+        keypoints = fitter.robot.locate(fitter.robot.kinematics.forward(start.positions))
+        base = align(keypoints, free.keypoints, np.ones(len(keypoints)))
+        problem = replace(free.problem, supplied=rest)
+        fits.append(fitter.refine_from_afar(problem, rest.imposed_on(start._replace(base=base))))
+    rolled = [fit for fit in fits if distance(trusting, fit.state).keypoints.max() < _ROLL_MOVES]
+    best = max(rolled, key=Fit.score, default=None)
+    return best if best and beats(best, trusting) else None
 
 
 def without_outliers(search: Search, free: Fit, offered: Supplied) -> Supplied:

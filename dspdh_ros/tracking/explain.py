@@ -44,11 +44,13 @@ class Explainer:
         if problem.keypoints and problem.keypoints.heights.any():
             free = self.judged(self.search(replace(problem, supplied=offered.nothing())), offered.nothing(), stamp)
         if free is None or free.evidence < TO_FIND:
-            swept = blame.swept(trusting.fit)
+            swept = blame.sweep_suspect_joints(trusting.fit)
             return self.judged(Finding(swept, []), offered, stamp) if swept else trusting
         if stands and not blame.beats(free.fit, trusting.fit):
             return trusting
         believed = blame.without_outliers(self.search, free.fit, offered)
+        if believed.count == offered.count and (rolled := blame.without_worst_roll(free.fit, trusting.fit)):
+            return self.judged(Finding(rolled, []), offered, stamp)
         if stands and offered.has_encoder.any() and not believed.count:
             return trusting  # ours may be hidden, and this another robot
         blaming = self.judged(self.search(replace(problem, supplied=believed)), offered, stamp)

@@ -14,7 +14,7 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.tracking import gating
 from dspdh_ros.tracking.explain import MOST_REVISIONS
 from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track
+from dspdh_ros.tracking.track import CameraMemory, Observation, Phase, Track, faulty_encoders
 from dspdh_ros.tracking.verification import Check, evidence
 
 _EVIDENCE_SECONDS = 1.0
@@ -77,7 +77,10 @@ class Step:
         searched, tolerated_links = (
             (memory.searched, memory.tolerated_links) if memory else (-np.inf, np.zeros_like(fit.contradicted))
         )
-        memory = CameraMemory(fit, observation.stamp, observation.offered, check, scale, searched, tolerated_links)
+        faulty = faulty_encoders(fit, observation.offered, memory)
+        memory = CameraMemory(
+            fit, observation.stamp, observation.offered, check, scale, searched, tolerated_links, faulty
+        )
         log_odds, share = evidence(fit, check.agreement), 1 - np.exp(-self.seconds / _EVIDENCE_SECONDS)
         track = replace(
             self.track,

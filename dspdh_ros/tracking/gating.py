@@ -5,6 +5,7 @@ its residual r becomes r / (1 - w P) and the variance of the rest's estimate bec
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from dspdh_ros.tracking.verification import Check
 
 ENCODER_SLACK = np.radians(2.0), 0.005
 """By how much more than its 95% bound a revolute joint, or a slide, may be seen away from its encoder."""
+MANY_FAULTS = 3
+"""So many wrong encoders have a common cause, such as their unit or their stamps."""
 _POSE_GATE = 22.5
 """Chi-squared, of six degrees of freedom, that a true pose exceeds once in a thousand."""
 _RESTLESS = np.repeat([np.radians(0.15), 0.001], 3)
@@ -31,10 +34,18 @@ SCALE_IS_WRONG, _SCALE_IS_RIGHT = 0.95, 0.3
 """The probabilities of a wrong depth scale above which it is corrected, and below which a correction is dropped."""
 
 
-def revised(fit: Fit, offered: Supplied, check: Check, scale: ScaleEstimate) -> Supplied | None:
-    """What to trust instead, if the image refutes a measurement that the fit used or bears out one that it did not.
+class _EncoderTests(NamedTuple):
+    """By joint. An encoder that the image cannot test is neither refuted nor confirmed."""
 
-    One thing is changed at a time, the worst first, since a wrong measurement also strains the right ones.
+    refuted: Array
+    confirmed: Array
+    chi_squared: Array
+
+
+def revised(fit: Fit, offered: Supplied, check: Check, scale: ScaleEstimate) -> Supplied | None:
+    """What to trust instead, if the image refutes a measurement that the fit used or confirms one that it did not.
+
+    One thing is changed at a time, the worst first, since a wrong measurement also makes the right ones look wrong.
     """
     used = fit.problem.supplied
     if used.nominal_scale != (scale.probability < (SCALE_IS_WRONG if used.nominal_scale else _SCALE_IS_RIGHT)):
@@ -42,17 +53,20 @@ def revised(fit: Fit, offered: Supplied, check: Check, scale: ScaleEstimate) -> 
     if not offered.count:
         return None
     covariance, state = _solution(fit, fit.supplied, 0.0)
-    (joint_strains, joint_squares), camera = _joint_strains(fit, offered, check, covariance, state), np.inf
+    tests, camera = _test_encoders(fit, offered, check, covariance, state), np.inf
     if offered.camera_from_base is not None:
         camera = _camera_square(fit, offered.camera_from_base, covariance, state)
-    refuted = joint_squares * (joint_strains > 1) * used.has_encoder
+    refuted = tests.chi_squared * tests.refuted * used.has_encoder
     # Six free numbers always explain more than one, so the camera is blamed only if it explains far more.
     if used.camera_from_base is not None and camera > max(_POSE_GATE, 2 * refuted.max()):
         return used.without_camera_pose()
     if refuted.any():
         return used.without_encoders(int(refuted.argmax()))
-    if (borne_out := (joint_strains < _READMIT) & ~used.has_encoder).any():
-        return replace(used, encoders=np.where(borne_out, offered.encoders, used.encoders))
+    many_wrong = (offered.has_encoder & ~used.has_encoder).sum() >= MANY_FAULTS
+    if many_wrong and used.has_encoder.any() and not tests.confirmed.any():
+        return used.without_encoders(used.has_encoder)  # Those that cannot be tested share the fault.
+    if (taken_back := tests.confirmed & ~used.has_encoder).any():
+        return replace(used, encoders=np.where(taken_back, offered.encoders, used.encoders))
     if used.camera_from_base is None and camera < _READMIT * _POSE_GATE:
         return replace(used, camera_from_base=offered.camera_from_base)
     return None
@@ -76,8 +90,7 @@ def _solution(fit: Fit, supplied: Prior, more: Array | float) -> tuple[Array, Ar
     return covariance, covariance @ (gradient + supplied.information @ difference(fit.state, supplied.mean))
 
 
-def _joint_strains(fit: Fit, offered: Supplied, check: Check, covariance: Array, step: Array) -> tuple[Array, Array]:
-    """Each encoder's discrepancy as a share of its gate, NaN if it cannot be tested, and as a chi-squared."""
+def _test_encoders(fit: Fit, offered: Supplied, check: Check, covariance: Array, step: Array) -> _EncoderTests:
     space, skeleton = fit.fitter.space, check.skeleton(fit)
     kinematics, weights = space.kinematics, np.diag(fit.supplied.information)[space.joints]
     variances, size = np.diag(covariance)[space.joints], len(skeleton)
@@ -88,9 +101,12 @@ def _joint_strains(fit: Fit, offered: Supplied, check: Check, covariance: Array,
     spreads = np.sqrt(variances / (1 - weights * variances))
     spreads *= np.exp(signs(fit, check.heights)[1][kinematics.variable_link] @ fit.fitter.errors.angle_caution)
     testable = observable_joints(fit, np.diag(rough)[6:] / (1 - weights * np.diag(rough)[6:]))
-    strains = abs(residuals) / (ANGLE_BOUND * spreads + np.where(kinematics.revolute, *ENCODER_SLACK))
+    slack = np.where(kinematics.revolute, *ENCODER_SLACK)
+    gates = ANGLE_BOUND * spreads + slack
+    # A poor view widens the gate until any reading passes it, so only a close reading confirms an encoder.
+    refuted, confirmed = abs(residuals) > gates, abs(residuals) < np.minimum(_READMIT * gates, slack)
     squares = residuals**2 / (variances / (1 - weights * variances) + 1 / np.where(weights > 0, weights, np.inf))
-    return np.where(testable, strains, np.nan), np.nan_to_num(squares)
+    return _EncoderTests(testable & refuted, testable & confirmed, np.nan_to_num(squares))
 
 
 def _camera_square(fit: Fit, camera_from_base: Array, covariance: Array, step: Array) -> float:

@@ -12,6 +12,7 @@ from dspdh_ros.estimation.scale import ScaleEstimate
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.explain import Explanation
+from dspdh_ros.tracking.gating import MANY_FAULTS
 from dspdh_ros.tracking.hypotheses import Rival
 from dspdh_ros.tracking.verification import Check, misplaced_links
 
@@ -52,6 +53,8 @@ class CameraMemory:
     tolerated_links: Array
     """A mask of the links that looked misplaced even after a search. A real robot may lack a cover that its
     description has."""
+    faulty_encoders: Array
+    """A mask of the rejected encoders that were singled out, and not left out along with all the others."""
 
     @property
     def is_checked(self) -> bool:
@@ -81,11 +84,24 @@ class CameraMemory:
         pose = self.rejected_camera_pose and not before.rejected_camera_pose
         return bool(pose or (self.rejected_encoders & ~before.rejected_encoders).any())
 
+    def without_faulty(self, offered: Supplied) -> Supplied:
+        """A later image's measurements, without the faulty encoders and without a rejected camera pose."""
+        supplied = offered.without_encoders(self.faulty_encoders)
+        return supplied.without_camera_pose() if self.rejected_camera_pose else supplied
+
     def believed(self, offered: Supplied) -> Supplied:
         """A later image's measurements, without those that stand rejected, and without a camera pose that is new."""
         supplied = offered.without_encoders(self.rejected_encoders)
         pose = None if self.fit.problem.supplied.camera_from_base is None else offered.camera_from_base
         return Supplied(supplied.encoders, pose, self.fit.problem.supplied.nominal_scale)
+
+
+def faulty_encoders(fit: Fit, offered: Supplied, before: CameraMemory | None) -> Array:
+    """`CameraMemory.faulty_encoders` after this fit."""
+    rejected = offered.has_encoder & ~fit.problem.supplied.has_encoder
+    new = rejected & ~before.rejected_encoders if before else rejected
+    singled_out = new & (new.sum() < MANY_FAULTS)
+    return np.asarray(singled_out | (rejected & before.faulty_encoders) if before else singled_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +155,10 @@ def first_belief(fit: Fit, observation: Observation) -> Belief:
 def start_track(found: Explanation, observation: Observation, last: Track | None = None) -> Track:
     """Start a tentative track from what a search found. If `last` is given, only its state is replaced."""
     fit, stamp = found.fit, observation.stamp
-    memory = CameraMemory(fit, stamp, observation.offered, found.check, found.scale, stamp, misplaced_links(fit))
+    faulty = faulty_encoders(fit, observation.offered, None)
+    memory = CameraMemory(
+        fit, stamp, observation.offered, found.check, found.scale, stamp, misplaced_links(fit), faulty
+    )
     belief = first_belief(fit, observation)
     rivals = tuple(Rival.of(fit, *rival, stamp) for rival in found.finding.rivals)
     last = last or Track(belief, stamp, {}, (), found.evidence, Phase.TENTATIVE, stamp, stamp)

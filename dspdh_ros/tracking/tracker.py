@@ -12,7 +12,7 @@ from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
-from dspdh_ros.tracking.alternatives import OVERTAKEN, challenged, contested
+from dspdh_ros.tracking.alternatives import OVERTAKEN, compare_rivals, search_nearby
 from dspdh_ros.tracking.assessment import Assessment, assess
 from dspdh_ros.tracking.blame import beats, doubts_encoders
 from dspdh_ros.tracking.explain import Explanation
@@ -114,7 +114,7 @@ class Tracker:
             track, assessment = self._follow(_aimed_at(last, observation), observation, earlier, witnesses)
         else:
             track, assessment = self._acquire(observation), None
-        if track is None or not self._is_clear_of_strangers(track.cameras[camera].fit, observation):
+        if track is None or not self._is_clear_of_look_alikes(track.cameras[camera].fit, observation):
             if not witnesses:
                 self._mark_missing(last, stamp)
             return None
@@ -165,7 +165,7 @@ class Tracker:
 
     def _acquire(self, observation: Observation) -> Track | None:
         """Search the whole image, and start a tentative track if the robot is found."""
-        found = self.acquisition.find(observation, lambda found: self._is_clear_of_strangers(found.fit, observation))
+        found = self.acquisition.find(observation, lambda found: self._is_clear_of_look_alikes(found.fit, observation))
         return start_track(found, observation) if found else None
 
     def _mark_missing(self, last: Track | None, stamp: float) -> None:
@@ -192,7 +192,7 @@ class Tracker:
         self.track = with_views_refined(track, observation)
         return Result(assessment, knocked) if phase is Phase.CONFIRMED else None
 
-    def _is_clear_of_strangers(self, fit: Fit, observation: Observation) -> bool:
+    def _is_clear_of_look_alikes(self, fit: Fit, observation: Observation) -> bool:
         if not self.look_alikes:
             return True
         places = apply(observation.camera_from_cell, np.array(self.look_alikes))
@@ -248,7 +248,7 @@ class Tracker:
         if now.memory.is_checked and _needs_search(now.memory, step.memory):
             after = self._search(track, step)
         elif earlier:
-            after = contested(track, self.finder.limbs, observation, now, earlier)
+            after = compare_rivals(track, self.finder.limbs, observation, now, earlier)
         else:
             after = track
         if after.belief is track.belief:
@@ -265,8 +265,10 @@ class Tracker:
         """Search for a better state. The followed one stays unless it is beaten, since earlier images support it."""
         observation, fit = step.observation, track.cameras[step.observation.camera].fit
         if not observation.offered.count:  # There is no supplied measurement to blame, so a search nearby will do.
-            return _with_search_done(challenged(track, self.finder.explainer.search, observation), observation)
-        found = self.finder.explain(observation, step.detections[0], fit.state.base)
+            return _with_search_done(search_nearby(track, self.finder.explainer.search, observation), observation)
+        # One image may not show why a measurement was rejected earlier, so only the gates can take that one back.
+        offered = step.memory.without_faulty(observation.offered) if step.memory else observation.offered
+        found = self.finder.explain(replace(observation, offered=offered), step.detections[0], fit.state.base)
         if found.evidence > TO_FIND - _MAX_HISTORY_ODDS and step.is_same(found.fit) and _should_replace(fit, found.fit):
             return start_track(found, observation, track)
         return _with_search_done(track, observation)
@@ -283,7 +285,7 @@ class Tracker:
         best = best_of([e for e in found if e.evidence > needed and step.is_same(e.fit)])
         if best is None and step.memory and _is_vacated(step.memory.fit, observation):
             best = best_of(
-                [e for e in found if e.evidence > TO_FIND and self._is_clear_of_strangers(e.fit, observation)]
+                [e for e in found if e.evidence > TO_FIND and self._is_clear_of_look_alikes(e.fit, observation)]
             )
         return start_track(best, observation, step.track) if best else None
 

@@ -208,12 +208,13 @@ def test_each_missing_clearance_has_its_reason(rig):
     assert found.reason == "learning" and np.isnan([found.distance, found.seen]).all()
 
 
-def test_the_view_ends_at_a_band_that_the_sensor_never_reads():
-    rig = Rig(camera=replace(CAMERA, width=220))
+@pytest.mark.parametrize("width", [220, 300])
+def test_the_view_ends_at_a_band_that_the_sensor_never_reads(width):
+    rig = Rig(camera=replace(CAMERA, width=width))
 
     def look():
         depth, poses = rig.shoot()
-        depth[:, -20:] = 0
+        depth[:, 200:] = 0
         return rig.look_at(depth, poses)
 
     for _ in range(8):

@@ -16,7 +16,7 @@ BYSTANDER = box((0.85, -0.4, 0), 0.9, 0.2, 0.1)
 
 def test_a_passer_by_leaves_no_trace():
     rig = Rig().learn(lambda frame: [box((0.15 * frame - 1, -0.7, 0), 1, 0.2, 0.1)] * (3 < frame < 16))
-    assert not len(rig.monitor.learnt_points()) and "Nothing that stands" in rig.monitor.summary
+    assert not len(rig.monitor.learnt_points()) and "No fixed object" in rig.monitor.summary
     assert rig.look().clearance.seen == np.inf
     assert rig.look(HAND).clearance.seen == pytest.approx(rig.truth(HAND), abs=0.015)
 
@@ -40,6 +40,15 @@ def test_an_undeclared_gripper_counts_as_the_robot(moving):
     assert rig.truth(hand) - 0.05 < rig.look(hand).clearance.distance < rig.truth(hand) < 0.1
 
 
+def test_the_last_image_of_the_learning_is_measured_with_the_tool_that_was_learnt():
+    rig = Rig()
+    rig.tool = box((0, 0, 0), 0.2, 0.04, 0.05)
+    for _ in range(10):
+        rig.monitor.learn(look := rig.look())
+    rig.monitor.finish_learning()
+    assert look.clearance.distance > 0.3
+
+
 def test_a_bench_that_the_flange_rests_on_is_no_tool():
     rig = Rig()
     rig.room.append(box(rig.flange * (1, 1, 0) + (0.3, 0, 0), rig.flange[2], 0.4, 0.3))
@@ -60,7 +69,7 @@ def test_a_long_learning_keeps_a_bounded_number_of_frames_from_all_of_it():
     for frame in range(400):
         rig.time += 1 / 30
         rig.monitor.learn(rig.look_at(*frames[frame % 3 + 4 * (frame > 200)]))
-    assert len(rig.monitor._workspace.samples[0].kept) < 128
+    assert len(rig.monitor._state.samples[0].kept) < 128
     rig.monitor.finish_learning()
     assert not len(rig.monitor.learnt_points())
 

@@ -85,6 +85,8 @@ def test_a_zone_on_a_base_of_unknown_heading_is_not_ignored_and_says_so(scene, t
         ("attachments: [{sphere: 0.1}]", "needs the link"),
         ("attachments: [{link: link7, sphere: 0.1, attached: false}]", "needs a name"),
         ("attachments: [gripper]", "key: value"),
+        ("zones: [{box: [8, 6, 5]}]", "could hide a whole person"),
+        ("- {link: link7, sphere: 0.1}", "bare list"),
         ("zones: [{sphere: 0.1}]", "unknown key 'sphere'"),
         ("zones: [{link: link3, box: [1, 1, 1]}]", "which moves"),
         ("zones: [{robot: left, link: link_base, box: [1, 1, 1]}]", "must name the robot"),

@@ -31,8 +31,14 @@ def test_a_repeated_image_is_frozen_within_a_quarter_of_a_second_until_a_new_one
 
 
 def test_a_camera_that_smooths_its_noise_is_known_by_its_flicker():
-    images = [(FLOOR * (1 + 0.002 * (-1) ** frame)).astype(np.float32) for frame in range(5)]
+    images = [(FLOOR * (1 + 0.002 * (-1.1) ** frame)).astype(np.float32) for frame in range(5)]
     assert verdicts(images + images[-1:] * 8)[-1]
+
+
+def test_two_images_that_are_sent_in_turn_are_frozen():
+    images = noisy(6)
+    found = verdicts(images + images[-2:] * 6)
+    assert not any(found[:9]) and all(found[12:])
 
 
 def test_a_slow_sensor_whose_images_are_sent_twice_is_live():

@@ -17,7 +17,7 @@ from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.simulator import Simulator
-from dspdh_ros.tracking.alternatives import challenged
+from dspdh_ros.tracking.alternatives import search_nearby
 from dspdh_ros.tracking.assessment import assess, sound_links
 from dspdh_ros.tracking.explain import Explanation
 from dspdh_ros.tracking.hypotheses import are_distinct
@@ -96,7 +96,7 @@ def test_a_challenge_brings_a_limb_back_from_free_space_and_leaves_its_mirror_im
     astray = fitter.refine(problem, bent(SIDE, 3, 1.0), slacks=())
     assert astray.contradicted.any()
     followed, observation = track_of(xarm_estimator, astray)
-    after = challenged(followed, xarm_estimator.finder.explainer.search, observation)
+    after = search_nearby(followed, xarm_estimator.finder.explainer.search, observation)
     assert abs(after.cameras[0].fit.keypoints - problem.keypoints.points).max() < 0.01
     assert any(rival.doubt.joints.max() > 2 for rival in after.rivals)
     assert all(rival.doubt.keypoints.max() < 0.05 for rival in after.rivals)

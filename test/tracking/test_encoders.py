@@ -64,7 +64,7 @@ def test_encoders_in_degrees_are_all_left_out(xarm_estimator, xarm_film):
     simulator, (moment, *_) = xarm_film
     degrees = {name: np.degrees(value) for name, value in readings(simulator, moment).items()}
     pose = xarm_estimator.estimate(moment.depth, simulator.camera, None, degrees)
-    assert len(rejected(pose)) >= 4 and pose.known.sum() >= 5 and np.nanmax(errors(pose, simulator, moment)) < 0.01
+    assert not pose.encoders_used.any() and pose.known.sum() >= 5 and np.nanmax(errors(pose, simulator, moment)) < 0.01
 
 
 def test_a_wrong_camera_pose_is_refuted_and_the_encoders_are_not_blamed(xarm_estimator, xarm_film):
@@ -106,3 +106,23 @@ def test_a_refuted_calibration_is_reported_on_the_command_line(bag, film, tmp_pa
     Calibration(wrong).save(tmp_path / "camera.json")
     assert dspdh("run", bag, "--calibration", tmp_path / "camera.json") == 0
     assert f"refuted the camera pose of {tmp_path / 'camera.json'} in 30 of 30 frames" in caplog.text
+
+
+@pytest.mark.parametrize("joint", ["joint3", "joint5"])
+def test_a_wrong_roll_that_hardly_moves_a_keypoint_is_named(xarm_estimator, xarm_film, joint):
+    simulator, (first, *_) = xarm_film
+    positions = np.array([0.3, 0.1, -0.3, 1.0, 0.1, 0.7, 0])
+    moment = simulator.shoot(0, replace(first.scene, positions=positions), simulator.sensor())
+    pose = xarm_estimator.estimate(moment.depth, simulator.camera, None, readings(simulator, moment, **{joint: 30}))
+    assert rejected(pose) == [joint] and np.nanmax(errors(pose, simulator, moment)) < 0.01
+
+
+def test_a_faulty_encoder_stays_out_while_the_image_cannot_test_it(xarm_estimator, xarm7):
+    simulator = Simulator(xarm7, seed=2)
+    for number, moment in enumerate(simulator.film("moving", 50)):
+        depth = moment.depth.copy()
+        if number >= 5:  # A board hides the base and the shoulder.
+            shoulder = xarm7.kinematics.forward(moment.scene.positions, moment.scene.camera_from_base)[2, :3, 3]
+            depth[int(simulator.camera.project(shoulder[None])[0, 1]) - 8 :] = 500
+        pose = xarm_estimator.estimate(depth, simulator.camera, moment.seconds, readings(simulator, moment, joint2=-30))
+        assert rejected(pose) == ["joint2"] and np.nanmax(errors(pose, simulator, moment)) < 0.03

@@ -49,7 +49,7 @@ class CameraHistory:
     latest: LatestImage | None = None
 
 
-class Workspace:
+class MonitorState:
     """The state that `Monitor` changes and each `MonitorResult` reads."""
 
     def __init__(
