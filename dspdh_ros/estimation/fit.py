@@ -84,6 +84,9 @@ class Fitter:
         """The keypoints by which the network's agreement with a fit is judged."""
         self.landmarks = judged if len(judged) else np.arange(len(robot.names))
         """The same, or the published keypoints of a robot that no network finds."""
+        joints = np.eye(len(robot.kinematics.variables))
+        self.moves_landmark = np.array([robot.keypoints_moved_by(joint)[self.landmarks].any() for joint in joints])
+        """For each joint."""
         carrier = robot.kinematics.carrier
         self.keypoint_carriers = carrier[robot.keypoint_links]
         """The rigid body that carries each keypoint."""

@@ -29,7 +29,7 @@ def beats(free: Fit, trusting: Fit) -> bool:
     and is clearly the better one."""
     robot, apart = free.fitter.robot, distance(trusting, free.state)
     moved = apart.keypoints[: len(robot.names)].max() > 2 * ANCHOR
-    turned = (apart.orientations[robot.kinematics.variable_link[robot.shaping]] > _TURNED).any()
+    turned = (apart.orientations[robot.kinematics.variable_link[free.fitter.moves_landmark]] > _TURNED).any()
     return bool((moved or turned) and lead(free, trusting.under(noise=free.problem.noise)) > 1)
 
 
@@ -68,7 +68,7 @@ def without_worst_roll(free: Fit, trusting: Fit) -> Fit | None:
     fitter, supplied = free.fitter, trusting.problem.supplied
     off = abs(fitter.robot.kinematics.wrapped(supplied.encoders - free.state.positions))
     fits = []
-    for joint in np.flatnonzero((off > _TURNED) & fitter.robot.shaping).tolist():
+    for joint in np.flatnonzero((off > _TURNED) & fitter.moves_landmark).tolist():
         rest = supplied.without_encoders(joint)
         start = rest.without_camera_pose().imposed_on(free.state)
         # The base must make up for a first joint that the free fit had at another angle.
@@ -76,9 +76,26 @@ def without_worst_roll(free: Fit, trusting: Fit) -> Fit | None:
         base = align(keypoints, free.keypoints, np.ones(len(keypoints)))
         problem = replace(free.problem, supplied=rest)
         fits.append(fitter.refine_from_afar(problem, rest.imposed_on(start._replace(base=base))))
-    rolled = [fit for fit in fits if distance(trusting, fit.state).keypoints.max() < _ROLL_MOVES]
+    published = slice(len(fitter.robot.names))
+    rolled = [fit for fit in fits if distance(trusting, fit.state).keypoints[published].max() < _ROLL_MOVES]
     best = max(rolled, key=Fit.score, default=None)
     return best if best and beats(best, trusting) else None
+
+
+def without_first_encoder(fit: Fit, offered: Supplied) -> Fit | None:
+    """In place of a fit that rejects the camera pose: one that rejects the first joint's encoder, if that does as well.
+
+    Over a round base the two faults look the same. But a knocked camera hardly ever moves round that very axis.
+    """
+    fitter, used = fit.fitter, fit.problem.supplied
+    rejects_pose = offered.camera_from_base is not None and used.camera_from_base is None
+    if not (rejects_pose and fitter.space.turns_with_base and used.has_encoder[0]):
+        return None
+    supplied = replace(used.without_encoders(0), camera_from_base=offered.camera_from_base)
+    held = replace(_keypoints_of(fit), supplied=supplied)
+    (start,) = fitter.to_keypoints(held, [supplied.imposed_on(fit.state)], FROM_AFAR)
+    instead = fitter.refine(replace(fit.problem, supplied=supplied), start)
+    return instead if lead(fit, instead) < 1 else None
 
 
 def without_outliers(search: Search, free: Fit, offered: Supplied) -> Supplied:

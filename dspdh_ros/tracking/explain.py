@@ -40,6 +40,9 @@ class Explainer:
         trusting = self.judged(self.search(problem), offered, stamp)
         if not offered.count:
             return trusting
+        if instead := blame.without_first_encoder(trusting.fit, offered):
+            judged = self.judged(Finding(instead, []), offered, stamp)
+            trusting = trusting if judged.fit.problem.supplied.camera_from_base is None else judged
         stands, free = trusting.evidence > TO_FIND, None
         if problem.keypoints and problem.keypoints.heights.any():
             free = self.judged(self.search(replace(problem, supplied=offered.nothing())), offered.nothing(), stamp)

@@ -319,7 +319,11 @@ def _base_has_moved(before: Track, observation: Observation, now: Assessment, ea
 
 def _should_replace(followed: Fit, found: Fit) -> bool:
     """Whether a search's fit wins. The fewer supplied measurements it accepts, the better it must match the image."""
-    more_accepted = found.problem.supplied.count - followed.problem.supplied.count
+    # The camera pose has six numbers, so it counts for more than an encoder.
+    now, then = (
+        s.count + (s.camera_from_base is not None) for s in (found.problem.supplied, followed.problem.supplied)
+    )
+    more_accepted = now - then
     if more_accepted < 0:
         return bool(beats(found, followed))
     followed_lead = lead(followed.under(noise=found.problem.noise), found)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import dspdh, errors, read_csv, readings
 
-from dspdh_ros import EncoderCheck
+from dspdh_ros import EncoderCheck, Estimator
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.geometry import rigid
 from dspdh_ros.simulation.simulator import Simulator
@@ -126,3 +126,14 @@ def test_a_faulty_encoder_stays_out_while_the_image_cannot_test_it(xarm_estimato
             depth[int(simulator.camera.project(shoulder[None])[0, 1]) - 8 :] = 500
         pose = xarm_estimator.estimate(depth, simulator.camera, moment.seconds, readings(simulator, moment, joint2=-30))
         assert rejected(pose) == ["joint2"] and np.nanmax(errors(pose, simulator, moment)) < 0.03
+
+
+@pytest.mark.parametrize(("joint", "degrees"), [("shoulder_pan_joint", -30), ("shoulder_pan_joint", 10)])
+def test_over_a_round_base_the_first_encoder_is_blamed_before_the_camera(joint, degrees):
+    estimator = Estimator("ur5")
+    simulator = Simulator(estimator.robot, "realsense", seed=3)
+    for moment in simulator.film("moving", 4):
+        estimator.base_from_camera = np.linalg.inv(moment.scene.camera_from_base)
+        encoders = readings(simulator, moment, **{joint: degrees})
+        pose = estimator.estimate(moment.depth, simulator.camera, moment.seconds, encoders)
+        assert rejected(pose) == [joint] and not pose.camera_moved
