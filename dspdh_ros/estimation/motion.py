@@ -26,9 +26,10 @@ _MEMORY_SECONDS = 0.5
 _DISTURBED = np.repeat([np.radians(2), 0.04], 3)
 """The standard deviations (three in radians, three in metres) of the base's motion between two images, while it or
 the camera is moving. A camera's pose has the same uncertainty until the camera has seen the robot."""
-_CREEP = np.repeat([np.radians(0.02), 0.0003], 3)
-"""How far a camera's pose may creep in a second, as seen at the base. This lets the filter forget old errors."""
-_MAX_CREEP = np.repeat([np.radians(0.07), 0.001], 3)
+_CREEP = np.repeat([np.radians(0.02), 0.0003, 0.005], [3, 3, 1])
+"""How far a camera's pose, as seen at the base, and the delay of its stamps may creep in a second. This lets the
+filter forget old errors."""
+_MAX_CREEP = np.repeat([np.radians(0.07), 0.001, 0.005], [3, 3, 1])
 """The standard deviations beyond which creep adds no more uncertainty."""
 _DELAY_SPREAD = 0.03
 """The standard deviation, in seconds, of the error of a camera's stamps relative to the first camera's."""
@@ -152,8 +153,9 @@ class Belief:
         covariance[speeds, joints] += self.acceleration_density * seconds**2 / 2
         covariance[speeds, speeds] += self.acceleration_density * seconds
         if len(errors := np.arange(self._velocities.stop, len(covariance))):
-            room = np.resize(np.append(_MAX_CREEP, 0) ** 2, len(errors)) - covariance[errors, errors]
-            covariance[errors, errors] += room.clip(0, np.resize(np.append(_CREEP, 0) ** 2 * seconds, len(errors)))
+            room = np.resize(_MAX_CREEP**2, len(errors)) - covariance[errors, errors]
+            room[_PER_CAMERA - 1] = 0  # The first camera's stamps define the time.
+            covariance[errors, errors] += room.clip(0, np.resize(_CREEP**2 * seconds, len(errors)))
         state, velocity, averaged = self.state_after(seconds), self.velocity * decay, self.averaged / fading
         return Belief(
             space,

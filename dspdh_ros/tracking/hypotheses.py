@@ -15,6 +15,9 @@ from dspdh_ros.tracking.limbs import Limb, Mirror
 
 _DISTINCT = np.radians(30), 0.04
 """Two states are distinct if a link is turned or a keypoint is moved by this much."""
+_UNMOVED = np.radians(5), 0.01
+"""A link that is turned and moved by less says nothing about which shape of its limb is right. Its two scores differ
+only because each state samples the surface anew, and on a large link that can outweigh a whole wrist."""
 _MARGIN = 1.5, 0.06, 0.01
 """The score by which a state must beat another to rule it out: this many patches, plus these shares of the matched area
 in which they differ and of the rest."""
@@ -67,6 +70,8 @@ def lead(fit: Fit, other: Fit, limb: Limb | None = None) -> float:
     matched = np.maximum(fit.tally[:, MATCHED], other.tally[:, MATCHED])
     margin = _MARGIN[0] + matched[links] @ np.where(differing, *_MARGIN[1:])[links]
     margin *= max(min(fit.noise.patch, other.noise.patch) / _QUIET, 1.0) ** 0.5
+    if limb:
+        links = limb.links & ((apart.orientations > _UNMOVED[0]) | (apart.origins > _UNMOVED[1]))
     return float((fit.score(links, keypoints) - other.score(links, keypoints)) / margin)
 
 
