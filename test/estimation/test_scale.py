@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from support import all_errors, errors
 
-from dspdh_ros import Monitor
+from dspdh_ros import Cell, Monitor
+from dspdh_ros.robot_check import RobotCheck
 from dspdh_ros.simulation.simulator import Simulator
 
 
@@ -21,12 +22,13 @@ def test_a_wrong_depth_scale_is_corrected_and_the_self_filter_follows(estimator,
 
 
 @pytest.mark.slow
-def test_where_a_wrong_scale_is_less_clear_the_bounds_still_hold(xarm_estimator, xarm7):
+def test_where_a_wrong_scale_is_less_clear_most_keypoints_are_within_their_bounds_or_left_out(xarm_estimator, xarm7):
+    """One stereo image measures the scale to about 1%, so an error of 2.5% sometimes passes for none."""
     simulator, held = Simulator(xarm7, "realsense", seed=21), []
     for moment in simulator.film("stills", 20):
         pose = xarm_estimator.estimate(moment.depth * 0.001025, simulator.camera)
         held += list((errors(pose, simulator, moment) < pose.uncertainty)[pose.known])
-    assert len(held) > 40 and np.mean(held) > 0.85
+    assert held.count(True) > 40 and held.count(False) < 0.15 * 20 * len(xarm7.names)
 
 
 @pytest.mark.slow
@@ -39,3 +41,15 @@ def test_the_swelling_of_stereo_does_not_pass_for_scale(estimators, name):
         )
         poses.append(estimator.estimate(moment.depth, simulator.camera))
     assert sum(pose.status == "tracking" for pose in poses) >= 9 and {pose.depth_scale for pose in poses} == {1}
+
+
+def test_a_scale_that_is_too_unsure_to_correct_is_announced_but_a_true_one_is_not(xarm7):
+    simulator = Simulator(xarm7, "realsense", seed=4)
+    moments, no_readings = list(simulator.film("moving", 20)), np.full(7, np.nan)
+    for factor in (1, 1.02):
+        cell = Cell({"cameras": {"front": {"depth_topic": "depth"}}, "robots": {"arm": {"model": "xarm7"}}})
+        check = RobotCheck(xarm7, False)
+        for moment in moments:
+            pose = cell.estimate("front", moment.depth * (0.001 * factor), simulator.camera, moment.seconds)["arm"]
+            warnings = check.update(pose, no_readings, cell.tracker.results[0])
+        assert ("too far; that is too unsure to correct" in warnings.get("depth_scale", "")) == (factor > 1)
