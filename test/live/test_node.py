@@ -66,7 +66,7 @@ class Rig:
         header, count = BUILD.header(stamp, frame_id), len(self.clouds)
         if isinstance(depth, np.ndarray) and not frozen:  # a real camera never repeats an image
             self.sent = depth = depth.copy()
-            depth[0, 0] = 0 if depth.dtype == np.float32 else count % 2
+            depth[0, 0] = 0 if depth.dtype == np.float32 else count % 100
         self.infos.publish(BUILD.camera_info(BUILD.header(7, frame_id), camera or self.camera))
         self.probe.spin(0.005)
         self.images.publish(BUILD.image(header, depth) if isinstance(depth, np.ndarray) else depth)
@@ -196,8 +196,9 @@ def test_it_outlasts_bad_frames_odd_headers_a_new_resolution_and_a_loop(probe, f
     )
     np.testing.assert_allclose(matrix(edges["dspdh/optical_frame"].transform), BODY_FROM_OPTICAL, atol=1e-9)
 
-    probe.spin(1.1)
     wide = Simulator(baxter, "kinect2_qhd")
+    rig.infos.publish(BUILD.camera_info(header, wide.camera))  # early, since DDS keeps no order between two topics
+    probe.spin(1.1)
     depth = (wide.shoot(0, moment.scene, wide.sensor()).depth / 1000).astype(np.float32)
     assert np.nanmax(abs(rig.send(depth, START + 10**7, camera=wide.camera) - good)) < 0.02
     assert all(np.isfinite(matrix(edge.transform)).all() for message in rig.heard["/tf"] for edge in message.transforms)
