@@ -18,6 +18,9 @@ from dspdh_ros.networks.catalogue import read_weights
 from dspdh_ros.training.optimiser import Optimiser
 
 FORMAT = 1
+STARTING_HISTORY = "starting model"
+"""The key of an identity that holds the starting model's history. It is not compared: a checkpoint has all the weights,
+and the same command may start from another shipped model in a later release."""
 _NETWORK = "network/"
 
 
@@ -34,7 +37,7 @@ class Progress:
 
     def history(self, name: str, circumstances: str) -> list[str]:
         """The starting model's history, plus a sentence about this run that ends with the text `circumstances`."""
-        earlier = self.identity["starting model"]
+        earlier = self.identity[STARTING_HISTORY]
         step = (
             f"Trained for {name} from {'scratch' if earlier is None else 'the weights above'} on {self.frames:,} "
             f"{self.identity['kind of data']} frames, in {self.seconds / 60:.1f} minutes{circumstances}."
@@ -76,9 +79,10 @@ def read_network(path: Path) -> dict[str, Tensor]:
 def resume(path: Path, network: Network, optimiser: Optimiser, identity: dict[str, Any]) -> Progress:
     """Restore the network and the optimiser from a checkpoint, and return the run's progress."""
     progress = read_progress(path)
-    if changed := [key for key, value in progress.identity.items() if identity.get(key) != value]:
+    stored = progress.identity
+    if changed := [key for key in stored if key != STARTING_HISTORY and identity.get(key) != stored[key]]:
         raise ModelError(
-            f"{path} belongs to a run with another {' and '.join(changed)}: repeat that run's command, "
+            f"{path} belongs to a run that differs in its {' and '.join(changed)}: repeat that run's command, "
             "or choose another --out"
         )
     states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in optimiser.parts]

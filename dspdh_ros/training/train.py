@@ -80,7 +80,8 @@ def train(run: Run) -> None:
         identity = {
             "keypoints": subject.channels,
             "architecture": run.architecture,
-            "starting model": start.history if start else None,
+            "--init": run.init,
+            checkpoint.STARTING_HISTORY: start.history if start else None,
             "kind of data": "SimBa" if run.data else "simulated",
         }
         progress = checkpoint.Progress(identity)

@@ -143,13 +143,26 @@ def test_a_killed_run_resumes_and_ends_in_a_model_that_is_never_overwritten(tmp_
     process.send_signal(signal.SIGKILL)
     process.wait()
     done = int(read_csv(out / "training/curves.csv")[-1]["frames"])
-    assert dspdh("train", "panda", "--out", out) == 2 and "another keypoints" in capsys.readouterr().err
+    assert dspdh("train", "panda", "--out", out) == 2 and "in its keypoints" in capsys.readouterr().err
+    assert dspdh(*command, "--init", "none") == 2 and "in its --init" in capsys.readouterr().err
     assert dspdh(*command, "--frames", done + 40) == 0 and "from frame" in capsys.readouterr().out
     assert int(read_csv(out / "training/curves.csv")[-1]["frames"]) == done + 40
     assert (out / "training/curves.png").stat().st_size > 1000
     assert Estimator(out).robot.names == ("foot", "upper", "lower", "hand")
-    assert "feasibility study" in Model.load(out).history[0]  # it started from shipped weights
+    assert Model.load(out).history[:-1] == Model.load("xarm7").history  # the weights that it started from
     assert dspdh(*command) == 2 and "already holds a model" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_run_resumes_although_the_shipped_model_that_it_started_from_has_changed(tmp_path, capsys, xarm7):
+    saved = tmp_path / "training/checkpoint.safetensors"
+    saved.parent.mkdir()
+    identity = {"keypoints": [[k.name, k.link, list(k.offset)] for k in xarm7.keypoints], "architecture": "compact"}
+    identity |= {"starting model": ["As an earlier release told it."], "kind of data": "simulated"}
+    network = catalogue.load("compact", len(xarm7.keypoints), ROOT / "models/xarm7/weights.safetensors")
+    checkpoint.write(saved, network, Optimiser(network, muon=True), checkpoint.Progress(identity, 1, 4, 1.0))
+    assert dspdh("train", "xarm7", "--out", tmp_path, "--frames", 8, *QUICK) == 0
+    assert "from frame 4." in capsys.readouterr().out and Estimator(tmp_path).robot.names == xarm7.names
 
 
 @pytest.mark.slow
