@@ -90,6 +90,8 @@ class Cell:
         self._freezes = [FreezeCheck() for _ in self.camera_names]
         self.stamps: list[float | None] = [None] * len(self.camera_names)
         """The stamp of each camera's latest image."""
+        self._ages = [0.0] * len(self.camera_names)
+        """Seconds by which each of those images is older than its stamp, because the driver repeated it."""
         self.tracker = CellTracker(self._finders, len(self.camera_names))
         for camera, base_from_camera in enumerate(self.calibrations):
             if base_from_camera is not None and self.calibrations[0] is not None:
@@ -157,8 +159,9 @@ class Cell:
 
         Giving the `poses` at that stamp in the first camera's frame saves working them out again.
         """
-        time = self.tracker.clock.time(stamp or 0.0)
-        poses = poses or self.poses(time, stamp)
+        time = self.tracker.clock.time(stamp or 0.0) - self._ages[index]
+        if not poses or self._ages[index]:
+            poses = self.poses(time, stamp)
         if index:
             poses = [in_own_frame(self.tracker, robot, pose, time, index) for robot, pose in enumerate(poses)]
         return poses, self.camera_from_first(index)
@@ -189,13 +192,14 @@ class Cell:
         image, freeze = DepthImage.of(depth, camera), self._freezes[index]
         frozen = stamp is not None and freeze.update(depth, stamp)
         # A covered lens also repeats its image, and is reported as covered.
-        if stamp is not None and (frozen or freeze.age) and not why_empty(image):
-            if frozen:
-                raise FrameError(Reason.FROZEN.value, "the driver repeats one image: restart it")
-            if len(self._freezes) > 1:  # A repeated image would pull the track back against the other cameras.
-                return self.poses(self.tracker.clock.time(stamp), stamp)
+        repeated = bool(frozen or freeze.age) and not why_empty(image)
+        if frozen and repeated:
+            raise FrameError(Reason.FROZEN.value, "the driver repeats one image: restart it")
         if self.settings.keypoints_only:
             return [self.estimators[0].estimate(depth, camera, stamp)]
+        if repeated and stamp is not None:  # The image shows where the robots were, so the tracks only coast.
+            self.stamps[index], self._ages[index] = stamp, freeze.age
+            return self.poses(self.tracker.advance(index, stamp), stamp)
         self.tracker.live = self.live
         if (calibration := self.calibrations[index]) is not None:
             bases = [np.linalg.inv(calibration), *bases[1:]]
@@ -204,7 +208,7 @@ class Cell:
             for positions, base in zip(readings, bases, strict=True)
         ]
         time = self.tracker.update(image, index, stamp, offered, readings)
-        self.stamps[index] = stamp
+        self.stamps[index], self._ages[index] = stamp, 0.0
         return self.poses(time, stamp)
 
     def poses(self, time: float, stamp: float | None) -> list[Pose]:

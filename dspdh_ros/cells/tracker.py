@@ -55,6 +55,13 @@ class CellTracker:
         if camera and self.rig.suggest(camera, first_from_camera):
             self._forget_camera(camera)
 
+    def advance(self, camera: int, stamp: float | None) -> float:
+        """Move `clock` on to an image's stamp, and return its time. A break in the stamps ends all tracks."""
+        time, continues = self.clock.tick(camera, stamp)
+        if not continues:
+            self._forget_robots()
+        return time
+
     def update(
         self,
         image: DepthImage,
@@ -67,9 +74,7 @@ class CellTracker:
 
         `offered` are each robot's measurements. `readings` are its joint states, which here only tell robots apart.
         """
-        time, continues = self.clock.tick(camera, stamp)
-        if not continues:
-            self._forget_robots()
+        time = self.advance(camera, stamp)
         self._image = image
         self.results = [None] * len(self.trackers)
         camera_from_cell = self.rig.camera_from_cell(camera)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dspdh_ros import DspdhError, Reason
+from dspdh_ros import Cell, DspdhError, Reason
 from dspdh_ros.geometry import rigid
 from dspdh_ros.simulation.cell import CellSimulator
 
@@ -33,6 +33,22 @@ def test_a_forecast_beats_holding_the_pose_and_its_bounds_hold(solo, xarm_estima
     assert np.nanmean(speed_errors) < 0.5 * np.mean(np.abs(speeds))
     with pytest.raises(DspdhError, match="a forecast reaches 1 s"):
         xarm_estimator.predict(moments[-1].seconds + 5)
+
+
+def test_a_repeated_image_gives_a_forecast_and_is_filtered_with_the_pose_that_it_shows(solo, xarm_estimator):
+    (simulator, moments), cell = solo, Cell.of(xarm_estimator)
+    name, camera, last = cell.camera_names[0], simulator.cameras[0], moments[20]
+    for moment in moments[:21]:
+        (fresh,) = cell.estimate(name, moment.depth, camera, moment.seconds).values()
+    for moment in moments[21:26]:
+        (pose,) = cell.estimate(name, last.depth, camera, moment.seconds).values()
+        truth = simulator.keypoints(moment.seconds)[0]
+        errors, bounds = np.linalg.norm(pose.keypoints - truth, axis=1)[pose.known], pose.uncertainty[pose.known]
+        assert pose.known.any() and (errors < bounds).all() and (bounds < 0.05).all()
+        (shown,), _ = cell.seen_by(0, cell.stamps[0])
+        assert shown.stamp == moment.seconds
+        np.testing.assert_allclose(shown.keypoints, fresh.keypoints, atol=1e-6)
+    assert (np.linalg.norm(fresh.keypoints - truth, axis=1) > 3 * fresh.uncertainty).any()  # the arm has moved on
 
 
 def test_the_tools_axis_is_known_without_its_roll(solo, xarm_estimator, xarm7):
