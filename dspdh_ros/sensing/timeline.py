@@ -1,8 +1,11 @@
 """Recent samples and transforms, looked up by stamp. rclpy's messages and rosbags' are treated alike."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,11 +24,15 @@ class Series:
         self.samples: deque[tuple[int, Any, float]] = deque()
         self.unstamped = 0
         """How many of the latest samples had a stamp of zero."""
+        self._ordered = 0
+        """How many of the latest samples are in the order of their stamps."""
 
     def add(self, stamp: int, value: Any, arrival: float, keep: float) -> None:
         """Append a sample, and drop those that arrived more than `keep` seconds earlier."""
         self.unstamped = 0 if stamp else self.unstamped + 1
-        self.samples.append((stamp or round(arrival * 1e9), value, arrival))
+        stamp = stamp or round(arrival * 1e9)
+        self._ordered = self._ordered + 1 if self.samples and stamp >= self.samples[-1][0] else 1
+        self.samples.append((stamp, value, arrival))
         while self.samples[0][2] < arrival - keep or len(self.samples) > 20_000:
             self.samples.popleft()
 
@@ -34,8 +41,10 @@ class Series:
 
         Failing that, it gives the nearest value within `hold` nanoseconds as both, or else None.
         """
+        count = len(self.samples)
+        first_later = bisect_right(self.samples, stamp, max(count - self._ordered, 0), key=itemgetter(0))
         later, nearest = None, None
-        for sample in reversed(self.samples):
+        for sample in islice(reversed(self.samples), max(count - 1 - first_later, 0), None):
             if sample[0] == stamp:
                 return sample[1], sample[1], 0.0
             if later and sample[0] < stamp < later[0]:
