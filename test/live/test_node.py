@@ -153,8 +153,8 @@ def test_every_output_of_a_tracked_robot_and_the_same_numbers_as_the_cli(probe, 
     assert len(rig.heard["/tf"]) == 30
     probe.wait(lambda: rig.report.get("reason") == "no_readings", "the reason", 5)
     assert "baxter" in rig.report["message"]
-    repeats = [rig.send(moments[-1].depth, stamp + n * 10**9 // 30, frozen=True) for n in range(1, 12)]
-    assert np.isfinite(repeats[0]).any() and np.isnan(repeats[-1]).all()
+    repeats = [rig.send(moments[-2].depth, stamp + n * 10**9 // 30, frozen=True) for n in range(1, 12)]
+    assert np.isfinite(repeats[1]).any() and np.isnan(repeats[-1]).all()
     probe.wait(lambda: "repeats one image" in rig.report["message"], "the warning", 5)
     rig.node.process.send_signal(signal.SIGINT)  # launch and the terminal each send one
     assert rig.node.stop() == 0 and "Traceback" not in rig.node.log
