@@ -181,6 +181,9 @@ def _device(choice: str) -> Iterator[torch.device]:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield device
+        if distributed.is_initialized():
+            # A process that exits straight after its last exchange can abort, and torchrun then ends the first one too.
+            distributed.barrier()
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
