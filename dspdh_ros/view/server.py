@@ -1,12 +1,22 @@
-"""viser's web server, kept quiet and local."""
+"""viser's web server, kept quiet and private."""
 
 import io
 import socket
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from unittest.mock import patch
 
 import viser
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.http11 import Request, Response
 
 from dspdh_ros.errors import DspdhError
+from dspdh_ros.view import access
+
+_Handler = Callable[[ServerConnection, Request], Response | None]
 
 
 class Server(viser.ViserServer):
@@ -21,8 +31,17 @@ class Server(viser.ViserServer):
                 f"the view cannot listen on {host!r}: give an address of this machine, such as 127.0.0.1, or 0.0.0.0 "
                 f"for all of them ({error})"
             ) from error
-        with redirect_stdout(io.StringIO()):
+        names = access.served_names(host, str(address[0]))
+
+        def guarded(*arguments: Any, process_request: _Handler, **options: Any) -> serve:
+            return serve(*arguments, process_request=partial(_answer, names, process_request), **options)
+
+        # viser has no hook for requests, so ours goes into the call with which it starts to listen.
+        with redirect_stdout(io.StringIO()), patch("websockets.asyncio.server.serve", side_effect=guarded) as hook:
             super().__init__(str(address[0]), port, label="dspdh", verbose=False)
+        if not hook.called:
+            self.stop()
+            raise DspdhError(f"the view cannot be kept private with viser {viser.__version__}: install viser 1.1.1")
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
         self.url = f"http://{shown}:{self.get_port()}"
         self.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
@@ -34,3 +53,14 @@ class Server(viser.ViserServer):
     def stop(self) -> None:
         with redirect_stdout(io.StringIO()):
             super().stop()
+
+
+def _answer(names: set[str], by_viser: _Handler, connection: ServerConnection, request: Request) -> Response | None:
+    """The response to a request for the page or for its WebSocket. None opens the WebSocket."""
+    if why := access.refusal(request.headers.get_all("Host"), request.headers.get_all("Origin"), names):
+        return connection.respond(HTTPStatus.FORBIDDEN, why + "\n")
+    if access.has_unsafe_parameters(request.path):
+        response = connection.respond(HTTPStatus.SEE_OTHER, "")
+        response.headers["Location"] = "./"
+        return response
+    return by_viser(connection, request)
