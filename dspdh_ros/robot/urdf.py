@@ -21,6 +21,7 @@ from dspdh_ros.robot.uris import find_package, resolve
 from dspdh_ros.typed_files import plain_typography
 
 _DIMENSIONS = {"cylinder": ("radius", "length"), "capsule": ("radius", "length"), "sphere": ("radius",)}
+_MOST_LINKS = 1000
 _LONGEST_SLIDE = 50.0
 """A prismatic joint with a longer travel than this, in metres, has limits in millimetres or placeholder limits."""
 _LIMITS_IN_DEGREES = (20, 720)
@@ -64,7 +65,9 @@ def read_urdf(source: Path | str, arguments: dict[str, str]) -> Urdf:
     text = expand(source, title, near, arguments)
     try:
         return _read(text, near)
-    except (RobotError, ElementTree.ParseError) as error:
+    except ElementTree.ParseError as error:
+        raise RobotError(f"cannot read {title}: {error}") from error
+    except RobotError as error:
         raise RobotError(f"{title}: {error}") from error
 
 
@@ -73,6 +76,8 @@ def _read(text: str, near: Path) -> Urdf:
     if _tag(root) != "robot":
         raise RobotError(f"it is no URDF: its root element is <{_tag(root)}>, not <robot>")
     links = _by_name(root, "link")
+    if len(links) > _MOST_LINKS:
+        raise RobotError(f"it has {len(links)} links, and the limit is {_MOST_LINKS}")
     joints = [_joint(joint) for joint in _by_name(root, "joint").values()]
     if not joints:
         raise RobotError("it has no joints: if it only defines macros, give the xacro that calls them")

@@ -2,20 +2,29 @@
 
 import time
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from dspdh_ros.errors import DspdhError
+from dspdh_ros.robot.expand import plain_urdf
 from dspdh_ros.robot.robot_file import is_urdf_text
 from dspdh_ros.ros.inbox import Inbox
 
-TOPIC = "robot_description"
+_TOPIC = "robot_description"
 _MANAGED_WAIT = 10.0
 """The longest time for which a lifecycle manager is kept waiting, in seconds."""
 _LOG_EVERY = 5.0
 """The time between reminders in the log, in seconds."""
 
 
-def receive(node: Any, topic: str, patient: bool) -> str:
+def resolve(node: Any, model: str, patient: bool) -> str:
+    """The model to load: the URDF on a topic if `model` names one. Text from a topic or a parameter is not trusted."""
+    if model.rpartition("/")[2] == _TOPIC and not Path(model).is_file():
+        model = _receive(node, model, patient)
+    return plain_urdf(model) if is_urdf_text(model) else model
+
+
+def _receive(node: Any, topic: str, patient: bool) -> str:
     """Wait for the URDF's text on a topic.
 
     If `patient`, it waits for ever. That suits a node that starts by itself, since the robot may be launched later.

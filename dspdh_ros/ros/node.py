@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
@@ -106,12 +105,7 @@ class DspdhNode(LifecycleNode):
                 validate_topic_name(topic)
             except InvalidTopicNameException as error:
                 raise DspdhError(f"{topic!r} is no valid topic name") from error
-        robots = [
-            replace(robot, model=description.receive(self, robot.model, self._starting))
-            if robot.model.rpartition("/")[2] == description.TOPIC and not Path(robot.model).is_file()
-            else robot
-            for robot in file.robots
-        ]
+        robots = [replace(robot, model=description.resolve(self, robot.model, self._starting)) for robot in file.robots]
         return replace(file, robots=tuple(robots))
 
     def on_activate(self, state: Any) -> Any:

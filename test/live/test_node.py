@@ -438,3 +438,12 @@ def test_the_model_comes_from_the_robot_description_topic_and_the_encoders_find_
         found = rig.send(moment.depth, stamp)
     np.testing.assert_allclose(found, simulator.world.keypoints(moment.scene)[: len(found)], atol=0.01)
     probe.wait(lambda: rig.report["encoders_used"] == str(len(names)), "the diagnostics")
+
+
+@pytest.mark.parametrize("route", ["topic", "parameter"])
+def test_a_description_from_the_network_is_not_expanded(probe, monkeypatch, route):
+    monkeypatch.setenv("PRIVATE", "hush")
+    text = "<robot xmlns:xacro='http://www.ros.org/wiki/xacro'><xacro:include filename='$(env PRIVATE)'/></robot>"
+    probe.advertise("/robot_description", "std_msgs/String", LATCHED).publish(String(data=text))
+    node = probe.start("node", model="robot_description" if route == "topic" else text)
+    assert node.process.wait(180) == 2 and "send plain URDF" in node.log and "hush" not in node.log

@@ -8,6 +8,7 @@ from dspdh_ros import DspdhError
 from dspdh_ros.geometry import apply, rigid
 from dspdh_ros.robot.arm import find_arm
 from dspdh_ros.robot.cache import load_robot
+from dspdh_ros.robot.expand import plain_urdf
 from dspdh_ros.robot.importer import import_robot
 from dspdh_ros.robot.robot_file import read_robot_file
 from dspdh_ros.robot.shapes import link_meshes
@@ -234,3 +235,53 @@ def test_doubtful_limits_are_mentioned(tmp_path, limit, warning):
 def test_a_fault_is_named(tmp_path, old, new, cause):
     with pytest.raises(DspdhError, match=cause):
         import_robot(edit(describe(tmp_path), old, new))
+
+
+def with_xacro(path, macros):
+    return edit(path, '<robot name="bricks">', f'<robot xmlns:xacro="http://www.ros.org/wiki/xacro">{macros}')
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        '<link name="$(env PRIVATE)"/>' * 2,
+        joint("t", "l6", "${xacro.load_yaml('FOLDER/private.yaml')['key']}"),
+        '<xacro:include xmlns:xacro="http://www.ros.org/wiki/xacro" filename="FOLDER/private.xml"/>',
+        '<xa<!---->cro:include xmlns:xacro="http://www.ros.org/wiki/xacro" filename="FOLDER/private.xml"/>',
+    ],
+    ids=["variable", "expression", "include", "split tag"],
+)
+def test_text_from_the_network_reads_neither_files_nor_the_environment(tmp_path, monkeypatch, probe):
+    monkeypatch.setenv("PRIVATE", "hush")
+    (tmp_path / "private.yaml").write_text("key: hush")
+    (tmp_path / "private.xml").write_text(f"<robot>{joint('t', 'l6', 'hush')}</robot>")
+    path = describe(tmp_path, extra=probe.replace("FOLDER", str(tmp_path)))
+    with pytest.raises(DspdhError, match="hush"):
+        read_robot_file(path)
+    with pytest.raises(DspdhError) as refusal:
+        read_robot_file(plain_urdf(path.read_text()))
+    assert "hush" not in str(refusal.value)
+
+
+def test_text_may_name_a_package_and_have_loose_comments(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROS_PACKAGE_PATH", str(tmp_path))
+    text = describe(tmp_path / "bricks", "file://$(find bricks)/parts/l{}.stl").read_text()
+    assert_is_the_arm(plain_urdf(f'<?xml version="1.0"?><!-- a -- b <xacro:old/> -->{text}'))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("macros", "cause"),
+    [
+        ('<link name="${7**7**77}"/>', "still expanding after 8 s"),
+        ("<link name=\"${'a' * 10**10}\"/>", "without end"),
+        ('<xacro:macro name="again"><xacro:again/></xacro:macro><xacro:again/>', "without end"),
+        ('<xacro:include filename="arm.urdf"/>', "without end|[Rr]ecursive|[Cc]ircular"),
+        ('<xacro:include filename="/dev/zero"/>', "no regular file"),
+        ("".join(f'<link name="n{n}"/>' for n in range(1000)), "1007 links"),
+    ],
+    ids=["time", "memory", "macro", "include", "device", "links"],
+)
+def test_a_xacro_without_end_is_refused(tmp_path, macros, cause):
+    with pytest.raises(DspdhError, match=cause):
+        read_robot_file(with_xacro(describe(tmp_path), macros))
