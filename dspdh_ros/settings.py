@@ -14,7 +14,7 @@ ROOM = 50.0
 """The largest plausible coordinate, in metres. A larger one was probably typed in millimetres."""
 DEVICES = ("auto", "cpu", "cuda", "tensorrt")
 ARCHITECTURES = ("compact", "dspdh-hrnet32", "spdh-hrnet32")
-PROTOCOLS = ("moving", "person", "simba", "stills", "hard", "anywhere", "empty")
+PROTOCOLS = ("moving", "person", "partial", "simba", "stills", "hard", "anywhere", "empty")
 SIMULATED_CAMERAS = (
     "kinect2",
     "kinect2_qhd",
@@ -23,6 +23,7 @@ SIMULATED_CAMERAS = (
     "kinect1_qvga",
     "realsense",
     "realsense_aligned",
+    "realsense_matched",
     "zed",
 )
 

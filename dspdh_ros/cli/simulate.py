@@ -33,6 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fps", type=positive(float), action="append", help="images a second; repeat it for a cell (default: 30)")
     add("--seed", type=seed, default=0, help="the same seed gives the same bag (default: 0)")
     add("--raw", action="store_true", help="store plain images, not compressedDepth")
+    add("--hose", action="store_true", help="tie a hose along each arm")
+    add("--gripper", action="store_true", help="give each arm a gripper with a load, which the description lacks")
+    add("--focal-error", type=float, default=0, metavar="PERCENT", help="state a focal length that is too long by this")
+    add("--joint-error", type=float, default=0, metavar="MM", help="put each joint this far off its described place")
     add_settings(parser, CellSettings)
 
 
@@ -70,8 +74,21 @@ def _film(a: argparse.Namespace) -> "SimulatedRecording":
     from dspdh_ros.simulation.simulator import Simulator
 
     sensors, rates = a.sensor or ["kinect2"], a.fps or [30.0]
+    if not abs(a.focal_error) <= 50:
+        raise DspdhError(f"--focal-error must be from -50 to 50 per cent, not {a.focal_error:g}")
+    if not 0 <= a.joint_error <= 50:
+        raise DspdhError(f"--joint-error must be from 0 to 50 mm, not {a.joint_error:g}")
+    faults = {
+        "focal_error": a.focal_error / 100,
+        "joint_error": a.joint_error / 1000,
+        "hose": a.hose,
+        "gripper": a.gripper,
+    }
     if not a.cell:
-        return simulate_robot(Simulator(_robot(a.robot, a.model), sensors[-1], a.seed, rates[-1]), a.protocol, a.frames)
+        alone = Simulator(_robot(a.robot, a.model), sensors[-1], a.seed, rates[-1], **faults)
+        return simulate_robot(alone, a.protocol, a.frames)
+    if any(faults.values()):
+        raise DspdhError("--hose, --gripper, --focal-error and --joint-error are for one robot, and not for a cell")
     if a.protocol not in ("moving", "person"):
         raise DspdhError(f"a cell is simulated with the protocol moving or person, not {a.protocol}")
     a.model = a.robot or a.model

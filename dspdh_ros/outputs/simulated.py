@@ -28,7 +28,7 @@ def frame_messages(
     build: Builder, simulator: Simulator, moment: SimulatedFrame, nanoseconds: int, compress: bool
 ) -> Iterator[tuple[str, Any]]:
     """Topic and message: the truth, if the robot is there, then the camera's."""
-    kinematics, scene = simulator.robot.kinematics, moment.scene
+    kinematics, scene = simulator.world.robot.kinematics, moment.scene
     if len(scene.links):
         camera = kinematics.links[0], FRAME, np.linalg.inv(scene.camera_from_base)
         yield "/tf", _transforms(build, nanoseconds, [*_moving_edges(kinematics, scene.positions, ""), camera])

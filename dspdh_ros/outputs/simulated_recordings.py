@@ -54,7 +54,7 @@ def simulate_robot(simulator: Simulator, protocol: str, frames: int) -> Simulate
             yield SimulatedImage(
                 stamp,
                 partial(simulated.frame_messages, BagWriter.builder, simulator, moment, stamp),
-                partial(overlay.draw, simulator.robot, moment.depth, simulator.camera, None, truth),
+                partial(overlay.draw, simulator.robot, moment.depth, simulator.true_camera, None, truth),
             )
 
     return SimulatedRecording(simulated.fixed_joints(BagWriter.builder, simulator, START), frames, shots())

@@ -1,4 +1,4 @@
-"""Changes to a finished depth image: the paper's augmentations, and narrower fields of view."""
+"""Changes to a finished depth image: the paper's augmentations, and views that are narrower or cut the robot."""
 
 import numpy as np
 
@@ -41,3 +41,22 @@ def narrower_view(camera: Camera, rng: np.random.Generator) -> tuple[int, int, i
     half_height = half_width * (9 / 16, 3 / 4, 0.83)[rng.integers(3)]
     left, top = max(int(camera.cx - half_width), 0), max(int(camera.cy - half_height), 0)
     return left, top, camera.width - left, camera.height - top
+
+
+def cut_view(depth: Array, pixels: Array, rng: np.random.Generator) -> Array:
+    """Blank, in place, what lies beyond a straight border through the robot. Return which keypoints stay in view.
+
+    `pixels` (K, 2) are the keypoints, with the base first. The border has any slant, as a real image's has in a view
+    that was turned. Two times in three it takes away the base's side.
+    """
+    known = pixels[np.isfinite(pixels[:, 0])]
+    if len(known) < 2:
+        return np.ones(len(pixels), bool)
+    x, y = known[0] - known[1:].mean(0)
+    angle = np.arctan2(y, x) + rng.normal(0, 0.6) if rng.random() < 2 / 3 else between(rng, -np.pi, np.pi)
+    outward = np.array([np.cos(angle), np.sin(angle)])
+    extents = known @ outward
+    border = extents.max() - np.ptp(extents) * between(rng, -0.05, 0.75)
+    height, width = depth.shape
+    depth[np.arange(width) * outward[0] > border - np.arange(height)[:, None] * outward[1]] = 0
+    return np.asarray(pixels @ outward <= border)

@@ -12,7 +12,7 @@ from dspdh_ros.geometry import Array, rigid
 from dspdh_ros.robot.arm import find_arm
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.kinematics import Joint, Kinematics
-from dspdh_ros.robot.mesh import Mesh
+from dspdh_ros.robot.mesh import BOX, SHAPES, Mesh
 from dspdh_ros.simulation.props import between
 
 _X, _Y, _Z = np.eye(3)
@@ -20,12 +20,23 @@ _SIDES = 12
 """The number of vertices round a tube."""
 _LENGTHS = (0.55, 2.8)
 """The range of an arm's length, in metres."""
+_DESK_LENGTHS = (0.32, 0.65)
+"""The same for a desk arm."""
 
 
 def invent_arm(rng: np.random.Generator) -> Robot:
     """A random arm of five to seven axes, whose keypoints are its five arm points."""
     size = _LENGTHS[0] * (_LENGTHS[1] / _LENGTHS[0]) ** rng.beta(2, 2)
-    kinematics, surface = _Designer(rng).build(size)
+    return _robot(*_Designer(rng).build(size), size)
+
+
+def invent_desk_arm(rng: np.random.Generator) -> Robot:
+    """A random small arm of five or six axes, made of hobby servos and brackets."""
+    size = between(rng, *_DESK_LENGTHS)
+    return _robot(*_DeskDesigner(rng).build(size), size)
+
+
+def _robot(kinematics: Kinematics, surface: Mesh, size: float) -> Robot:
     return Robot("invented", kinematics, surface, find_arm(kinematics, surface).keypoints, (), (0.9 * size, 2.3 * size))
 
 
@@ -237,3 +248,90 @@ class _Designer:
             faces = link.faces + np.repeat(link.vertex_start[:-1], np.diff(link.face_start))[:, None]
             pieces.append((size * (link.vertices - origin), faces))
         return Kinematics(joints), Mesh.of(pieces)
+
+
+class _DeskDesigner(_Designer):
+    """Each joint is a box-shaped servo, whose shaft is near one end. Plates or a beam join it to the next."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        super().__init__(rng)
+        self._servo = between(rng, 0.03, 0.058) * np.array([between(rng, 0.55, 0.8), between(rng, 0.75, 1.1), 1])
+        """A servo's half-sizes: across it, along its shaft, and along its length."""
+
+    def build(self, size: float) -> tuple[Kinematics, Mesh]:
+        rng = self._rng
+        shoulder = np.array([between(rng, 0, 0.09) * (rng.random() < 0.6), 0, between(rng, 0.14, 0.3)])
+        upper_arm = between(rng, 0.22, 0.36)
+        elbow = shoulder + (between(rng, -0.03, 0.1) * (rng.random() < 0.7), 0, upper_arm)
+        wrist = elbow + (between(rng, -0.02, 0.02), 0, upper_arm * between(rng, 0.8, 1.3))
+        self._stand(shoulder)
+        self._joint(shoulder, _Y, (-1.8, 1.8))
+        self._bracket(shoulder, elbow, rolls=False)
+        self._joint(elbow, _Y, (-between(rng, 0.2, 1.7), between(rng, 2.4, 3.0)))
+        self._bracket(elbow, wrist, rolls=rng.random() < 0.2)
+        self._joint(wrist, _Y, (-1.8, 1.8))
+        roll = wrist + between(rng, 0.08, 0.16) * _Z
+        self._plates(wrist, (wrist + roll) / 2)
+        self._box(roll - self._servo[1] * _Z, self._servo[[0, 2, 1]] * rng.uniform(0.9, 1.3, 3))
+        self._joint(roll, _Z, (-2.8, 2.8))
+        self._hand(roll)
+        return self._assemble(size)
+
+    def _stand(self, shoulder: Array) -> None:
+        """Add the foot, the first servo, the first joint and the shoulder's servo."""
+        rng = self._rng
+        neck = shoulder[2] * between(rng, 0.35, 0.65)
+        back, foot = between(rng, 0, 0.07), rng.uniform(0.06, 0.14, 2)
+        if rng.random() < 0.3:
+            self._rod(0 * _Z, neck * _Z, foot[0])
+        else:
+            thickness = between(rng, 0.005, 0.025)
+            self._box(np.array([-back, 0, thickness]), np.array([*foot, thickness]))
+            height = neck * between(rng, 0.5, 0.8)
+            self._box(np.array([-back, 0, height]), np.array([*(foot * rng.uniform(0.45, 0.85, 2)), height]))
+        self._joint(neck * _Z, _Z, (-2.2, 2.2))
+        self._box((neck * _Z + shoulder) / 2, abs(shoulder - neck * _Z) / 2 + self._servo * (1, 1.15, 0.2))
+        self._box(shoulder - 0.5 * self._servo[2] * _Z, self._servo * (1, 2 if rng.random() < 0.15 else 1, 1))
+
+    def _bracket(self, start: Array, end: Array, rolls: bool) -> None:
+        """Add the link from one hinge to the next, with the next one's servo. An offset makes it L-shaped."""
+        rng = self._rng
+        corner = start * (1, 1, 0) + end * _Z
+        fork = start + (corner - start) * (1 if rng.random() < 0.35 and not rolls else between(rng, 0.25, 0.5))
+        self._plates(start, fork)
+        self._box(fork, self._servo * (0.9, 1.2, 0.2))
+        if rolls:
+            self._box(fork, self._servo)
+            self._joint(fork, _Z, (-np.pi, np.pi))
+        self._box((fork + corner) / 2, (corner - fork) / 2 + self._servo * (*rng.uniform(0.4, 1.15, 2), 0.1))
+        if abs(end[0] - start[0]) > 0.03:
+            self._box((corner + end) / 2, np.maximum(self._servo[::-1], abs(end - corner) / 2 + self._servo[0]))
+        else:
+            self._box(end - 0.5 * self._servo[2] * _Z, self._servo)
+
+    def _plates(self, start: Array, end: Array) -> None:
+        """Add two plates that hold a servo's shaft from both sides."""
+        half = abs(end - start) / 2 + (self._servo[0], between(self._rng, 0.004, 0.012), 0.6 * self._servo[0])
+        for side in (-_Y, _Y):
+            self._box((start + end) / 2 + side * (self._servo[1] + half[1]), half)
+
+    def _hand(self, roll: Array) -> None:
+        """Add the gripper. Its servo and a fixed jaw are part of the last link, or else it is a part of its own."""
+        rng = self._rng
+        if rng.random() < 0.3:
+            self._rod(roll, roll + 0.015 * _Z, self._servo[0])
+            self._gripper(roll + 0.015 * _Z, _Z, between(rng, 1, 1.6))
+            return
+        palm, length = roll + between(rng, 0.06, 0.1) * _Z, between(rng, 0.09, 0.18)
+        self._box((roll + palm) / 2, np.append(self._servo[[2, 1]] * rng.uniform(1, 1.4, 2), (palm - roll)[2] / 2))
+        widths = np.array([between(rng, 0.018, 0.035), between(rng, 0.006, 0.014)])
+        root = self._servo[2] * between(rng, 0.5, 1) * _X
+        self._add(np.array([palm - root, palm - 0.3 * root + length * _Z]), widths, squareness=0.8)
+        self._joint(palm, _Z, None)
+        opening = between(rng, -0.2, 1.2)
+        tip = palm + root + length * np.array([math.sin(opening), 0, math.cos(opening)])
+        self._add(np.array([palm + root - 0.02 * _Z, tip]), 0.8 * widths, squareness=0.8)
+
+    def _box(self, centre: Array, half_sizes: Array) -> None:
+        vertices, faces = SHAPES[BOX]
+        self._shapes[-1].append((centre + vertices * half_sizes, faces))

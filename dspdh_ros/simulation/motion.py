@@ -40,7 +40,7 @@ class Motion:
     """Samples joint positions and paths. It works in the room's frame: the base's frame, turned so that z is up."""
 
     def __init__(self, robot: Robot) -> None:
-        self._kinematics = kinematics = robot.kinematics
+        self.kinematics = kinematics = robot.kinematics
         self._room_from_base = robot.room_from_base
         survey = Survey(kinematics, robot.surface, robot.room_from_base)
         self.size = survey.size
@@ -73,7 +73,7 @@ class Motion:
         self._usually_apart = np.percentile(gaps, 30, axis=0) > 0.12 * self.size
 
     def _arm(self, survey: Survey, tip: int) -> Arm:
-        kinematics = self._kinematics
+        kinematics = self.kinematics
         variables = np.flatnonzero(kinematics.moves[tip])
         chain = np.flatnonzero(kinematics.below[tip] & (kinematics.tree.variable >= 0))
         shoulder = survey.poses[0, chain[0], :3, 3]
@@ -88,7 +88,7 @@ class Motion:
 
     def link_poses(self, positions: Array) -> Array:
         """Every link's pose (L, 4, 4) in the room."""
-        return self._kinematics.forward(positions, self._room_from_base)
+        return self.kinematics.forward(positions, self._room_from_base)
 
     def is_free(self, positions: Array) -> bool:
         """Whether the robot stays above its support and, by a rough test, does not collide with itself."""
@@ -99,7 +99,7 @@ class Motion:
 
     def any_pose(self, rng: np.random.Generator) -> Array:
         """Random joint positions anywhere within the limits."""
-        return self._first_free(lambda: self._kinematics.random_positions(rng))
+        return self._first_free(lambda: self.kinematics.random_positions(rng))
 
     def working_pose(self, rng: np.random.Generator) -> Array:
         """Random joint positions that put each tool over the work surface, mostly pointing down."""
@@ -171,7 +171,7 @@ class Motion:
         """Joint positions near `positions` that bring the tool towards `goal`, pointing along `heading`."""
         tool = np.array([arm.tool_point, arm.tool_point - 0.15 * arm.tool_axis])
         goals = np.array([goal, goal - 0.15 * heading]) @ self._room_from_base[:3, :3]  # in the base's frame
-        return _inverse_kinematics(self._kinematics.tree, positions.copy(), self._low, self._high, arm.tip, tool, goals)
+        return _inverse_kinematics(self.kinematics.tree, positions.copy(), self._low, self._high, arm.tip, tool, goals)
 
 
 @njit(cache=True)

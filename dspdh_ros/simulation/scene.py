@@ -1,10 +1,12 @@
 """Random scenes around a robot, and their clean depth images."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from dspdh_ros.errors import RobotError
 from dspdh_ros.geometry import Array, apply, look_at
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.mesh import BOX, SHAPES, Mesh
@@ -12,11 +14,14 @@ from dspdh_ros.robot.raster import Rendering, render
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.settings import FARTHEST
 from dspdh_ros.simulation import furnishing
+from dspdh_ros.simulation.dressing import Hose
 from dspdh_ros.simulation.motion import Motion
 from dspdh_ros.simulation.props import Props, between
 
 ELEVATIONS = (-11.0, 63.0)
 """The range of the camera's elevation above the robot's middle, in degrees."""
+_PARTIAL_VIEWS = 150
+"""A partial view is the best of this many."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Scene:
     floor: float
     """The height of the floor in the room's frame, in metres."""
     room_from_base: Array = field(default_factory=lambda: np.eye(4))
+    hoses: tuple[Hose, ...] = ()
+    """They follow the joint positions, and are drawn only with the robot."""
 
     @property
     def eye(self) -> Array:
@@ -56,13 +63,31 @@ class Scene:
             carriers=np.append(self.carriers, np.zeros(len(shapes), int)),
         )
 
+    def with_attached(self, link: int, props: Props) -> "Scene":
+        """A copy of the scene with more props, which are given in a link's frame and move with it."""
+        shapes, placements = props.placed()
+        return replace(
+            self,
+            shapes=np.append(self.shapes, shapes),
+            placements=np.concatenate([self.placements, placements]),
+            carriers=np.append(self.carriers, np.full(len(shapes), link)),
+        )
+
+    def without_attached(self) -> "Scene":
+        """A copy of the scene without the props that the robot's moving links carry."""
+        room = self.carriers == 0
+        return replace(self, shapes=self.shapes[room], placements=self.placements[room], carriers=self.carriers[room])
+
 
 class World:
     """Generates and renders the scenes of one robot."""
 
-    def __init__(self, robot: Robot, other_arms: bool = True) -> None:
-        """If `other_arms` is true, the clutter includes jointed chains that look like other robots."""
-        self.robot = robot
+    def __init__(self, robot: Robot, other_arms: bool = True, built: Robot | None = None) -> None:
+        """If `other_arms` is true, the clutter includes jointed chains that look like other robots.
+
+        The motions are planned for `robot`. If the robot as it was `built` differs, that one carries them out.
+        """
+        self.robot = built or robot
         self.motion = Motion(robot)
         self._other_arms = other_arms
         self._mesh = Mesh.of([*robot.surface.pieces(), *SHAPES])
@@ -72,6 +97,9 @@ class World:
         poses = self.link_poses(scene)
         pieces = np.append(scene.links, scene.shapes + len(poses))
         placed = np.concatenate([poses[scene.links], poses[scene.carriers] @ scene.placements])
+        for hose in scene.hoses if len(scene.links) else ():
+            shapes, placements = hose.props(poses).placed()
+            pieces, placed = np.append(pieces, shapes + len(poses)), np.concatenate([placed, placements])
         return render(self._mesh, placed, camera, pieces, parallel)
 
     def link_poses(self, scene: Scene) -> Array:
@@ -103,6 +131,32 @@ class World:
         eye = _orbit(middle, distance, azimuth, math.radians(elevation))
         aim = middle + rng.standard_normal(3) * distance * (between(rng, 0.03, 0.22) if hard else 0.04)
         return look_at(eye, aim, rng.standard_normal() * (0.15 if hard and rng.random() < 0.2 else 0.03))
+
+    def partial_view(self, rng: np.random.Generator, path: Sequence[Array], camera: Camera) -> Array:
+        """A `camera_from_room` that keeps the base out of view, and the first arm's tool in view along a path."""
+        motion = self.motion
+        if not motion.arms:
+            raise RobotError(f"{self.robot.name} has no arm for a partial view to show")
+        arm = motion.arms[0]
+        poses = np.array([motion.link_poses(positions) for positions in path])
+        tool = apply(poses[:, arm.tip], arm.tool_point)
+        surface = apply(poses[:, motion.links], motion.points)
+        fixed = ~motion.kinematics.moves[motion.links].any(1)
+        base = np.vstack([surface[0, fixed], arm.shoulder, poses[0, 0, :3, 3]])
+        moving, middle = surface[:, ~fixed].reshape(-1, 3), tool.mean(0)
+
+        def candidate() -> Array:
+            distance = arm.reach * between(rng, 0.7, 1.3)
+            eye = _orbit(middle, distance, between(rng, -np.pi, np.pi), between(rng, 0.1, 0.7))
+            return look_at(eye, middle + (middle - base.mean(0)) * between(rng, 0, 1.2))
+
+        def merit(view: Array) -> float:
+            """No base comes first, then room before the lens, then the tool, and then as much of the arm as can be."""
+            base_seen, tool_seen, arm_seen = (camera.sees(apply(view, x)).mean() for x in (base, tool, moving))
+            crowded = np.linalg.norm(apply(view, moving), axis=1).min() < 0.45 * arm.reach
+            return float(arm_seen + 2 * tool_seen - 4 * crowded - 8 * (base_seen > 0) - base_seen)
+
+        return max((candidate() for _ in range(_PARTIAL_VIEWS)), key=merit)
 
     def random_scene(self, rng: np.random.Generator, hard: bool = True) -> Scene:
         """A robot at work or, if `hard`, the training mix: unusual poses and views, occlusion, and no robot in 7%."""

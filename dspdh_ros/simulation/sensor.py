@@ -7,10 +7,12 @@ import numpy as np
 from numba import njit
 
 from dspdh_ros.geometry import Array
+from dspdh_ros.simulation.matching import Matcher, match, random_matcher
 from dspdh_ros.simulation.props import between
 
-SENSORS = ("tof", "structured", "stereo", "coarse_stereo")
-"""The last is stereo on glossy, plain surfaces such as a robot's: flattened, wavy and biased."""
+SENSORS = ("tof", "structured", "stereo", "coarse_stereo", "matched")
+"""Coarse stereo is stereo on glossy, plain surfaces such as a robot's: flattened, wavy and biased. Those four imitate
+a camera's faults, whereas the last runs a real stereo matcher."""
 _FAR = np.float32(1000)
 _MERGED = 0.12
 """The step in disparity, in 1/m, below which coarse stereo runs two surfaces together: 20 cm at 1.3 m."""
@@ -54,10 +56,12 @@ class Sensor(NamedTuple):
     """The spread of the logarithm of a factor on `waves` that differs from part to part. Glossy ones match poorly."""
     on_planes: float = 1.0
     """The factor on `waves` for parts that fill much of the image. Matching favours planes, so walls are smooth."""
+    matcher: Matcher | None = None
+    """If it is set, the depth comes from this matcher, and of the faults above only the flattening applies."""
 
 
 def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool = True) -> Sensor:
-    """A sensor of one of `SENSORS`, or of any kind. `harsh` widens its faults to the worst that are seen."""
+    """A sensor of one of `SENSORS`, or of any of the first four. `harsh` widens its faults to the worst ones seen."""
     kind = kind or SENSORS[rng.choice(4, p=(0.3, 0.15, 0.25, 0.3))]
     level = between(rng, 0.3, 1.6) if harsh else between(rng, 0.4, 0.8)
 
@@ -84,6 +88,8 @@ def random_sensor(rng: np.random.Generator, kind: str | None = None, harsh: bool
     )
     if kind == "tof":
         return sensor
+    if kind == "matched":
+        return sensor._replace(matcher=random_matcher(rng, harsh))
     baseline = between(rng, 0.04, 0.1) * rng.choice((-1, 1))
     if kind == "structured":
         sensor = sensor._replace(wobble=up_to(0.0025), swell=up_to(0.003), step=between(rng, 0.001, 0.003))
@@ -129,6 +135,9 @@ def filtered(rng: np.random.Generator, sensor: Sensor) -> Sensor:
 
 def sense(depth: Array, instance: Array, focal: float, sensor: Sensor, rng: np.random.Generator) -> Array:
     """A reading (float32 metres, 0 for none) of clean depth taken with a focal length in pixels."""
+    if sensor.matcher:
+        depth = match(depth, instance, focal, sensor.matcher, rng)
+        return _flattened(depth, focal, sensor) if sensor.flattening else depth
     height, width = depth.shape
 
     def field(size: float) -> Array:
@@ -143,7 +152,7 @@ def sense(depth: Array, instance: Array, focal: float, sensor: Sensor, rng: np.r
     if sensor.blur * focal > 1:
         depth = cv2.medianBlur(depth, 3 if sensor.blur * focal < 2.5 else 5)
     if sensor.flattening:
-        depth = _matched(depth, focal, sensor)
+        depth = _flattened(depth, focal, sensor)
     # Each part gives out where the patch field passes its own threshold.
     dark = rng.random(256) < sensor.dark_parts
     usual = 3.2 - 14 * sensor.blotches if sensor.blotches else 9.0
@@ -169,7 +178,7 @@ def _swollen(depth: Array, pixels: float, field: Array) -> Array:
     return np.where((grown < far * np.float32(0.96)) & (grown < _FAR), grown, depth)
 
 
-def _matched(depth: Array, focal: float, sensor: Sensor) -> Array:
+def _flattened(depth: Array, focal: float, sensor: Sensor) -> Array:
     """Depth from a disparity that is averaged over a window, and offset by the calibration's error."""
     (height, width), (centre, across, down) = depth.shape, sensor.disparity_bias
     disparity, reach = 1 / np.where(depth > 0, depth, _FAR), sensor.flattening * focal

@@ -1,6 +1,6 @@
 """Simulated recordings: scenes over time, as a given camera reads them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import count, cycle, islice
@@ -12,6 +12,7 @@ from dspdh_ros.geometry import Array, look_at
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.raster import Rendering
 from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.simulation.dressing import as_built, random_gripper, random_hose
 from dspdh_ros.simulation.props import Props, add_person, direction
 from dspdh_ros.simulation.scene import Scene, World
 from dspdh_ros.simulation.sensor import Sensor, random_sensor, sense
@@ -29,6 +30,7 @@ CAMERAS = {
     "kinect1_qvga": (_centred(320, 240, 285.0), "structured"),
     "realsense": (_centred(848, 480, 425.0), "stereo"),
     "realsense_aligned": (_centred(848, 480, 600.0), "coarse_stereo"),
+    "realsense_matched": (_centred(640, 360, 320.0), "matched"),
     "zed": (_centred(336, 188, 132.0), "coarse_stereo"),
 }
 """Each simulated device's intrinsics, and the kind of noise that it has."""
@@ -36,6 +38,8 @@ _SCENE_GAP = 10.0
 """The time between unrelated scenes, in seconds."""
 _SEQUENCE_FRAMES = 100
 """The number of frames in each sequence of the SimBa++ protocol."""
+_PARTIAL_SECONDS = 10.0
+"""The least time after which the motion in a partial view repeats."""
 
 
 T = TypeVar("T")
@@ -59,24 +63,52 @@ class SimulatedFrame(NamedTuple):
 
 @dataclass
 class Simulator:
-    """Simulates a depth camera that records one robot. The same arguments give the same frames."""
+    """Simulates a depth camera that records one robot. The same arguments give the same frames.
+
+    `robot` and `camera` are what the files state, and so what an estimator is given. The truth is `world.robot` and
+    `true_camera`. The options that make them differ do not change a seed's rooms, views and motions.
+    """
 
     robot: Robot
     device: str = "kinect2"
     seed: int = 0
     fps: float = 30.0
     parallel: bool = True
+    focal_error: float = 0.0
+    """The share by which the stated focal length is too long. With -0.04 it is 4% short."""
+    joint_error: float = 0.0
+    """Metres by which each joint is off its described place. It is also tilted, by 0.15 degrees a millimetre."""
+    hose: bool = False
+    """Whether a hose is tied along each arm."""
+    gripper: bool = False
+    """Whether each arm carries a gripper with a load, which its description lacks."""
 
     def __post_init__(self) -> None:
-        self.world = World(self.robot)
-        self.camera, self._kind = CAMERAS[self.device]
+        joints, hoses, grippers = (np.random.default_rng([self.seed, 2**43, number]) for number in range(3))
+        built = as_built(self.robot, self.joint_error, joints) if self.joint_error else None
+        self.world = World(self.robot, built=built)
+        motion = self.world.motion
+        self._hoses = tuple(
+            random_hose(hoses, motion, arm, motion.working_pose(hoses)) for arm in motion.arms if self.hose
+        )
+        self._grippers = [(arm.tip, random_gripper(grippers, arm, True, True)) for arm in motion.arms if self.gripper]
+        self._state_camera()
         self.rng = np.random.default_rng([self.seed, 2**41])  # This differs from the training and validation streams.
+
+    @property
+    def true_camera(self) -> Camera:
+        """The intrinsics with which the images are rendered."""
+        return CAMERAS[self.device][0]
+
+    def _state_camera(self) -> None:
+        true, factor = self.true_camera, 1 + self.focal_error
+        self.camera = replace(true, fx=true.fx * factor, fy=true.fy * factor)
 
     def with_device(self, device: str) -> "Simulator":
         """A copy with another camera, which shares the robot and the stream of random numbers."""
         other = copy(self)
         other.device = device
-        other.camera, other._kind = CAMERAS[device]
+        other._state_camera()
         return other
 
     def film(self, protocol: str, frames: int | None) -> Iterator[SimulatedFrame]:
@@ -86,6 +118,7 @@ class Simulator:
             "hard": self._hard,
             "anywhere": self._anywhere,
             "moving": self._moving,
+            "partial": self._partial,
             "empty": self._empty,
             "person": self._person,
             "simba": self._simba,
@@ -95,23 +128,25 @@ class Simulator:
 
     def shoot(self, seconds: float, scene: Scene, sensor: Sensor) -> SimulatedFrame:
         """Render one scene and add the sensor's noise."""
-        clean = self.world.render(scene, self.camera, self.parallel)
-        depth = sense(clean.depth, clean.instance, self.camera.fx, sensor, self.rng)
+        dressed = replace(scene, hoses=scene.hoses + self._hoses)
+        for link, props in self._grippers if len(scene.links) else ():
+            dressed = dressed.with_attached(link, props)
+        clean = self.world.render(dressed, self.true_camera, self.parallel)
+        depth = sense(clean.depth, clean.instance, self.true_camera.fx, sensor, self.rng)
         return SimulatedFrame(seconds, scene, (depth * 1000 + 0.5).astype(np.uint16), clean)
 
     def sensor(self, harsh: bool = False) -> Sensor:
         """A random sensor of the device's kind."""
-        return random_sensor(self.rng, self._kind, harsh)
+        return random_sensor(self.rng, CAMERAS[self.device][1], harsh)
 
     def at_work(self, arms: slice = slice(None), view: Array | None = None, seconds: float = 30) -> Iterator[Scene]:
         """Endless pick-and-place before a fixed camera, with nothing on the robot that its URDF lacks."""
         path = self.world.motion.pick_and_place(self.rng, self.world.motion.arms[arms], seconds)
         view = self.world.view(self.rng, path(0), hard=False) if view is None else view
-        scene = self.world.furnish(self.rng, path(0), view, hard=False)
-        room = scene.carriers == 0
-        scene = replace(
-            scene, shapes=scene.shapes[room], placements=scene.placements[room], carriers=scene.carriers[room]
-        )
+        return self._along(path, view)
+
+    def _along(self, path: Callable[[float], Array], view: Array) -> Iterator[Scene]:
+        scene = self.world.furnish(self.rng, path(0), view, hard=False).without_attached()
         return (replace(scene, positions=path(frame / self.fps)) for frame in count())
 
     def _stills(self, hard: bool = False) -> Iterator[tuple[float, Scene, Sensor]]:
@@ -126,6 +161,14 @@ class Simulator:
     def _moving(self) -> Iterator[tuple[float, Scene, Sensor]]:
         sensor = self.sensor()
         return ((frame / self.fps, scene, sensor) for frame, scene in enumerate(self.at_work()))
+
+    def _partial(self) -> Iterator[tuple[float, Scene, Sensor]]:
+        """Pick-and-place before a camera that is so near that the robot's base is out of view."""
+        sensor, motion = self.sensor(), self.world.motion
+        path = motion.pick_and_place(self.rng, motion.arms, _PARTIAL_SECONDS)
+        poses = [path(seconds) for seconds in np.arange(0, _PARTIAL_SECONDS, 0.5)]
+        scenes = self._along(path, self.world.partial_view(self.rng, poses, self.true_camera))
+        return ((frame / self.fps, scene, sensor) for frame, scene in enumerate(scenes))
 
     def _empty(self) -> Iterator[tuple[float, Scene, Sensor]]:
         return ((seconds, replace(scene, links=scene.links[:0]), sensor) for seconds, scene, sensor in self._moving())
