@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--minutes", type=positive(float), metavar="N", help="stop after this much training (default: 60)")
     add("--frames", type=positive(int), metavar="N", help="stop after this many frames")
     add("--init", metavar="MODEL", help="the weights to start from, or `none` (default: the nearest shipped model)")
+    add("--retrain", action="store_true", help="train in full, and not only fine-tune, from weights for the same robot")
     add("--data", type=Path, metavar="FOLDER", help="train on a synthetic SimBa folder, not on the simulator")
     add("--batch", type=positive(int), metavar="N", help="frames per step and process (default: by preset and device)")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="where to train (default: auto)")

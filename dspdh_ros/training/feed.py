@@ -4,7 +4,7 @@ import atexit
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import cv2
@@ -13,11 +13,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
+from dspdh_ros.allocator import keep_freed_memory
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.simulation import augment
-from dspdh_ros.simulation.scene import World
-from dspdh_ros.simulation.sensor import random_sensor, sense
+from dspdh_ros.simulation.dressing import random_hose
+from dspdh_ros.simulation.scene import Scene, World
+from dspdh_ros.simulation.sensor import Sensor, filtered, random_sensor, sense
 
 VALIDATION_SEED = 2**40
 """The seed of the validation frames."""
@@ -25,6 +27,34 @@ _POOL = 1024
 """How many rendered images all workers together keep for reuse."""
 _USES = 3
 """How often a rendered image is used on average, each time with fresh noise and in another window."""
+MATCHED_SHARE = 0.45
+"""The share of the frames whose depth comes from a real stereo matcher."""
+HOSE_SHARE = 0.3
+"""The share of the frames in which a hose is tied along the arm."""
+CUT_SHARE = 0.25
+"""The share of the frames whose border cuts through the robot."""
+_MATCHER_FOCAL = 320.0
+"""The focal length in pixels of a typical stereo camera."""
+
+
+def training_sensor(rng: np.random.Generator, focal: float, harsh: bool) -> Sensor:
+    """A random sensor of any kind, for an image with that focal length in pixels."""
+    if rng.random() >= MATCHED_SHARE:
+        return random_sensor(rng, harsh=harsh)
+    sensor = random_sensor(rng, "matched", harsh)
+    assert sensor.matcher
+    # The model camera has fewer pixels than a real one. A longer baseline gives it the same steps in depth.
+    matcher = sensor.matcher._replace(baseline=sensor.matcher.baseline * _MATCHER_FOCAL / focal)
+    sensor = sensor._replace(matcher=matcher)
+    return filtered(rng, sensor) if rng.random() < 0.15 else sensor
+
+
+def sometimes_with_hoses(world: World, scene: Scene, rng: np.random.Generator) -> Scene:
+    """The scene, with a hose along each arm in `HOSE_SHARE` of the calls."""
+    if rng.random() >= HOSE_SHARE:
+        return scene
+    motion = world.motion
+    return replace(scene, hoses=tuple(random_hose(rng, motion, arm, scene.positions) for arm in motion.arms))
 
 
 class SimulatedImage(NamedTuple):
@@ -44,13 +74,15 @@ class Source(Protocol):
     camera: Camera
     window: tuple[int, int] = (224, 192)
     """The width and height of the part of an image that is trained on at first."""
+    symmetric: bool = False
+    """Whether a frame's mirror image is as good a frame, with the same keypoints."""
 
     def draw(self, rng: np.random.Generator) -> SimulatedImage:
         """A random shot to train on."""
 
     def read(self, depth: Array, instance: Array, rng: np.random.Generator, harsh: bool = True) -> Array:
         """Add the noise of a random sensor to a clean depth image."""
-        return sense(depth, instance, self.camera.fx, random_sensor(rng, harsh=harsh), rng)
+        return sense(depth, instance, self.camera.fx, training_sensor(rng, self.camera.fx, harsh), rng)
 
     def validation(self, count: int) -> list[SimulatedImage]:
         """Frames that already have their noise, are never trained on, and are the same on every call."""
@@ -65,6 +97,7 @@ class Simulated(Source):
 
     def draw(self, rng: np.random.Generator, hard: bool = True) -> SimulatedImage:
         scene = self.world.random_scene(rng, hard)
+        scene = sometimes_with_hoses(self.world, scene, rng) if hard else scene
         image = self.world.render(scene, self.camera)
         return SimulatedImage(image.depth, self.world.keypoints(scene), image.instance.astype(np.uint8))
 
@@ -111,6 +144,7 @@ class Feed(IterableDataset[Batch]):
         worker = get_worker_info()
         if worker:
             cv2.setNumThreads(1)
+            keep_freed_memory(256)
             # Exit as a forked worker does. Python's shutdown aborts if the queue's thread is still inside torch.
             atexit.register(os._exit, 0)
         rng = np.random.default_rng([*self.seed, worker.id if worker else 0])
@@ -146,6 +180,8 @@ class Feed(IterableDataset[Batch]):
         depth[:y0], depth[y1:], depth[:, :x0], depth[:, x1:] = 0, 0, 0, 0
         pixels = camera.project(keypoints)
         seen = ((pixels >= view[:2] - 0.5) & (pixels < view[2:] - 0.5)).all(1) & (keypoints[:, 2] > 0.25)
+        if instance is not None and rng.random() < CUT_SHARE:
+            seen &= augment.cut_view(depth, pixels - (left, top), rng)
         pixels = np.where(seen[:, None], pixels - (left, top), 0)
         z = np.where(seen, keypoints[:, 2], 1)
         return depth, (left, top), pixels.astype(np.float32), z.astype(np.float32), seen.astype(np.float32)

@@ -1,5 +1,7 @@
 """The training loop, on a CPU, a GPU, or several of either under torchrun."""
 
+import math
+import multiprocessing
 import os
 import shutil
 import time
@@ -22,6 +24,10 @@ from dspdh_ros.training.feed import Batch, Feed, SimulatedImage, Source
 from dspdh_ros.training.losses import Truth
 from dspdh_ros.training.optimiser import Optimiser, autocast
 from dspdh_ros.training.recipes import Recipe
+from dspdh_ros.training.replay import Replay
+
+_REPLAY_BYTES = 8 << 30
+"""The most memory that a GPU's stored frames take. They never take more than a quarter of what is free."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,13 @@ def validate(network: Network, shots: list[SimulatedImage], joints: int) -> floa
             distances = np.linalg.norm(decode(uv, uz, layout).points[:, 0] - truth, axis=1)
             errors += list(distances[layout.camera.sees(truth)])
     return 100 * float(np.mean(errors))
+
+
+def xyz_images(depth: Tensor, corners: Tensor, rays: Tensor) -> Tensor:
+    """(N, 3, h, w), from windows (N, h, w) whose (left, top) in the camera with `rays` (3, H, W) are `corners`."""
+    rows, columns = (torch.arange(size, device=depth.device) for size in depth.shape[1:])
+    x, y = rays[0, 0][corners[:, :1] + columns], rays[1, :, 0][corners[:, 1:] + rows]
+    return torch.stack([x[:, None] * depth, y[..., None] * depth, depth], 3).permute(0, 3, 1, 2)
 
 
 @dataclass
@@ -105,11 +118,9 @@ class Loop:
 
     def _step(self, model: torch.nn.Module, batch: Batch, rays: Tensor, progress: Progress) -> Tensor:
         """Take one optimiser step and return its loss. `rays` (3, H, W) is on the training device."""
-        images, _, *truth = (tensor.to(rays.device, non_blocking=True) for tensor in batch)
-        height, width = images.shape[1:]
-        windows = torch.stack([rays[:, v : v + height, u : u + width] for u, v in batch.corners.tolist()])
+        images, corners, *truth = (tensor.to(rays.device, non_blocking=True) for tensor in batch)
         with autocast(rays.device):
-            outputs = model((windows * images[:, None]).contiguous(memory_format=torch.channels_last))
+            outputs = model(xyz_images(images, corners, rays))
         loss = self.recipe.loss(self.network, outputs, Truth(*truth))
         model.zero_grad()
         loss.backward()
@@ -124,22 +135,34 @@ class Loop:
         local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         cores = resources.cores() // local_processes
         workers = min(max(cores - 1, 1), 14) if on_gpu else cores // 4
+        camera = self.source.camera
+        fresh = math.ceil(self.batch / self.recipe.repeats(device))
         if workers:  # Each worker holds three batches in shared memory, of which a container may have only 64 MB.
-            camera = self.source.camera
-            bytes_per_worker = 12 * self.batch * camera.width * camera.height
+            bytes_per_worker = 12 * fresh * camera.width * camera.height
             workers = min(workers, shutil.disk_usage("/dev/shm").free // (bytes_per_worker * local_processes))
+        # Forked from a server that has torch imported, workers start at once. Spawned ones take seconds, one by one.
+        multiprocessing.set_forkserver_preload([type(self.source).__module__])
         for crop, until in ((True, self.recipe.crop_until), (False, 1.0)):
             if self.budget.used(progress) >= until:
                 continue
             seed = [self.seed, progress.steps, rank]
-            feed = Feed(self.source, self.batch, seed, crop, self.recipe.paper_augmentation, max(workers, 1))
-            context = "spawn" if workers else None
+            feed = Feed(self.source, fresh, seed, crop, self.recipe.paper_augmentation, max(workers, 1))
+            replay = self._replay(device, crop) if fresh < self.batch else None
+            context = "forkserver" if workers else None
             for batch in DataLoader(
                 feed, None, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=context
             ):
-                yield batch
+                if replay:
+                    replay.add(batch)
+                yield replay.draw(self.batch) if replay else batch
                 if self.budget.used(progress) >= until:
                     break
+
+    def _replay(self, device: torch.device, crop: bool) -> Replay:
+        camera = self.source.camera
+        frame_bytes = 4 * math.prod(self.source.window if crop else (camera.width, camera.height))
+        capacity = min(_REPLAY_BYTES, torch.cuda.mem_get_info(device)[0] // 4) // frame_bytes
+        return Replay(max(capacity, self.batch), device, camera if self.source.symmetric else None)
 
 
 def _check_same_step(steps: int, device: torch.device) -> None:

@@ -19,7 +19,7 @@ from dspdh_ros.training.curves import write_curves
 from dspdh_ros.training.export import export
 from dspdh_ros.training.loop import Budget, Loop, validate
 from dspdh_ros.training.optimiser import Optimiser
-from dspdh_ros.training.recipes import RECIPES
+from dspdh_ros.training.recipes import RECIPES, Recipe
 from dspdh_ros.training.simba_source import SimbaSource
 from dspdh_ros.training.start import starting_model, take_error_model, take_weights
 from dspdh_ros.training.subject import TrainingTarget
@@ -43,6 +43,7 @@ class Run:
     out: Path
     architecture: str
     init: str | None
+    retrain: bool
     minutes: float | None
     frames: int | None
     data: Path | None
@@ -66,7 +67,8 @@ def train(run: Run) -> None:
     start = starting_model(run.init, run.architecture, subject)
     related = start is not None and take_weights(network, subject, start)
     known = start is not None and subject.is_known_to(start)
-    if known:  # Such weights need only the last phase of a run: whole images, with BatchNorm frozen.
+    fine_tuning = known and not run.retrain
+    if fine_tuning:  # Such weights need only the last phase of a run: whole images, with BatchNorm frozen.
         recipe = replace(recipe, crop_until=0.0, free_norms_until=0.0)
     camera = network.layout.camera
     source = SimbaSource(run.data, subject.robot, camera) if run.data and subject.robot else subject.simulated(camera)
@@ -81,6 +83,7 @@ def train(run: Run) -> None:
             "keypoints": subject.channels,
             "architecture": run.architecture,
             "--init": run.init,
+            "--retrain": run.retrain,
             checkpoint.STARTING_HISTORY: start.history if start else None,
             "kind of data": "SimBa" if run.data else "simulated",
         }
@@ -105,7 +108,7 @@ def train(run: Run) -> None:
 
         batch = run.batch or (recipe.gpu_batch if device.type == "cuda" else recipe.cpu_batch)
         limits = Budget(60 * (budget[0] or math.inf), budget[1] or math.inf)
-        rate = _SAME_ROBOT_RATE if known else _RELATED_RATE if related else 1.0
+        rate = _SAME_ROBOT_RATE if fine_tuning else _RELATED_RATE if related else 1.0
         loop = Loop(network, optimiser, recipe, source, limits, batch, rate, run.seed)
         loop.run(progress, report, run.checkpoint_seconds)
     if not first:
@@ -113,7 +116,8 @@ def train(run: Run) -> None:
     after = progress.curve[-1]["validation_cm"]
     history = progress.history(
         subject.name,
-        f" on {device.type}, to an ADD of {after:.2f} cm on {len(shots)} validation frames of the same kind"
+        f" on {_hardware(device, recipe)}, to an ADD of {after:.2f} cm "
+        + f"on {len(shots)} validation frames of the same kind"
         + (f", from {before:.2f} cm" if known else "")
         + f". The command was `{_command(run)}`",
     )
@@ -149,6 +153,13 @@ def _fit_errors(run: Run, trained_frames: int) -> str:
     return f"No error model was fitted ({cause}), so a shipped one is used. To fit one: dspdh fit {run.out}"
 
 
+def _hardware(device: torch.device, recipe: Recipe) -> str:
+    """What a run trained on, for its history."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    repeats = recipe.repeats(device)
+    return name + (f" (counting each of a frame's {repeats} uses)" if repeats > 1 else "")
+
+
 def _command(run: Run) -> str:
     """The run's command line, without the folders of the machine that it ran on."""
     options = {
@@ -161,7 +172,7 @@ def _command(run: Run) -> str:
         "seed": run.seed,
         "validation-frames": run.validation_frames,
     }
-    given = [f"--{name} {value}" for name, value in options.items() if value]
+    given = [f"--{name} {value}" for name, value in options.items() if value] + ["--retrain"] * run.retrain
     return " ".join(["dspdh train", Path(run.robot).name, *given, "--out FOLDER"])
 
 

@@ -113,4 +113,4 @@ def test_shots_show_arms_of_the_standard_length_under_their_labels():
 
 def test_the_robots_of_the_blind_tests_are_kept_out():
     sources = " ".join(source for source, _ in REAL_ARMS.values()).lower()
-    assert not [name for name in ("kuka", "iiwa", "lbr", "med7", "ur5e", "fr3", "gen3") if name in sources]
+    assert not [name for name in ("kuka", "iiwa", "lbr", "med7", "ur5e", "fr3", "gen3", "so_arm") if name in sources]
