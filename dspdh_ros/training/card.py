@@ -4,7 +4,7 @@ from dspdh_ros.inference.folder import GENERAL, ModelFolder
 from dspdh_ros.robot.arm import ARM_POINTS, STANDARD_DISTANCES, STANDARD_LENGTH
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.simulation.scene import ELEVATIONS
-from dspdh_ros.training import arms
+from dspdh_ros.training import arms, feed
 
 _ERROR_MODEL = (
     "`error_model.json` holds the fitted numbers of verification and of the bounds, with the command that made them.\n"
@@ -60,9 +60,13 @@ URDF, a xacro or a robot file.
 | Channels | {", ".join(ARM_POINTS)} |
 | Input | A point cloud scaled so that the four bones between those points add up to {STANDARD_LENGTH} m |
 | Trained range | {STANDARD_DISTANCES[0]} to {STANDARD_DISTANCES[1]} m from the arm's middle after scaling, \
-all round, from {-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.ROLL:.0f}° of upright |
-| Trained on | {", ".join(arms.REAL_ARMS)} in {arms.REAL_SHARE:.0%} of the frames; invented arms in the rest |
-| Kept out | Every KUKA, the UR5e, the Franka FR3, the Kinova Gen3, and all real depth |
+all round, from {-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.ROLL:.0f}° of upright. Close views of the outer arm from \
+{arms.NEAREST} m |
+| Trained on | {", ".join(arms.REAL_ARMS)} in {arms.REAL_SHARE:.0%} of the frames; invented arms in the rest, \
+{arms.DESK_SHARE:.0%} of them small desk arms |
+| Frames | {feed.MATCHED_SHARE:.0%} from a stereo matcher, {feed.HOSE_SHARE:.0%} with a hose, and {feed.CUT_SHARE:.0%} \
+cut by the image's border |
+| Kept out | Every KUKA, the SO-100 and SO-101, the UR5e, the Franka FR3, the Kinova Gen3, and all real depth |
 
 {training}
 
