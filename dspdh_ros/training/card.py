@@ -60,8 +60,8 @@ URDF, a xacro or a robot file.
 | Channels | {", ".join(ARM_POINTS)} |
 | Input | A point cloud scaled so that the four bones between those points add up to {STANDARD_LENGTH} m |
 | Trained range | {STANDARD_DISTANCES[0]} to {STANDARD_DISTANCES[1]} m from the arm's middle after scaling, \
-all round, from {-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.ROLL:.0f}° of upright. Close views of the outer arm from \
-{arms.NEAREST} m |
+all round, from {-arms.ELEVATIONS[0]:.0f}° below to overhead, and within {arms.ROLL:.0f}° of upright. \
+Close views of the outer arm from {arms.NEAREST} m |
 | Trained on | {", ".join(arms.REAL_ARMS)} in {arms.REAL_SHARE:.0%} of the frames; invented arms in the rest, \
 {arms.DESK_SHARE:.0%} of them small desk arms |
 | Frames | {feed.MATCHED_SHARE:.0%} from a stereo matcher, {feed.HOSE_SHARE:.0%} with a hose, and {feed.CUT_SHARE:.0%} \
