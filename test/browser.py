@@ -9,6 +9,17 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 MARKUP = "<img src=x onerror=document.title='run'><!--"
 """A name that must be shown as it stands."""
 _FLAGS = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+BROKEN_WORDS = """(root) => {
+  const texts = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), range = new Range(), broken = [];
+  while (texts.nextNode())
+    for (const word of texts.currentNode.data.matchAll(/[A-Za-z0-9]{2,15}/g)) {
+      range.setStart(texts.currentNode, word.index);
+      range.setEnd(texts.currentNode, word.index + word[0].length);
+      if (range.getClientRects().length > 1) broken.push(word[0]);
+    }
+  return broken;
+}"""
+"""A script that lists the words in an element that run over more than one line."""
 
 
 @contextmanager

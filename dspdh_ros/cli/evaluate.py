@@ -66,14 +66,7 @@ def main(arguments: argparse.Namespace) -> int:
     if a.report:
         write_text(a.report, report(list(by_robot), robots, results))
     for (name, figures), robot in zip(by_robot.items(), robots, strict=True):
-        print(f"\n{name}\n" * (len(robots) > 1) + text.for_terminal(figures))
-        if not (a.encoders or figures["frames_scored"]):
-            print(
-                f"\nNo ground truth for {robot.name}: that needs its links and the camera on TF, or joint states and "
-                f"--truth-calibration. See also --prefix and --time-offset. {figures['no_truth']}".strip(" ")
-            )
-    if a.encoders:
-        print("\nThe truth comes from the encoders too, so no angle or keypoint that rests on one was scored.")
+        print(f"\n{name}\n" * (len(robots) > 1) + text.for_terminal(figures, robot.name))
     if damage := [recording["damage"] for recording in results[0][0]["recordings"] if recording["damage"]]:
         raise RecordingError("; ".join(damage))
     return max(_judge(name, figures, a.fail_above, a.min_reported) for name, figures in by_robot.items())

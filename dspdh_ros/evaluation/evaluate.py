@@ -142,7 +142,7 @@ def _score(job: Job, path: Path) -> list[Result]:
                 str(path),
                 scorer.metrics,
                 recording.damage,
-                *(scorer.gallery.result(path.name) if scorer.gallery else ([], [])),
+                *(scorer.gallery.result() if scorer.gallery else ([], [])),
                 state.why_no_camera_pose(item.frame.origin) if state else "",
                 cameras,
             )
@@ -182,11 +182,19 @@ def _pooled(job: Job, model: str, speed: float, results: list[Result]) -> tuple[
     stages = {name: metrics.summary() for name, metrics in pooled.items()}
     figures = {
         "model": model,
+        "encoders": job.settings.encoders,
         **stages[job.final],
         "frames_per_second": speed,
         "stages": stages,
         "recordings": recordings,
     }
     figures["no_truth"] = "" if figures["frames_scored"] else results[0].no_truth
-    worst = sorted((case for result in results for case in result.worst), key=lambda case: -case["badness"])[:WORST]
-    return figures, {"moments": [moment for result in results for moment in result.moments], "worst": worst}
+    names = [Path(result.source).name for result in results]
+    if len(set(names)) < len(names) or not all(names):
+        names = [result.source for result in results]
+    named = list(zip(names, results, strict=True))
+    cases = [case | {"source": name} for name, result in named for case in result.worst]
+    return figures, {
+        "timelines": [{"source": name, "moments": result.moments} for name, result in named if result.moments],
+        "worst": sorted(cases, key=lambda case: case["badness"], reverse=True)[:WORST],
+    }

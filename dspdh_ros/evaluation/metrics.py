@@ -15,13 +15,13 @@ _PCK_PIXELS = (2.5, 5, 10)
 _PAPER_FOCAL = 212.0
 """Pixel errors are those of the paper's 384-wide image, whatever the camera."""
 _SPEEDS = (0, 0.01, 0.1, 0.25, 0.5, 1.0)
-"""m/s; a joint in the first bin is static."""
+"""m/s; a keypoint in the first bin is static."""
 _ACCELERATIONS = (0, 0.25, 0.5, 1, 2, 4)
 _LATENCIES_MS = np.geomspace(0.01, 1e4, 1400)
 
 
 class Metrics:
-    """ADD is over the joints in view that are reported; shares are of all joints in view, so silence is a miss."""
+    """ADD is over the keypoints in view that are reported; shares are of all those in view, so silence is a miss."""
 
     def __init__(self, robot: Robot) -> None:
         self._names, self._bones = robot.names, robot.bone_ends
@@ -49,7 +49,7 @@ class Metrics:
         self._counts[key] += np.bincount(bins, None, len(edges))
 
     def add(self, pose: Pose, truth: Truth | None, in_view: Array, seconds: float | None) -> Array:
-        """Count one frame and the time it took; return each joint's error in metres, NaN where not scored."""
+        """Count one frame and the time it took; return each keypoint's error in metres, NaN where not scored."""
         self._sums["frames"] += 1
         self._sums[str(pose.status)] += 1
         self._mean("residual", pose.residual)
@@ -173,6 +173,7 @@ class Metrics:
             "worst_cm": largest("error", 100),
             "frames": int(sums["frames"]),
             "frames_scored": int(sums["scored"]),
+            "keypoints_scored": ratio(counts["error"], sums["scored"]),
             "frames_without_truth": int(sums["frames"] - sums["scored"] - sums["bad_frame"]),
             "bad_frames": int(sums["bad_frame"]),
             "detection_rate": ratio(sums["tracking"], sums["frames"]),

@@ -18,15 +18,16 @@ def report(
             **figures,
             **gallery,
             "name": name,
+            "headline": text.headline(figures),
+            "caveats": [text.caveat(figures, robot.name), *(own["damage"] for own in figures["recordings"])],
             "tables": text.tables(figures),
             "angles": text.angles(figures),
             "reasons": text.reasons(figures),
             "bones": robot.bone_ends.tolist(),
-            "names": robot.names,
         }
         for name, robot, (figures, gallery) in zip(names, robots, results, strict=True)
     ]
     page, script = (Path(__file__).with_suffix(suffix).read_text("utf-8") for suffix in (".html", ".js"))
     return page.replace("/*SCRIPT*/", script).replace(
-        "/*DATA*/", json.dumps(data, allow_nan=False).replace("<", "\\u003c")
+        "/*DATA*/", json.dumps({"robots": data, "terms": text.TERMS}, allow_nan=False).replace("<", "\\u003c")
     )

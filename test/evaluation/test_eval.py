@@ -1,9 +1,10 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
-from browser import MARKUP, open_page
+from browser import BROKEN_WORDS, MARKUP, open_page
 from support import ROOT, camera_yaml, csv_points, dspdh, read_csv
 
 from dspdh_ros.reasons import Reason
@@ -37,9 +38,43 @@ def test_the_report_draws_itself_in_a_browser_and_keeps_names_as_text(results):
     with open_page((folder / "report.html").as_uri()) as page:
         headline = f"ADD {figures['add_cm']:.2f} cm and worst error {figures['worst_cm']:.2f} cm"
         assert headline in page.inner_text(".headline") and MARKUP in page.inner_text(".tables")
-        assert page.locator("img").count() == 18 and page.locator(".joints rect").count() == 16
+        assert page.locator("img").count() == 18 and page.locator(".keypoints .bar").count() == 16
         assert page.locator(".angles tr").count() == 1 + len(figures["per_angle"])
         assert Reason.NOT_OBSERVABLE.advice in page.inner_text(".reasons")
+
+
+@pytest.mark.slow
+def test_the_report_can_be_read_at_every_width_and_explains_its_terms(results):
+    with open_page((results[0] / "report.html").as_uri()) as page:
+        for width in (1280, 960, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.evaluate("new Promise(requestAnimationFrame)")  # by then, the page has been told of its new size
+            assert not page.locator("article").evaluate(BROKEN_WORDS)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            for chart in ("curve", "errors", "reported"):
+                box, last = (page.locator(f".{chart}{part}").last.bounding_box() for part in ("", " .tick"))
+                assert last["height"] >= 12 and box["width"] / 2 < last["x"] - box["x"] < box["width"]
+            assert page.locator("img").first.bounding_box()["width"] > 300
+        assert {"ADD", "AUC", "PCK", "keypoint", "joint"} <= set(page.locator("dt").all_inner_texts())
+        assert "joint" not in page.inner_text(".headline") + page.inner_text(".scored")
+
+
+@pytest.mark.slow
+def test_with_encoders_the_report_says_how_little_was_scored_and_keeps_like_named_recordings_apart(tmp_path, capsys):
+    bags, model = [tmp_path / folder / "bag" for folder in "ab"], ["--model", "xarm7"]
+    for bag, frames in zip(bags, (4, 7), strict=True):
+        bag.parent.mkdir()
+        assert dspdh("simulate", *model, "--sensor", "kinect1_qvga", "--seed", 2, "--frames", frames, "--out", bag) == 0
+    assert dspdh("eval", *bags, *model, "--encoders", "--report", tmp_path / "report.html") == 0
+    with open_page((tmp_path / "report.html").as_uri()) as page:
+        assert "from 2 of 6 keypoints" in page.inner_text(".headline")
+        assert "encoders" in page.inner_text(".caveats") and page.inner_text(".caveats") in capsys.readouterr().out
+        assert page.inner_text(".keypoints").count("not scored") == 4
+        page.locator(".recording").select_option(index=1)
+        page.locator(".errors .tick", has_text="5").click()
+        assert page.inner_text(".moment").startswith(f"{bags[1]}, frame 5:")
+        errors = [float(error) for error in re.findall(r"mean error (\S+) cm", page.inner_text(".worst"))]
+        assert len(errors) == 6 and errors == sorted(errors, reverse=True)
 
 
 @pytest.mark.slow
@@ -58,6 +93,8 @@ def test_every_robot_of_a_cell_is_in_the_report_and_has_its_reasons_in_the_termi
             "bag, frame 0",
             "bag, frame 6",
         ]
+        page.locator(".errors .tick", has_text="10").last.click()
+        assert page.locator(".moment").last.inner_text().startswith("bag, frame 10:")
 
 
 @pytest.mark.slow
@@ -81,6 +118,7 @@ def test_without_truth_it_still_reports_what_it_can(film, tmp_path, capsys):
     )
     with open_page((tmp_path / "r.html").as_uri()) as page:
         assert "No ground truth" in page.inner_text(".headline") and "not_observable" in page.inner_text(".reasons")
+        assert "--truth-calibration" in page.inner_text(".caveats") and "fit residual" in page.inner_text(".worst")
 
 
 @pytest.mark.slow

@@ -49,6 +49,7 @@ def test_a_case_worked_by_hand(worked):
         "worst_cm": 20,
         "worst_angle_deg": np.degrees(0.1),
         "reported": 4 / 5,
+        "keypoints_scored": 4,
         "add_auc": (0.9 + 0.7 + 0.3 + 1) / 5,
         "over_5cm": 2 / 5,
         "within_bounds": 2 / 5,
