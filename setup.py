@@ -26,7 +26,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[f"{NAME}*"]),
-    package_data={NAME: ["py.typed", "evaluation/report.html", "evaluation/report.js"]},
+    package_data={NAME: ["py.typed", "evaluation/report.html", "evaluation/report.js", "view/head.html"]},
     data_files=[
         (f"share/{NAME}", ["package.xml"]),
         *((f"share/{NAME}/{path.parent}", [str(path)]) for path in SHARED if path.is_file() and path.suffix != ".pyc"),

@@ -58,7 +58,7 @@ def track(cell: Cell, pipeline: Pipeline, seed: int) -> tuple[list[Snapshot], Ar
             assert outcome.look
             if learning:
                 monitor.learn(outcome.look)
-            latest = take_snapshot(cell, monitor, outcome, latest)
+            latest = take_snapshot(pipeline, outcome, latest)
             if (number, camera) == (30 * (LEARNING + VISIT / 2), 0):
                 picture = overlay.draw_result(cell.robots, outcome.look, outcome.look.clearances, cell.robot_names)
         if number + 1 == 30 * LEARNING:
@@ -99,7 +99,8 @@ def main() -> None:
     pipeline = Pipeline(cell)
     snapshots, picture = track(cell, pipeline, arguments.seed)
     overlay.save(picture, arguments.out / "overlay.png")
-    viewer = Viewer(ViewSettings(view_port=0), cell, pipeline.monitor, live=True)
+    viewer = Viewer(ViewSettings(view_port=0), cell, live=True)
+    viewer.follow(pipeline)
     viewer.server.initial_camera.position, viewer.server.initial_camera.look_at = (2.85, -0.1, 1.55), (0.3, -0.05, 0.1)
     first, *rest = film(viewer, snapshots)
     viewer.close()

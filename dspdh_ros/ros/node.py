@@ -76,7 +76,7 @@ class DspdhNode(LifecycleNode):
             if self._loaded[1].scene:
                 self._loaded[1].prepare()
             if (view := parameters.read(self, ViewSettings)).view:
-                self._view = Viewer(view, *self._loaded, live=True)
+                self._view = Viewer(view, cell, live=True)
                 self.get_logger().info(f"The 3D view is at {self._view.url}")
         except Exception as error:
             self._loaded = None

@@ -62,6 +62,8 @@ class Session:
         self._last_good = [-float("inf")] * len(self._cameras)
         """When each camera last gave a good frame, on the host's steady clock."""
         self._ticks = 0
+        if view:
+            view.follow(self._pipeline)
         self._timer = node.create_timer(_TICK, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def _robot_feed(self, index: int) -> RobotStateFeed:
@@ -188,7 +190,10 @@ class Session:
         health, stale_after = self._health, self._settings.stale_after
         silent = {index: feed for index, feed in enumerate(self._cameras) if now - feed.heard > stale_after}
         if len(silent) == len(self._cameras):
-            health.silence("; ".join(feed.silence for feed in silent.values()))
+            cause = "; ".join(feed.silence for feed in silent.values())
+            health.silence(cause)
+            if self._view:
+                self._view.silence(cause)
         for index, feed in silent.items():
             if now - feed.heard > _SILENT:
                 health.log(f"silent {index}", feed.silence)
@@ -210,6 +215,8 @@ class Session:
 
     def close(self) -> None:
         """Clear the outputs, and leave the graph."""
+        if self._view:
+            self._view.follow(None)
         self._clear()
         self._node.destroy_timer(self._timer)
         self._services.context = None

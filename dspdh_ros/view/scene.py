@@ -20,6 +20,7 @@ from dspdh_ros.view.snapshots import Cloud, Snapshot
 
 LAYERS = {
     "points": "Point clouds",
+    "robot_points": "Points on the robots",
     "meshes": "Fitted robots",
     "uncertainty": "Keypoints and 95% bounds",
     "clearance": "Clearance, attachments, zones",
@@ -33,6 +34,8 @@ _CLOUD_TINTS = ((205, 220, 240), (185, 230, 215), (235, 205, 185), (215, 195, 24
 _BACKGROUND, _LEARNT, _BOUND = (20, 24, 31), (120, 255, 140), (255, 255, 255)
 _NEARBY, _FADE = 0.5, 0.9
 """Metres round the robots in which points are brightest, and those over which they then fade."""
+_LABEL_BELOW = 0.08
+"""Metres from a robot's base to its name."""
 _MOVED = 0.3
 """Metres, or radians of tilt, by which the robots must move before the world is placed round them anew."""
 
@@ -46,16 +49,18 @@ class Scene:
         scene.set_background_image(np.full((2, 2, 3), _BACKGROUND, np.uint8), format="png")
         self._root = scene.add_frame("/cell", show_axes=False)
         self.layers = {name: scene.add_frame(f"/cell/{name}", show_axes=False) for name in LAYERS}
-        self.layers["learnt"].visible = False
+        self.layers["learnt"].visible = self.layers["robot_points"].visible = False
         self._cameras = [_CameraNodes(scene, index, name) for index, name in enumerate(cell.camera_names)]
-        self._bodies = [_RobotNodes(scene, index, robot) for index, robot in enumerate(cell.robots)]
+        self._bodies = [
+            _RobotNodes(scene, index, cell.robot_names[index], robot) for index, robot in enumerate(cell.robots)
+        ]
         self._outlines = {kind: _lines(scene, f"/cell/clearance/{kind}", rgb, 1.5) for kind, rgb in OUTLINES.items()}
         self._world_from_first = rigid((0, 0, np.pi), (2, 0, 0.5)) @ BODY_FROM_OPTICAL
         self._focus: Array | None = None
         """A sphere round the robots, in the first camera's frame, once they have been found."""
         _place(self._root, self._world_from_first)
         distance = max(robot.camera_distance[1] for robot in cell.robots)
-        server.initial_camera.position = distance * np.array([1.25, -0.3, 0.8])
+        server.initial_camera.position = distance * np.array([1.05, -0.7, 0.8])
         server.initial_camera.look_at, server.initial_camera.fov = (0.2, 0, 0.1), 0.8
 
     def show(self, snapshot: Snapshot | None) -> None:
@@ -97,13 +102,14 @@ class _CameraNodes:
     """One camera's frustum, name, cloud and learnt points."""
 
     def __init__(self, scene: Any, index: int, name: str) -> None:
-        self._name, self._tint = name or "camera", _CLOUD_TINTS[index % len(_CLOUD_TINTS)]
+        self._name, self._tint = f"camera: {name}" if name else "camera", _CLOUD_TINTS[index % len(_CLOUD_TINTS)]
         self._frustum = scene.add_camera_frustum(
             f"/cell/cameras/{index}", 1.0, 1.3, scale=0.1, thickness=1.5, thickness_units="screen", color=self._tint
         )
         self._label = scene.add_label(f"/cell/cameras/{index}/name", self._name, anchor="bottom-center")
         nothing, style = np.zeros((0, 3)), {"point_shape": "circle", "point_shading": "flat"}
         self._points = scene.add_point_cloud(f"/cell/points/{index}", nothing, self._tint, point_size=0.009, **style)
+        self._on_robots = scene.add_point_cloud(f"/cell/robot_points/{index}", nothing, self._tint, **style)
         self._learnt = scene.add_point_cloud(f"/cell/learnt/{index}", nothing, _LEARNT, point_size=0.014, **style)
         self._shown: Cloud | None = None
 
@@ -112,7 +118,7 @@ class _CameraNodes:
     ) -> None:
         self._label.text = self._name + f" ({state})" * (state is not CameraState.OK)
         _place(self._frustum, first_from_camera)
-        for node in (self._points, self._learnt):
+        for node in (self._points, self._on_robots, self._learnt):
             _place(node, first_from_camera if cloud else None)
         if cloud and first_from_camera is not None and cloud is not self._shown:
             camera = cloud.camera
@@ -120,15 +126,19 @@ class _CameraNodes:
                 focus = np.append(apply(np.linalg.inv(first_from_camera), focus[:3]), focus[3])
             self._frustum.fov = 2 * math.atan(camera.height / camera.fy / 2)
             self._frustum.aspect = camera.width / camera.fx / (camera.height / camera.fy)
-            self._points.points, self._points.colors = _shaded_points(cloud, self._tint, focus)
-            self._points.point_size = 1.2 * cloud.step / camera.fx  # small enough for the meshes to show between them
+            points, colours = _shaded_points(cloud, self._tint, focus)
+            on_robots = np.flatnonzero(np.unpackbits(cloud.on_robots))
+            self._on_robots.points = points[on_robots]
+            points[on_robots] = 0  # they would hide the meshes
+            self._points.points, self._points.colors = points, colours
+            self._points.point_size = self._on_robots.point_size = 1.2 * cloud.step / camera.fx
             self._learnt.points, self._shown = cloud.learnt, cloud
 
 
 class _RobotNodes:
-    """One robot's meshes, skeleton, bounds and clearance."""
+    """One robot's name, meshes, skeleton, bounds and clearance."""
 
-    def __init__(self, scene: Any, index: int, robot: Robot) -> None:
+    def __init__(self, scene: Any, index: int, name: str, robot: Robot) -> None:
         self._robot, colour = robot, robot_colour(index)
         self._links = {
             link: scene.add_mesh_simple(
@@ -137,6 +147,9 @@ class _RobotNodes:
             for link, piece in enumerate(robot.surface.pieces())
             if len(piece[1]) and robot.essential[link]
         }
+        self._label = scene.add_label(
+            f"/cell/meshes/name{index}", name or robot.name, anchor="top-center", font_screen_scale=1.3, visible=False
+        )
         self._bones = _lines(scene, f"/cell/uncertainty/bones{index}", TEXT, 2)
         self._bounds = _balls(scene, f"/cell/uncertainty/bounds{index}", _BOUND)
         self._gap = _lines(scene, f"/cell/clearance/gap{index}", ALARM, 4)
@@ -152,6 +165,9 @@ class _RobotNodes:
             node.visible = bool(placed[link])
             if placed[link]:
                 node.wxyz, node.position = turns[link], pose.fitted_poses[link, :3, 3]
+        self._label.visible = bool(placed.any())
+        if placed.any():  # under the base or, if that is hidden, by the first link that is placed
+            self._label.position = apply(pose.fitted_poses[placed][0], np.multiply(self._robot.up, -_LABEL_BELOW))
         _set_lines(self._bones, pose.keypoints[self._robot.bone_ends])
         _set_balls(self._bounds, pose.keypoints[pose.known], pose.uncertainty[pose.known])
         ends = np.empty((0, 2, 3))

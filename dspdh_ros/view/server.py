@@ -1,16 +1,19 @@
 """viser's web server, kept quiet and private."""
 
 import io
+import re
 import socket
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import viser
 from websockets.asyncio.server import ServerConnection, serve
+from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
 from dspdh_ros.errors import DspdhError
@@ -60,7 +63,20 @@ def _answer(names: set[str], by_viser: _Handler, connection: ServerConnection, r
     if why := access.refusal(request.headers.get_all("Host"), request.headers.get_all("Origin"), names):
         return connection.respond(HTTPStatus.FORBIDDEN, why + "\n")
     if access.has_unsafe_parameters(request.path):
-        response = connection.respond(HTTPStatus.SEE_OTHER, "")
-        response.headers["Location"] = "./"
+        redirection = connection.respond(HTTPStatus.SEE_OTHER, "")
+        redirection.headers["Location"] = "./"
+        return redirection
+    if "Accept-Encoding" in request.headers:  # so that the page comes as text; most of it is packed already
+        del request.headers["Accept-Encoding"]
+    response = by_viser(connection, request)
+    return response and _with_our_head(response)
+
+
+def _with_our_head(response: Response) -> Response:
+    """viser's page, with our title, styles and script in place of its title."""
+    if not response.headers.get("Content-Type", "").startswith("text/html"):
         return response
-    return by_viser(connection, request)
+    head = Path(__file__).with_name("head.html").read_bytes()
+    body = re.sub(rb"<title>.*?</title>", lambda _: head, response.body, count=1)
+    headers = Headers({"Content-Type": "text/html; charset=utf-8", "Content-Length": str(len(body))})
+    return Response(response.status_code, response.reason_phrase, headers, body)

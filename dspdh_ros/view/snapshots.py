@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspdh_ros.cell import Cell
 from dspdh_ros.cells.rig import CameraState
 from dspdh_ros.geometry import Array, apply
-from dspdh_ros.pipeline import Outcome
+from dspdh_ros.pipeline import Outcome, Pipeline
 from dspdh_ros.pose import Pose
 from dspdh_ros.safety.clearance import Clearance
-from dspdh_ros.safety.monitor import Monitor
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import millimetres
-from dspdh_ros.sensing.frames import elapsed
+from dspdh_ros.sensing.frames import BadFrame, elapsed
 
 _MOST_POINTS = 60_000
 """Of one camera's cloud."""
@@ -27,6 +25,8 @@ class Cloud(NamedTuple):
 
     depth: Array
     """uint16 millimetres, of every `step`-th pixel."""
+    on_robots: Array
+    """Which of those pixels the self-filter gives to the robots, as packed bits."""
     step: int
     camera: Camera
     scale: float
@@ -50,18 +50,21 @@ class Snapshot(NamedTuple):
     clearances: list[Clearance] | None
     outlines: list[tuple[str, Array]]
     warnings: list[dict[str, str]]
+    faults: list[str]
+    """What is wrong with the cameras or with this image, as the terminal says it."""
 
     @property
     def size(self) -> int:
         """Its bytes, or somewhat more."""
-        arrays = [cloud.depth for cloud in self.clouds if cloud] + [lines for _, lines in self.outlines]
+        arrays = [array for cloud in self.clouds if cloud for array in (cloud.depth, cloud.on_robots)]
+        arrays += [lines for _, lines in self.outlines]
         arrays += [value for pose in self.poses for value in vars(pose).values() if isinstance(value, np.ndarray)]
         return 2048 + sum(array.nbytes + 256 for array in arrays)
 
 
-def take_snapshot(cell: Cell, monitor: Monitor, outcome: Outcome, before: Snapshot | None) -> Snapshot:
+def take_snapshot(pipeline: Pipeline, outcome: Outcome, before: Snapshot | None) -> Snapshot:
     """Call it on the pipeline's thread. The other cameras' clouds are carried over from the snapshot `before`."""
-    look, stamp = outcome.look, outcome.frame.origin.seconds
+    cell, look, stamp = pipeline.cell, outcome.look, outcome.frame.origin.seconds
     states, camera_poses = list(cell.camera_states.values()), [np.eye(4), *list(cell.camera_poses.values())[1:]]
     clouds: list[Cloud | None] = [
         before.clouds[index] if before and look and state is not CameraState.SILENT else None
@@ -71,7 +74,9 @@ def take_snapshot(cell: Cell, monitor: Monitor, outcome: Outcome, before: Snapsh
     if look:
         step = math.ceil(math.sqrt(look.depth.size / _MOST_POINTS))
         depth, scale = millimetres(look.depth[::step, ::step].copy()), look.pose.depth_scale
-        clouds[outcome.camera] = Cloud(depth, step, look.camera, scale, monitor.learnt_points(outcome.camera))
+        on_robots = np.packbits(np.zeros_like(depth) if cell.settings.keypoints_only else look.mask[::step, ::step])
+        learnt = pipeline.monitor.learnt_points(outcome.camera)
+        clouds[outcome.camera] = Cloud(depth, on_robots, step, look.camera, scale, learnt)
         first_from_camera = camera_poses[outcome.camera]
         if not cell.settings.keypoints_only:
             clearances = [_moved(clearance, first_from_camera) for clearance in look.clearances]
@@ -81,9 +86,11 @@ def take_snapshot(cell: Cell, monitor: Monitor, outcome: Outcome, before: Snapsh
     if before:  # several cameras may share a stamp
         same_time = len(states) > 1 and before.stamp - 1 < stamp <= before.stamp
         number, seconds = before.number + 1, before.seconds + (0 if same_time else elapsed(before.stamp, stamp))
-    return Snapshot(
-        number, seconds, stamp, clouds, camera_poses, states, outcome.poses, clearances, outlines, outcome.warnings
-    )
+    faults = list(pipeline.camera_faults().values())
+    if isinstance(outcome.frame, BadFrame):
+        faults.append(f"this image cannot be used: {outcome.frame.error}")
+    poses, warnings = outcome.poses, outcome.warnings
+    return Snapshot(number, seconds, stamp, clouds, camera_poses, states, poses, clearances, outlines, warnings, faults)
 
 
 def _moved(clearance: Clearance, first_from_camera: Array | None) -> Clearance:
@@ -103,19 +110,23 @@ class History:
         self.kept: list[Snapshot] = []
         self.stride = 1
         """One snapshot in so many is kept."""
+        self.last: Snapshot | None = None
+        """The last one is there too, whatever its number."""
         self._budget, self._size = budget, 0
 
     def add(self, snapshot: Snapshot) -> None:
         """The next one."""
-        if snapshot.number % self.stride:
-            return
-        self.kept.append(snapshot)
-        self._size += snapshot.size
+        if snapshot.number % self.stride == 0:
+            self.kept.append(snapshot)
+            self._size += snapshot.size
+        self.last = snapshot
         if self._size > self._budget:
             self.kept, self.stride = self.kept[::2], 2 * self.stride
             self._size = sum(kept.size for kept in self.kept)
 
     def at(self, field: str, value: float) -> Snapshot:
         """The last snapshot whose `number` or `seconds` is at most `value`, or else the first."""
-        kept = self.kept
+        kept, last = self.kept, self.last
+        if last and getattr(last, field) <= value:
+            return last
         return kept[max(bisect.bisect_right(kept, value, key=lambda snapshot: getattr(snapshot, field)) - 1, 0)]

@@ -12,7 +12,7 @@ from typing import Any
 from dspdh_ros.cell import Cell
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.pipeline import Outcome, Pipeline
-from dspdh_ros.safety.monitor import Monitor
+from dspdh_ros.reasons import Reason
 from dspdh_ros.settings import ViewSettings
 from dspdh_ros.view import panel
 from dspdh_ros.view.playback import Playback
@@ -22,18 +22,23 @@ from dspdh_ros.view.snapshots import Snapshot, take_snapshot
 _log = logging.getLogger(__name__)
 _PERIOD, _MOST_LOAD = 0.05, 0.15
 """The least seconds between two updates of the page, and the share of one core that they may take."""
+_PULSE = 1.0
+"""The most seconds between two messages to the page, which takes a longer silence for a lost connection."""
 
 
 class Viewer:
     """Serves the page at `url`. A `live` one shows the latest image; another keeps the recording to play and scrub."""
 
-    def __init__(self, settings: ViewSettings, cell: Cell, monitor: Monitor, live: bool) -> None:
+    def __init__(self, settings: ViewSettings, cell: Cell, live: bool) -> None:
         if not find_spec("viser"):
             raise DspdhError("the 3D view needs viser: install dspdh_ros[view]")
         from dspdh_ros.view.server import Server
 
-        self._cell, self._monitor = cell, monitor
+        self._cell = cell
+        self._pipeline: Pipeline | None = None
         self._latest: Snapshot | None = None
+        self._silence = ""
+        """Why no images arrive, if that is known."""
         self._wake, self._added, self._closed = threading.Event(), threading.Event(), threading.Event()
         self.server = Server(settings.view_host, settings.view_port)
         self.url, gui = self.server.url, self.server.gui
@@ -42,10 +47,11 @@ class Viewer:
             for name, layer in self._scene.layers.items():
                 box = gui.add_checkbox(LAYERS[name], layer.visible)
                 box.on_update(partial(_toggle, layer))
-        self._status, self._joints = gui.add_html(panel.status(cell, None)), list[Any]()
+        self._status, self._joints = gui.add_html(panel.notice(self._notice)), list[Any]()
         for name, robot in zip(cell.robot_names, cell.robots, strict=True):
             with gui.add_folder(f"Joints of {name or robot.name}", expand_by_default=len(cell.robots) == 1):
                 self._joints.append(gui.add_html(""))
+        self._pulse = gui.add_html("", visible=False)
         self._scene.show(None)
         self.server.on_client_connect(lambda _: self._wake.set())
         self.server.on_client_disconnect(lambda _: self._wake.set())
@@ -57,9 +63,31 @@ class Viewer:
         """Whether a browser has the page open."""
         return bool(self.server.get_clients())
 
+    @property
+    def _notice(self) -> list[str]:
+        """What the page says while it has no snapshot."""
+        if not self._pipeline:
+            return ["The node is not active, so it takes no images."]
+        models, cause = ", ".join(dict.fromkeys(robot.name for robot in self._cell.robots)), self._silence
+        return ["Waiting for images.", *([cause, Reason.NO_IMAGES.about(models)] if cause else [])]
+
+    def follow(self, pipeline: Pipeline | None) -> None:
+        """Expect this pipeline's outcomes from now on, or none because the node is not active."""
+        self._pipeline = pipeline
+        self.silence("")
+
+    def silence(self, cause: str) -> None:
+        """Say why no camera sends images, in place of whatever the last image showed."""
+        self._silence, self._latest = cause, None
+        if self.watched:
+            self._wake.set()
+
     def add(self, outcome: Outcome) -> None:
         """Take in an image, on the pipeline's thread. If the page is slower than the images, it skips some."""
-        self._latest = snapshot = take_snapshot(self._cell, self._monitor, outcome, self._latest)
+        if not self._pipeline:
+            return
+        self._latest = snapshot = take_snapshot(self._pipeline, outcome, self._latest)
+        self._silence = ""
         if self.playback:
             self.playback.history.add(snapshot)
         if self.watched:
@@ -83,19 +111,22 @@ class Viewer:
 
     def _keep_up(self) -> None:
         shown: Snapshot | None = None
-        period = _PERIOD
-        while self._wake.wait() and not self._closed.is_set():
+        said, period = self._notice, _PERIOD
+        while not self._closed.is_set():
+            self._wake.wait(_PULSE)
             self._wake.clear()
             began, used, watched = time.monotonic(), time.thread_time(), self.watched
             if self.playback:
-                snapshot = self.playback.advance(period)
+                snapshot = self.playback.advance(period if watched else 0.0)
             else:
                 if not watched:  # the next visitor must not be shown an old image as the present
-                    self._latest = None
+                    self._latest, self._silence = None, ""
                 snapshot = self._latest
-            if snapshot is not shown:
+            notice = self._notice
+            if snapshot is not shown or notice != said:
                 self.show(snapshot)
-                shown = snapshot
+                shown, said = snapshot, notice
+            self._pulse.content = str(began // _PULSE)
             if watched and self.playback and self.playback.playing:
                 self._wake.set()
             period = max(_PERIOD, (time.thread_time() - used) / _MOST_LOAD)
@@ -108,7 +139,10 @@ class Viewer:
         """Put a snapshot on the page."""
         with self.server.atomic():
             self._scene.show(snapshot)
-            self._status.content = panel.status(self._cell, snapshot)
+            numbered = self.playback is not None
+            self._status.content = (
+                panel.status(self._cell, snapshot, numbered) if snapshot else panel.notice(self._notice)
+            )
             for index, (table, robot) in enumerate(zip(self._joints, self._cell.robots, strict=True)):
                 table.content = panel.joints(robot, snapshot.poses[index] if snapshot else None)
 
@@ -129,8 +163,9 @@ def open_view(settings: ViewSettings, pipeline: Pipeline) -> Iterator[Viewer | N
     if not settings.view:
         yield None
         return
-    viewer = Viewer(settings, pipeline.cell, pipeline.monitor, live=False)
+    viewer = Viewer(settings, pipeline.cell, live=False)
     try:
+        viewer.follow(pipeline)
         _log.info("The 3D view is at %s", viewer.url)
         yield viewer
         viewer.serve_until_interrupted()

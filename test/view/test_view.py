@@ -6,22 +6,25 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from html import unescape
 
 import numpy as np
 import pytest
-from browser import MARKUP, open_page
+from browser import BROKEN_WORDS, MARKUP, open_page
 from PIL import Image
-from support import dspdh
+from support import ROOT, dspdh
 
 from dspdh_ros import Cell, Status
-from dspdh_ros.errors import DspdhError
+from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.pipeline import Pipeline
 from dspdh_ros.reasons import Reason
 from dspdh_ros.safety.clearance import Clearance
-from dspdh_ros.sensing.frames import Frame, Origin
+from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
 from dspdh_ros.settings import ViewSettings
+from dspdh_ros.simulation.cell import CellSimulator
 from dspdh_ros.simulation.simulator import Simulator
-from dspdh_ros.view import Viewer
+from dspdh_ros.view import Viewer, panel
+from dspdh_ros.view.playback import Playback
 from dspdh_ros.view.snapshots import History, take_snapshot
 
 ANY_PORT = ViewSettings(view=True, view_port=0)
@@ -37,9 +40,11 @@ def tracked(xarm_estimator, xarm7):
     return pipeline, outcome
 
 
-def live_viewer(pipeline, settings=ANY_PORT):
+def viewer_of(pipeline, settings=ANY_PORT, live=True):
     pytest.importorskip("viser")
-    return closing(Viewer(settings, pipeline.cell, pipeline.monitor, live=True))
+    viewer = Viewer(settings, pipeline.cell, live)
+    viewer.follow(pipeline)
+    return closing(viewer)
 
 
 def colours(page):
@@ -52,7 +57,7 @@ def colours(page):
 
 def test_a_long_recording_is_thinned_evenly_to_the_budget(tracked):
     pipeline, outcome = tracked
-    first = take_snapshot(pipeline.cell, pipeline.monitor, outcome, None)
+    first = take_snapshot(pipeline, outcome, None)
     assert first.size > first.clouds[0].depth.nbytes and first.clouds[0].depth.base is None
     history = History(budget=50 * first.size)
     for number in range(1000):
@@ -60,6 +65,29 @@ def test_a_long_recording_is_thinned_evenly_to_the_budget(tracked):
         assert len(history.kept) <= 50
     assert [kept.number for kept in history.kept] == list(range(0, 1000, 32))
     assert history.at("number", 100).number == 96 and history.at("seconds", 10).number == 288
+    assert history.at("number", 999).number == history.at("seconds", 40).number == 999
+
+
+def test_play_rests_on_the_last_image_before_it_starts_again(tracked):
+    pipeline, outcome = tracked
+    first = take_snapshot(pipeline, outcome, None)
+    with viewer_of(pipeline, live=False) as viewer:
+        playback = Playback(viewer.server.gui, lambda: None)  # one that no thread advances
+        for number in range(4):
+            playback.history.add(first._replace(number=number, seconds=number / 2))
+        playback.complete = True
+        assert [playback.advance(0.25).number for _ in range(12)] == [0, 1, 1, 2, 2, 3, 3, 3, 3, 3, 0, 0]
+        assert [playback.advance(5).number for _ in range(3)] == [3, 0, 3]
+
+
+def test_each_reason_comes_with_its_advice_and_a_bad_image_with_its_fault(tracked):
+    pipeline, outcome = tracked
+    outcome = outcome._replace(poses=[replace(outcome.poses[0], missing={"link7": Reason.HIDDEN})])
+    shown = unescape(panel.status(pipeline.cell, take_snapshot(pipeline, outcome, None), False))
+    assert Reason.HIDDEN.advice in shown and Reason.NO_SCENE.advice in shown
+    bad = pipeline.step(BadFrame(outcome.frame.origin, FrameError("encoding", MARKUP)))
+    shown = panel.status(pipeline.cell, take_snapshot(pipeline, bad, None), False)
+    assert MARKUP in unescape(shown) and MARKUP not in shown and "no_scene" not in shown
 
 
 def test_without_viser_one_line_says_what_to_install(bag, tmp_path, monkeypatch, capsys):
@@ -71,7 +99,7 @@ def test_without_viser_one_line_says_what_to_install(bag, tmp_path, monkeypatch,
 
 def test_it_listens_on_loopback_passes_over_a_taken_port_and_frees_its_own(tracked, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        with live_viewer(tracked[0], ViewSettings(view_port=taken.getsockname()[1])) as viewer:
+        with viewer_of(tracked[0], ViewSettings(view_port=taken.getsockname()[1])) as viewer:
             port = viewer.server.get_port()
             assert viewer.url == f"http://127.0.0.1:{port}" and port > taken.getsockname()[1] and not viewer.watched
         socket.create_server(("127.0.0.1", port)).close()
@@ -80,7 +108,7 @@ def test_it_listens_on_loopback_passes_over_a_taken_port_and_frees_its_own(track
 
 def test_an_empty_host_is_refused_and_not_taken_for_every_address(tracked):
     with pytest.raises(DspdhError, match="cannot listen on ''"):
-        live_viewer(tracked[0], ViewSettings(view_host=""))
+        viewer_of(tracked[0], ViewSettings(view_host=""))
 
 
 @pytest.mark.slow
@@ -93,12 +121,12 @@ def test_the_live_page_shows_the_scene_keeps_names_as_text_and_clears_when_image
     outcome = outcome._replace(poses=[pose], warnings=[{"encoder": f"{MARKUP} disagrees"}])
     tip = pose.keypoints[-1]
     outcome.look.clearances = [Clearance(0.5, "", MARKUP, tip, tip - (0, 0.5, 0), 0.5, "seen")]
-    with live_viewer(pipeline) as viewer, open_page(viewer.url) as page:
+    with viewer_of(pipeline) as viewer, open_page(viewer.url) as page:
         page.get_by_text("Waiting for images").wait_for()
         viewer.add(outcome)
         page.get_by_text(f"{MARKUP}: 6/6 keypoints").wait_for()
         shown = page.inner_text("body")
-        assert viewer.watched and not page.locator("img[src=x]").count() and page.title() != "run"
+        assert viewer.watched and not page.locator("img[src=x]").count() and page.title() == "dspdh 3D view"
         assert f"clearance 0.50 m, from {MARKUP} to something seen" in shown and f"{MARKUP} disagrees" in shown
         assert f"Joints of {MARKUP}" in shown and f"{MARKUP}\thidden" in shown
         assert f"joint4\t{np.degrees(pose.joint_positions[3]):+.1f} deg" in shown
@@ -108,6 +136,56 @@ def test_the_live_page_shows_the_scene_keeps_names_as_text_and_clears_when_image
         viewer.add(pipeline.nothing(outcome.frame, 0, Status.NO_ROBOT, Reason.NO_IMAGES))
         page.get_by_text("no_images: no image of").wait_for()
         assert "0.50 m" not in page.inner_text("body") and colours(page)[:2] == (0, 0)
+
+        frozen = pipeline.nothing(outcome.frame, 0, Status.BAD_FRAME, Reason.FROZEN)
+        viewer.add(frozen)
+        page.get_by_text("frozen: ").wait_for()
+        viewer.silence(f"no images on {MARKUP}")
+        page.get_by_text(f"no images on {MARKUP}").wait_for()
+        assert "frozen" not in page.inner_text("body") and not page.locator("img[src=x]").count()
+        viewer.follow(None)
+        viewer.add(frozen)
+        page.get_by_text("The node is not active").wait_for()
+        assert "no_images" not in page.inner_text("body")
+
+
+@pytest.mark.slow
+def test_in_a_cell_the_robots_show_through_the_clouds_and_everything_is_named():
+    cell = Cell(ROOT / "config/cells/two_by_two.yaml")
+    pipeline, simulator = Pipeline(cell), CellSimulator(cell.robots, ["kinect2"] * 2, [30, 30], 0)
+    with viewer_of(pipeline) as viewer, open_page(viewer.url) as page:
+        snapshot = None
+        for number in range(20):
+            moment, camera = simulator.shoot(number // 2 / 30, number % 2), simulator.cameras[number % 2]
+            frame = Frame(Origin(round(moment.seconds * 1e9)), moment.depth, camera)
+            snapshot = take_snapshot(pipeline, pipeline.step(frame, (), number % 2), snapshot)
+        page.get_by_text("Waiting for images").wait_for()
+        amber = []
+        for stamp, clouds in enumerate((snapshot.clouds, [None, None])):
+            viewer.show(snapshot._replace(stamp=stamp, clouds=clouds))
+            page.get_by_text(f"Stamp {stamp:.3f}").wait_for()
+            amber.append(colours(page)[0])
+        assert amber[0] > 0.8 * amber[1] > 200
+        names = ("meshes/name0", "meshes/name1", "cameras/0/name", "cameras/1/name")
+        labels = [viewer.server.scene.get_handle_by_name(f"/cell/{name}") for name in names]
+        assert [label.text for label in labels if label.visible] == ["left", "right", "camera: front", "camera: side"]
+
+
+@pytest.mark.slow
+def test_on_a_phone_the_panel_leaves_the_scene_free_and_breaks_no_word(estimator, film):
+    pipeline, (simulator, moments) = Pipeline(Cell.of(estimator)), film
+    outcome = pipeline.step(Frame(Origin(0), moments[0].depth, simulator.camera))
+    with viewer_of(pipeline) as viewer, open_page(viewer.url, height=400) as page:
+        page.get_by_text("Waiting for images").wait_for()
+        viewer.show(take_snapshot(pipeline, outcome, None))
+        for width in (900, 390):
+            page.set_viewport_size({"width": width, "height": 400})
+            page.get_by_role("cell", name="r_gripper_l_finger_joint").wait_for()
+            assert not page.locator("table").evaluate(BROKEN_WORDS)
+        page.wait_for_function("document.querySelector('canvas').getBoundingClientRect().bottom === 200")
+        assert page.get_by_text("dspdh", exact=True).bounding_box()["y"] > 200
+        page.get_by_text("dspdh", exact=True).click()
+        page.wait_for_function("document.querySelector('canvas').getBoundingClientRect().bottom === 400")
 
 
 @pytest.mark.slow
@@ -125,13 +203,24 @@ def test_a_run_writes_its_files_and_can_then_be_played_and_scrubbed_until_ctrl_c
             with open_page(url, height=400) as page:
                 first = page.get_by_text("Stamp ").inner_text()
                 page.get_by_text(first).wait_for(state="detached")
-                page.get_by_label("Play").uncheck()
-                for number in (7, 2, 5):
-                    page.locator(".mantine-NumberInput-input").first.fill(str(number))
-                    page.get_by_text(f"Stamp {1_700_000_000 + number / 2:.3f} s").wait_for()
+                box = page.locator(".mantine-TextInput-input:visible")
+                box.click()
+                page.get_by_text(page.get_by_text("Stamp ").inner_text()).wait_for(state="detached")  # it plays on
+                for typed, number in (("3", 3), ("99", 7), ("2", 2), ("05", 5)):
+                    box.clear()
+                    box.press_sequentially(typed, delay=100)
+                    page.get_by_label("Play").and_(page.locator(":not(:checked)")).wait_for()
+                    page.get_by_text(f"Stamp {1_700_000_000 + number / 2:.3f} s, image {number}").wait_for()
                 page.wait_for_timeout(1200)
                 assert "Stamp 1700000002.500 s" in page.inner_text("body")
-            run.send_signal(signal.SIGINT)
+                lost = page.get_by_text("dspdh has stopped")
+                lost.wait_for(state="detached")
+                run.send_signal(signal.SIGSTOP)  # like a pulled cable, it closes no connection
+                lost.wait_for()
+                run.send_signal(signal.SIGCONT)
+                lost.wait_for(state="detached")
+                run.send_signal(signal.SIGINT)
+                lost.wait_for()
             assert run.communicate(timeout=60)[0].startswith("8 frames") and run.returncode == 0
         finally:
             run.kill()
