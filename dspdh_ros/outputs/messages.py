@@ -79,12 +79,16 @@ class Outputs:
         """The kind of each topic, and the index of its robot or its camera."""
         self.first = Origin(0)
         """The stamp and the frame of the first camera's latest image."""
+        self._x_forward: dict[int, str] = {}
+        """The frame of each other camera whose images name an x-forward one."""
 
     def messages(self, outcome: Outcome, wanted: Callable[[str], bool] = bool) -> Iterator[tuple[str, Any]]:
         """Topic and message, for the topics that are wanted. Without a pose they clear what was shown."""
         origin, look, poses = outcome.frame.origin, outcome.look, outcome.poses
         if outcome.camera == 0 and (look or not self.first.frame_id):
             self.first = origin
+        if outcome.camera and look and origin.x_forward and origin.frame_id:
+            self._x_forward[outcome.camera] = origin.frame_id
         at_image = ahead = self._build.header(origin.nanoseconds, self._optical_frame)
         if self._ahead:
             ahead = self._build.header(origin.nanoseconds + round(self._ahead * 1e9), self._optical_frame)
@@ -106,7 +110,12 @@ class Outputs:
     @property
     def _optical_frame(self) -> str:
         first = self.first
-        return first.frame_id if first.frame_id and not first.x_forward else f"{self._prefix}optical_frame"
+        return first.frame_id if first.frame_id and not first.x_forward else self._optical_child(0)
+
+    def _optical_child(self, camera: int) -> str:
+        """The optical frame that is published under a camera's x-forward one."""
+        name = f"{self._pipeline.cell.camera_names[camera]}/" if camera else ""
+        return f"{self._prefix}{name}optical_frame"
 
     def _clearance(self, outcome: Outcome, robot: int) -> Clearance:
         """A robot's clearance, with its points in the first camera's optical frame."""
@@ -122,7 +131,10 @@ class Outputs:
         build, frame, cell = self._build, outcome.frame, self._pipeline.cell
         assert isinstance(frame, Frame)
         optical = f"{self._prefix}{cell.camera_names[outcome.camera]}" if outcome.camera else self._optical_frame
-        header = build.header(frame.origin.nanoseconds, frame.origin.frame_id or optical)
+        own = frame.origin.frame_id
+        if own and frame.origin.x_forward:
+            own = self._optical_child(outcome.camera)
+        header = build.header(frame.origin.nanoseconds, own or optical)
         if kind == "~/camera_info":
             return build.camera_info(header, look.camera)
         if kind == "~/scene":
@@ -134,7 +146,7 @@ class Outputs:
         return build.image(header, look.mask if kind == "~/mask" else frame.as_sent(look.filtered))
 
     def _transforms(self, nanoseconds: int, poses: list[Pose]) -> Any:
-        """One TF message with the robots' known frames, the other cameras and `upright`. None if it would be empty."""
+        """One TF message with the robots' known frames, the cameras' and `upright`. None if it would be empty."""
         names: list[str] = []
         stacks: list[Array] = []
         for robot, pose in zip(self._robots, poses, strict=True):
@@ -149,13 +161,14 @@ class Outputs:
             others |= {name: pose for name, pose in placed if pose is not None}
         names += [self._prefix + name for name in others]
         stacks += [transform[None] for transform in others.values()]
+        parents = [self._optical_frame] * len(names)
+        first = {0: self.first.frame_id} if self.first.frame_id and self.first.x_forward else {}
+        for camera, parent in (first | self._x_forward).items():
+            parents.append(parent)
+            names.append(self._optical_child(camera))
+            stacks.append(BODY_FROM_OPTICAL[None])
         if not names:
             return None
-        parents = [self._optical_frame] * len(names)
-        if self.first.frame_id and self.first.x_forward:
-            parents.append(self.first.frame_id)
-            names.append(self._optical_frame)
-            stacks.append(BODY_FROM_OPTICAL[None])
         return self._build.transforms(nanoseconds, parents, names, np.vstack(stacks))
 
 
