@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dspdh_ros import hand_eye_files
 from dspdh_ros.atomic import write_text
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array, from_quaternion, quaternions
@@ -16,6 +17,7 @@ from dspdh_ros.typed_files import mapping, matrix, number, read_mapping, whole_n
 
 ONE_CAMERA, BY_NAME = 1, 2
 """The format numbers. Format 2 holds, under `cameras`, the content of format 1 for each camera's name."""
+_TRANSFORMS = ("base_from_camera", "base_from_root", "link_from_camera")
 _FARTHEST = 50.0
 """Metres along any axis from the robot's base to a camera."""
 _log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ class Calibration:
     """Where the camera is. Only the transform is needed; uncertainties are 95% bounds."""
 
     base_from_camera: Array
-    """(4, 4), from the optical frame to the robot's root link."""
+    """(4, 4), from the optical frame to `base_frame`, by default the root link. NaN for a camera on a `link`."""
     base_frame: str = ""
     camera_frame: str = ""
     frames: int = 0
@@ -42,10 +44,17 @@ class Calibration:
     """The joints whose offset would pass for a turn of the camera."""
     depth_scale: float | None = None
     """The factor by which the depth had to be corrected."""
+    base_from_root: Array | None = None
+    """The pose of the robot's root link in `base_frame`, if that is another frame."""
+    link: str = ""
+    """The link or TF frame on which the camera rides, if it does."""
+    link_from_camera: Array | None = None
+    tracking_frame: str = ""
+    """The TF frame whose pose is given, if that need not be the depth image's optical frame."""
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
-        """Read a file that `save` wrote, or a YAML or JSON file with just `base_from_camera`."""
+        """Read a file that `save` wrote, one with just `base_from_camera`, or one of easy_handeye's."""
         calibration = load_calibration(path, "", shared=False)
         assert calibration
         return calibration
@@ -72,6 +81,8 @@ def load_calibration(path: str | Path, camera_name: str, shared: bool) -> Calibr
     A shared file must list cameras by name, and the result is None for a camera that it lacks.
     """
     content = dict(read_mapping(Path(path).expanduser()))
+    if hand_eye_files.is_hand_eye(content):
+        content = hand_eye_files.translated(content, str(path))
     version = content.pop("format", ONE_CAMERA)
     if number(version, f"{path}: format") not in (ONE_CAMERA, BY_NAME):
         raise DspdhError(f"{path} has format {version}, and this release reads up to {BY_NAME}: upgrade dspdh_ros")
@@ -96,24 +107,35 @@ def load_calibration(path: str | Path, camera_name: str, shared: bool) -> Calibr
 
 
 def _json_lines(calibration: Calibration, indent: str) -> str:
-    content = {**asdict(calibration), "base_from_camera": calibration.base_from_camera.tolist()}
-    return ",\n".join(f'{indent}"{key}": {json.dumps(value)}' for key, value in content.items() if value is not None)
+    content = {
+        key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in asdict(calibration).items()
+    }
+    unused = ["base_from_camera"] if calibration.link else ["link"]
+    unused += ["tracking_frame"] * (not calibration.tracking_frame)
+    return ",\n".join(
+        f'{indent}"{key}": {json.dumps(value)}'
+        for key, value in content.items()
+        if value is not None and key not in unused
+    )
 
 
 def _parsed(content: Any, path: str) -> Calibration:
     mapping(content, path, ("format", *(field.name for field in fields(Calibration))))
-    what = f"{path}: base_from_camera"
-    transform = as_transform(matrix(content.get("base_from_camera"), f"{what}, in 4 rows of 4 numbers,", 16), what)
-    given = {key: value for key, value in content.items() if key not in ("format", "base_from_camera")}
-    return Calibration(
-        transform, **{key: _entry(key, value, path) for key, value in given.items() if value is not None}
-    )
+    given = {key: value for key, value in content.items() if key != "format" and value is not None}
+    rides = bool(given.get("link") or "link_from_camera" in given)
+    if rides and (not given.get("link") or given.keys() & {"base_from_camera", "base_from_root"}):
+        raise DspdhError(f"{path} must hold either base_from_camera, or link and link_from_camera")
+    given.setdefault("link_from_camera" if rides else "base_from_camera", None)
+    entries = {key: _entry(key, value, path) for key, value in given.items()}
+    return Calibration(entries.pop("base_from_camera", np.full((4, 4), np.nan)), **entries)
 
 
 def _entry(key: str, value: Any, path: str | Path) -> Any:
     """One of the optional entries, as the type of its field."""
     what = f"{path}: {key}"
-    if key in ("base_frame", "camera_frame"):
+    if key in _TRANSFORMS:
+        return as_transform(matrix(value, f"{what}, in 4 rows of 4 numbers,", 16), what)
+    if key in ("base_frame", "camera_frame", "link", "tracking_frame"):
         return str(value)
     if key == "unchecked_encoders":
         return [str(name) for name in (value if isinstance(value, list) else [value])]

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dspdh_ros.calibration_file import as_transform, load_calibration
+from dspdh_ros.calibration_file import as_transform
+from dspdh_ros.camera_mounts import fixed_pose, load_calibrations
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.cells.empty_image import why_empty
 from dspdh_ros.cells.fusion import forecast, fused_pose, in_own_frame
@@ -46,14 +47,16 @@ class Cell:
             source = CellFile.load(source, camera, RobotEntry(model=common.model, workspace=common.workspace))
         if common.keypoints_only and source.is_named:
             raise DspdhError("a cell needs the fit: turn keypoints_only off")
-        calibrations = load_camera_poses(source)
+        calibrations = load_calibrations(source)
         workspace = () if source.is_named else source.robots[0].workspace
 
         @cache
         def load(model: str) -> Estimator:
             return Estimator(**asdict(replace(common, model=model, workspace=workspace, calibration="")))
 
-        self._set_up(source, [load(robot.model) for robot in source.robots], calibrations)
+        estimators = [load(robot.model) for robot in source.robots]
+        kinematics = estimators[0].robot.kinematics
+        self._set_up(source, estimators, [fixed_pose(found, kinematics) if found else None for found in calibrations])
 
     @classmethod
     def of(cls, estimator: Estimator) -> "Cell":
@@ -214,16 +217,6 @@ class Cell:
     def poses(self, time: float, stamp: float | None) -> list[Pose]:
         """Every robot's pose at a time of the tracker's clock, in the first camera's optical frame."""
         return [fused_pose(self.tracker, robot, time, stamp) for robot in range(len(self.robots))]
-
-
-def load_camera_poses(file: CellFile) -> list[Array | None]:
-    """Each camera's `base_from_camera` for the first robot, if a calibration file gives it."""
-    paths = [camera.calibration for camera in file.cameras]
-    found = [
-        load_calibration(path, camera.name, paths.count(path) > 1) if path else None
-        for path, camera in zip(paths, file.cameras, strict=True)
-    ]
-    return [calibration.base_from_camera if calibration else None for calibration in found]
 
 
 def _index(name: str, names: tuple[str, ...], kind: str) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dspdh_ros.calibration_file import Calibration, as_transform
+from dspdh_ros.camera_mounts import fixed_pose
 from dspdh_ros.cells.empty_image import why_empty
 from dspdh_ros.cells.fusion import forecast, fused_pose
 from dspdh_ros.cells.tracker import CellTracker
@@ -57,7 +58,7 @@ class Estimator:
                 f"keypoints_only needs a network that was trained for {self.robot.name}: see `dspdh train`"
             )
         path = self.settings.calibration
-        self.base_from_camera = Calibration.load(path).base_from_camera if path else None
+        self.base_from_camera = fixed_pose(Calibration.load(path), self.robot.kinematics) if path else None
         runtime = open_runtime(
             self.model, self.settings.device, self.settings.threads, self.settings.cpu_precision == "auto"
         )

@@ -88,7 +88,7 @@ class Settings(Group):
     workspace: tuple[float, ...] = setting(
         (), "A box that holds the base of the robot to follow: x, y, z from, then to; metres, optical frame."
     )
-    calibration: str = setting("", "A file from `dspdh calibrate`, which supplies the camera's pose.")
+    calibration: str = setting("", "A file from `dspdh calibrate` or easy_handeye, which supplies the camera's pose.")
     encoders: bool = setting(False, "Use the joint states as measurements. Otherwise the pose is independent of them.")
 
     def __post_init__(self) -> None:
@@ -157,7 +157,9 @@ class NodeSettings(Group):
     joint_states_topic: str = setting(
         "joint_states", "The robot's encoders, to check, to calibrate with and to use; empty for none."
     )
-    base_frame: str = setting("", "The robot's root link in TF. If set, TF supplies the camera's pose.")
+    base_frame: str = setting(
+        "", "The robot's root link in TF, or a frame fixed to it. If set, TF supplies the camera's pose."
+    )
     prefix: str = setting(
         "",
         "What the robot's TF frames or joints have before their names; needed only if there are several such robots.",

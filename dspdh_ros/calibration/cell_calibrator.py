@@ -7,7 +7,7 @@ import numpy as np
 
 from dspdh_ros.calibration.agreement import LeftOut
 from dspdh_ros.calibration.calibrator import Calibrator, Example, TooFewFramesError
-from dspdh_ros.calibration.description import conclude, describe, mount
+from dspdh_ros.calibration.description import conclude, describe_in_tf, mount
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cell import Cell
 from dspdh_ros.cells.ownership import PixelAssignment
@@ -131,12 +131,7 @@ class CellCalibrator:
             if isinstance(result.refusals.get(name), TooFewFramesError) and (found := self._through(camera, direct)):
                 del result.refusals[name]
                 result.calibrations[name] = found[1]
-                words = describe(
-                    found[1],
-                    state.timeline if state else None,
-                    self._origins[camera],
-                    state.base_frame if state else "",
-                )
+                words = describe_in_tf(found[1], state, self._origins[camera])
                 result.reports[name] = (
                     f"{words}\nIt was placed through the robots that it sees together with {found[0]}."
                 )

@@ -8,8 +8,9 @@ import numpy as np
 from dspdh_ros.calibration.agreement import LeftOut
 from dspdh_ros.calibration.calibrator import Calibrator
 from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.camera_mounts import in_base_frame
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.geometry import Array, quaternions
+from dspdh_ros.geometry import BODY_FROM_OPTICAL, Array, quaternions
 from dspdh_ros.pose import scale_warning
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.frames import Origin
@@ -32,18 +33,31 @@ def conclude(calibrator: Calibrator, robot: Robot, state: RobotState | None, ori
         )
         lines = [str(error), *map(_sentence, causes), *left_out(calibrator.left_out, robot)]
         raise type(error)("\n".join(lines)) from None
-    timeline, base = (state.timeline, state.base_frame) if state else (None, "")
     lines = [
-        describe(calibration, timeline, origin, base),
+        describe_in_tf(calibration, state, origin),
         *[f"The joint states were not used: {unused}."] * bool(unused),
+        *(_doubts_about_tf(state, origin) if state else ()),
     ]
-    if timeline and base not in timeline.frames and _has_more_than_the_camera(timeline, origin):
-        lines.append(
-            f"TF has no frame {base}, so check that this is the name of the robot's root link; its frames are "
-            f"{listed(timeline.frames)}."
-        )
     lines += remarks(calibration, robot, state.joint_clock.seconds if state else 0.0)
     return calibration, "\n".join([*lines, *left_out(calibrator.left_out, robot)])
+
+
+def _doubts_about_tf(state: RobotState, origin: Origin) -> list[str]:
+    """What the printed command rests on, and TF could not confirm."""
+    timeline, root, lines = state.timeline, state.frames.names[0], []
+    if not {root, state.base_frame} & timeline.frames and _has_more_than_the_camera(timeline, origin):
+        lines.append(
+            f"TF has no frame {root}, so check that this is the name of the robot's root link; its frames are "
+            f"{listed(timeline.frames)}."
+        )
+    elif state.identity.base_frame and not root.endswith(own := state.mechanism.links[0]) and root == state.base_frame:
+        lines.append(f"TF has no frame {own}, so {root} was taken to be that link: check that it is.")
+    if origin.frame_id and origin.frame_id not in timeline.frames:
+        lines.append(
+            f"TF has no frame {origin.frame_id}. If the camera's driver publishes it, the command would give it a "
+            "second parent: calibrate again with both /tf_static and /tf."
+        )
+    return lines
 
 
 def _has_more_than_the_camera(timeline: Timeline, origin: Origin) -> bool:
@@ -68,21 +82,33 @@ def left_out(frames: list[LeftOut], robot: Robot) -> list[str]:
     return lines
 
 
-def mount(base_from_camera: Array, timeline: Timeline, origin: Origin, base: str) -> tuple[str, Array]:
-    """The root of the camera's own part of the TF tree, and its pose in the robot's base frame."""
-    root, robots = origin.frame_id, {*timeline.ancestry(base), "world", "map", "odom"}
+def mount(base_from_camera: Array, timeline: Timeline, origin: Origin, *robot_frames: str) -> tuple[str, Array]:
+    """The root of the camera's own part of the TF tree, and its pose in the frame that the camera's is given in.
+
+    That part ends below any of the `robot_frames`, and below whatever they hang from.
+    """
+    root = origin.frame_id
+    robots = {"world", "map", "odom"}.union(*map(timeline.ancestry, robot_frames))
     for parent in timeline.ancestry(root)[1:]:
-        if parent in robots or np.isnan(timeline.camera_from([parent], origin)).any():
+        if parent in robots or np.isnan(timeline.lasting(root, parent)).any():
             break
         root = parent
-    return root, base_from_camera @ timeline.camera_from([root], origin)[0]
+    camera_from_frame = BODY_FROM_OPTICAL.T if origin.x_forward else np.eye(4)
+    return root, base_from_camera @ camera_from_frame @ timeline.lasting(origin.frame_id, root, origin.nanoseconds)
 
 
-def describe(calibration: Calibration, timeline: Timeline | None, origin: Origin, base_frame: str = "") -> str:
-    """The result in words, with the command that attaches the camera's TF tree to the robot's base."""
-    timeline, base = timeline or Timeline(0, 0), base_frame or calibration.base_frame
+def describe_in_tf(calibration: Calibration, state: RobotState | None, origin: Origin) -> str:
+    """Like `describe`, in the base frame and with the names that the robot has in TF."""
+    if state is None:
+        return describe(calibration, None, origin)
+    return describe(in_base_frame(calibration, state), state.timeline, origin, state.base_frame, *state.frames.names)
+
+
+def describe(calibration: Calibration, timeline: Timeline | None, origin: Origin, *robot_frames: str) -> str:
+    """The result in words, with the command that attaches the camera's TF tree to the first of `robot_frames`."""
+    timeline, (base, *others) = timeline or Timeline(0, 0), robot_frames or [calibration.base_frame]
     origin = replace(origin, frame_id=origin.frame_id or "camera_optical_frame")
-    root, transform = mount(calibration.base_from_camera, timeline, origin, base)
+    root, transform = mount(calibration.base_from_camera, timeline, origin, base, *others)
     numbers = zip(("x", "y", "z", "qx", "qy", "qz", "qw"), (*transform[:3, 3], *quaternions(transform)), strict=True)
     residual = "" if calibration.residual_mm is None else f", with a residual of {calibration.residual_mm} mm"
     lines = [

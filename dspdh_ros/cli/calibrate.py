@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="use at most this many of each camera, spread evenly (default: 100)",
     )
+    add(
+        "--base-frame", default="", metavar="FRAME", help="give the result in this fixed frame (default: the root link)"
+    )
     add("--no-encoders", action="store_true", help="ignore the recording's joint states")
     add_settings(parser, CellSettings)
     add_settings(parser, Settings, "model", "device", "threads", "workspace")
@@ -30,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from dspdh_ros.calibration_file import save_calibrations
+    from dspdh_ros.camera_mounts import in_base_frame
     from dspdh_ros.cell import Cell
     from dspdh_ros.cell_file import CellFile
     from dspdh_ros.outputs import overlay
@@ -41,14 +45,17 @@ def main(arguments: argparse.Namespace) -> None:
         overlay.check_picture_name(arguments.picture)
     file = read_cell(arguments)
     robots = [replace(robot, joint_states_topic="") if arguments.no_encoders else robot for robot in file.robots]
+    robots[0] = replace(robots[0], base_frame=arguments.base_frame or robots[0].base_frame)
+    options = replace(read_options(arguments), renamed_root=not arguments.base_frame)
     file = CellFile(tuple(replace(camera, calibration="") for camera in file.cameras), tuple(robots))
-    with CellRecording(arguments.source, file, read_options(arguments)) as recording:
+    with CellRecording(arguments.source, file, options) as recording:
         cell = Cell(file, **chosen(arguments, Settings), encoders=not arguments.no_encoders)
         result = calibrate(recording, cell, arguments.frames)
-        if arguments.json and result.calibrations:
-            save_calibrations(arguments.json, result.calibrations, len(file.cameras))
         if result.calibrations:
             print(result.report)
+        if arguments.json and result.calibrations:
+            given = {name: in_base_frame(found, recording.states[0]) for name, found in result.calibrations.items()}
+            save_calibrations(arguments.json, given, len(file.cameras))
         if arguments.picture and result.examples:
             pictures = [overlay.draw_calibration(cell.robots[0], *example) for example in result.examples.values()]
             sheet = overlay.contact_sheet(pictures, columns=2, width=640) if len(pictures) > 1 else pictures[0]

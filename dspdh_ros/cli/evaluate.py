@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from dspdh_ros.atomic import write_text
     from dspdh_ros.calibration_file import Calibration
-    from dspdh_ros.cell import load_camera_poses
+    from dspdh_ros.camera_mounts import load_calibrations
     from dspdh_ros.evaluation import text
     from dspdh_ros.evaluation.evaluate import Job, evaluate
     from dspdh_ros.evaluation.report import report
@@ -54,9 +54,9 @@ def main(arguments: argparse.Namespace) -> int:
     if a.truth_calibration and len(file.cameras) * len(file.robots) > 1:
         raise DspdhError("--truth-calibration is for one camera and one robot: a cell's truth comes from TF")
     if a.truth_calibration:
-        options = replace(options, base_from_camera=Calibration.load(a.truth_calibration).base_from_camera)
+        options = replace(options, calibration=Calibration.load(a.truth_calibration))
     elif len(file.cameras) * len(file.robots) == 1:
-        options = replace(options, base_from_camera=load_camera_poses(file)[0])
+        options = replace(options, calibration=load_calibrations(file)[0])
     robots = [Model.load(entry.model).robot for entry in file.robots]
     results = evaluate(a.sources, Job(file, Settings(**chosen(a, Settings)), options, a.stages, bool(a.report)))
     by_robot = {entry.name: figures for entry, (figures, _) in zip(file.robots, results, strict=True)}

@@ -117,9 +117,9 @@ class _Scorer:
 
 
 def _score(job: Job, path: Path) -> list[Result]:
-    cell = _cell(job.file, job.settings)
     true_cameras = {}
     with CellRecording(path, job.file, job.options) as recording:
+        cell = _cell(recording.file, job.settings)
         scorers = [_Scorer(job, cell, index, recording.count) for index in range(len(cell.robots))]
         replay = Replay(recording, Pipeline(cell), scoring=True)
         progress = tqdm(replay, desc=path.name, total=recording.count, leave=False, unit="frame", disable=None)

@@ -25,7 +25,7 @@ def calibrate(recording: CellRecording, cell: Cell, frames: int) -> CellResult:
     strides = [math.ceil(camera.count / frames) for camera in recording.cameras]
     unknown = [np.full(len(robot.kinematics.variables), np.nan) for robot in cell.robots]
     items = tqdm(read_ahead(recording.items(cell.robots)), total=recording.count, unit="frame", disable=None)
-    for camera, frame, truths, _ in items:
+    for camera, frame, truths, *_ in items:
         readings = [truth.positions if truth else none for truth, none in zip(truths, unknown, strict=True)]
         if cell.file.is_named and isinstance(frame, Frame):
             stamp = frame.origin.seconds if recording.continuous else None

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from dspdh_ros.camera_mounts import CameraMounts
 from dspdh_ros.cell_file import CellFile
 from dspdh_ros.cells.clock import MAX_GAP
 from dspdh_ros.errors import RecordingError
@@ -20,7 +21,7 @@ from dspdh_ros.recordings.truth import TruthReader
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.camera_pairs import delayed, first_from_camera
 from dspdh_ros.sensing.frames import BadFrame, Frame
-from dspdh_ros.sensing.robot_state import RobotState
+from dspdh_ros.sensing.robot_state import Identity, RobotState
 
 
 class CellItem(NamedTuple):
@@ -32,6 +33,8 @@ class CellItem(NamedTuple):
     """The truth about each robot, in this camera's optical frame."""
     first_from_camera: Array | None = None
     """This camera's 4x4 pose in the first camera's optical frame, if TF gives it."""
+    calibrated_base: Array | None = None
+    """The first robot's `camera_from_base`, if this camera's calibration needs TF or the joint states."""
 
 
 class _TimedFrame(NamedTuple):
@@ -49,7 +52,10 @@ class CellRecording:
     """The merged images of a cell's cameras. Use it in a `with` block. Several cameras need a bag."""
 
     def __init__(self, path: Path, file: CellFile, options: ReadOptions) -> None:
-        self.path, self.file, self.options = path, file, options
+        self.path, self.options = path, options
+        self.calibration_files = list(
+            dict.fromkeys(camera.calibration for camera in file.cameras if camera.calibration)
+        )
         self._robot_options = [
             replace(options, joint_states=robot.joint_states_topic, prefix=robot.prefix, base_frame=robot.base_frame)
             for robot in file.robots
@@ -72,7 +78,10 @@ class CellRecording:
             self._bags = [recording for recording in self.cameras if isinstance(recording, BagRecording)]
             if len(self.cameras) > 1 and len({bag.depth_topic for bag in self._bags}) < len(self.cameras):
                 raise RecordingError(f"{path} must be a bag in which each camera of the cell has its own depth_topic")
+            self.mounts = CameraMounts(file) if self._bags else None
             self._stack = stack.pop_all()
+        self.file = self.mounts.file if self.mounts else file
+        """The cell to estimate with. The calibrations that need TF or joint states come with each image instead."""
         self.count = sum(recording.count for recording in self.cameras)
         self.continuous = self.cameras[0].continuous
         self.states: list[RobotState | None] = [None] * len(file.robots)
@@ -91,7 +100,10 @@ class CellRecording:
 
     def items(self, robots: Sequence[Robot], joints_only: bool = False) -> Iterator[CellItem]:
         """Every image, in the order of the stamps and then of the cameras. `joints_only` saves reading TF."""
-        if not self._bags:
+        if not self.mounts:
+            if base_frame := self.file.robots[0].base_frame:
+                identity = Identity(base_frame=base_frame, renamed_root=self.options.renamed_root)
+                self.states[0] = RobotState.without_messages(robots[0].kinematics, identity)
             for frame, truth in self.cameras[0].items(robots[0] if len(robots) == 1 and not joints_only else None):
                 yield CellItem(0, frame, [truth] * len(robots))
             return
@@ -102,7 +114,7 @@ class CellRecording:
                 self._robot_options[index],
                 self.file.robots[index].name,
                 [*robots[:index], *robots[index + 1 :]],
-                joints_only and len(self._bags) == 1,
+                joints_only and len(self._bags) == 1 and not any(self.mounts.per_image),
             )
             for index, robot in enumerate(robots)
         ]
@@ -113,10 +125,16 @@ class CellRecording:
         first = next((start.frame.origin for start in starts if start.camera == 0), None)
         merged = heapq.merge(*(chain([start], streams[start.camera]) for start in starts), key=lambda timed: timed[:3])
         for _, _, camera, frame, recorded in merged:
-            truths: list[Truth | None] = [reader.at(frame.origin, recorded) for reader in readers]
+            truths = [reader.at(frame.origin, recorded) for reader in readers]
             if camera == 0 and isinstance(frame, Frame):
                 first = frame.origin
-            yield CellItem(camera, frame, truths, first_from_camera(readers[0].state.timeline, first, frame.origin))
+            item = CellItem(
+                camera, frame, list(truths), first_from_camera(readers[0].state.timeline, first, frame.origin)
+            )
+            if (calibration := self.mounts.per_image[camera]) and isinstance(frame, Frame):
+                base = readers[0].calibrated_base(calibration, frame.origin, truths[0].positions, recorded)
+                item = item._replace(calibrated_base=base)
+            yield item
 
     def _timed(self, camera: int) -> Iterator[_TimedFrame]:
         loops = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.frames import BadFrame, Frame
@@ -26,11 +27,13 @@ class ReadOptions:
     prefix: str = ""
     """What the recording puts before the robot's link names, its joint names, or both."""
     base_frame: str = ""
-    """The name of the robot's root link in TF."""
+    """The robot's root link in TF, or another frame that is fixed to that."""
+    renamed_root: bool = True
+    """Whether a `base_frame` that cannot be placed otherwise is taken for the root link."""
     time_offset: float = 0.0
     """Seconds added to an image's stamp to look up the robot's state."""
-    base_from_camera: Array | None = None
-    """A known camera pose, 4x4. With it, the truth comes from the joint states and not from TF."""
+    calibration: Calibration | None = None
+    """A known camera pose. With it, the truth comes from the joint states and not from TF."""
     tf_pose: bool = False
     """The camera's pose is wanted from TF, so it is an error if TF does not join the camera to the robot."""
 

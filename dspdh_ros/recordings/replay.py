@@ -38,6 +38,8 @@ class Replay:
         self._refuted = 0
         """The number of frames that contradicted a supplied camera pose."""
         self._had_encoders, self._had_pose = np.zeros((2, len(cell.robots)), bool)
+        self._calibrated: set[bool] = set()
+        """Whether the calibrations that need TF or joint states gave a pose, over all their images."""
         self._origin = Origin(0)
         self._sample = FrameSample()
         self._never_found = {index: Counter[Reason]() for index in range(len(cell.robots))}
@@ -55,10 +57,15 @@ class Replay:
                 for truth in item.truths
                 if truth
             ]
+            if item.calibrated_base is not None:
+                reports[0] = reports[0]._replace(camera_from_base=item.calibrated_base)
+                self._calibrated.add(bool(np.isfinite(item.calibrated_base).all()))
             outcome = self._pipeline.step(item.frame, reports, item.camera, recording.continuous)
             if needs_truth:
                 self._note_inputs(reports)
-            pose_supplied = self._tf_pose or cell.calibrations[item.camera] is not None
+            pose_supplied = (
+                self._tf_pose or item.calibrated_base is not None or cell.calibrations[item.camera] is not None
+            )
             if pose_supplied and any(pose.camera_moved for pose in outcome.poses):
                 self._refuted += 1
             self._origin = item.frame.origin
@@ -78,11 +85,10 @@ class Replay:
 
     def _log_refuted_pose(self) -> None:
         if self._refuted:
-            files = [camera.calibration for camera in self._pipeline.cell.file.cameras if camera.calibration]
             _log.warning(
                 "The image refuted the camera pose of %s in %d of %d frames, which were estimated without it: "
                 "calibrate again, which also shows whether the joint states lag",
-                ", ".join(dict.fromkeys(files)) or "TF",
+                ", ".join(self._recording.calibration_files) or "TF",
                 self._refuted,
                 self._recording.count,
             )
@@ -108,6 +114,11 @@ class Replay:
     def require_inputs(self) -> None:
         """After the last frame: raise `RecordingError` if joint states or TF were asked for and there were none."""
         recording, cell = self._recording, self._pipeline.cell
+        if self._calibrated == {False} and (first := recording.states[0]):
+            raise RecordingError(
+                f"{recording.path} has no pose of the link that carries the camera, so the calibration was not used: "
+                f"{first.why_no_joints}"
+            )
         for index, (name, state) in enumerate(zip(cell.robot_names, recording.states, strict=True)):
             wanted = self._encoders and cell.file.robots[index].joint_states_topic != ""
             if wanted and not self._had_encoders[index]:

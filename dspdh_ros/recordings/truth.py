@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dspdh_ros.errors import RecordingError
+from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.camera_mounts import root_from_camera
+from dspdh_ros.errors import DspdhError, RecordingError
+from dspdh_ros.geometry import Array
 from dspdh_ros.recordings.bag import Bag
 from dspdh_ros.recordings.recording import ReadOptions, Truth
 from dspdh_ros.recordings.topics import joint_topics
@@ -51,9 +54,8 @@ class TruthReader:
         self._joints_only = joints_only
         self._ahead = _AHEAD + min(abs(options.time_offset), 10)  # A larger offset is between clocks, not a delay.
         timeline = Timeline(2 * self._ahead + _BEHIND, hold=0.002)
-        identity = Identity(
-            options.prefix, options.base_frame, name, [o.kinematics for o in others], bool(options.joint_states)
-        )
+        mechanisms, own_topic = [other.kinematics for other in others], bool(options.joint_states)
+        identity = Identity(options.prefix, options.base_frame, name, mechanisms, own_topic, options.renamed_root)
         self.state = RobotState(robot.kinematics, timeline, identity, options.time_offset, _OPTIONS)
         transforms = bag.of_type("TFMessage", "tfMessage")
         static = [topic for topic in transforms if topic.endswith("tf_static")]
@@ -137,17 +139,25 @@ class TruthReader:
         state, robot = self.state, self._robot
         positions = state.positions(origin, recorded)
         count = len(robot.names)
-        if self._options.base_from_camera is None:
+        if self._options.calibration is None:
             base, *links = state.camera_from(self._links, origin, recorded)
             poses = np.array(links)
             points = (poses[:, :3, :3] @ robot.keypoint_offsets[:count, :, None])[..., 0] + poses[:, :3, 3]
         else:
-            base, points = np.linalg.inv(self._options.base_from_camera), np.full((count, 3), np.nan)
+            base = self.calibrated_base(self._options.calibration, origin, positions, recorded)
+            points = np.full((count, 3), np.nan)
         if np.isnan(points).any() and np.isfinite(base).all():
             derived = robot.locate(robot.kinematics.forward(np.nan_to_num(positions), base))
             derived[robot.keypoints_moved_by(np.isnan(positions))] = np.nan
             points = np.where(np.isnan(points), derived[:count], points)
         return Truth(points, positions, base)
+
+    def calibrated_base(self, calibration: Calibration, origin: Origin, positions: Array, recorded: float) -> Array:
+        """`camera_from_base` for the image last given to `at`, by a calibration. It may be NaN."""
+        try:
+            return np.linalg.inv(root_from_camera(calibration, self.state, origin, positions, recorded))
+        except DspdhError as error:
+            raise RecordingError(f"{self._bag.path}: {error}") from error
 
     def _log_new_remarks(self) -> None:
         for key, remark in self.state.remarks.items():

@@ -9,7 +9,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from dspdh_ros.calibration.description import mount
 from dspdh_ros.calibration_file import Calibration
-from dspdh_ros.cell import Cell
+from dspdh_ros.camera_mounts import CameraMounts, in_base_frame, parent_frame, parent_from_camera, root_from_camera
+from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array
 from dspdh_ros.ros.conversion import BUILD, message_type
 from dspdh_ros.sensing.frames import Origin
@@ -20,14 +21,14 @@ _LISTENING = 2.0
 
 
 class CalibrationPublisher:
-    """Attaches the root of each camera's TF tree to the robot's base, unless TF would then be no tree."""
+    """Attaches the root of each camera's TF tree to the robot, unless TF would then be no tree."""
 
     def __init__(self, node: Any) -> None:
         self._node = node
         self._publisher: Any = None
-        self._cell: Cell | None = None
-        self._waiting: dict[int, Array] = {}
-        """`base_from_camera` of the cameras that are yet to be published."""
+        self._mounts: CameraMounts | None = None
+        self._waiting: dict[int, Calibration] = {}
+        """The calibrations of the cameras that are yet to be published."""
         self._first_image: dict[int, float] = {}
         self._edges: dict[int, tuple[str, str, Array]] = {}
         """The parent, the child and the transform that have been published for each camera."""
@@ -37,26 +38,31 @@ class CalibrationPublisher:
         """Whether a camera is waiting for TF to be read."""
         return bool(self._first_image)
 
-    def replace(self, cell: Cell, calibrations: Mapping[str, Calibration]) -> None:
+    def replace(self, mounts: CameraMounts, calibrations: Mapping[str, Calibration]) -> None:
         """Take new calibrations, by the camera's name, in place of the file's."""
-        self._use(cell)
-        self._waiting |= {cell.camera_names.index(name): c.base_from_camera for name, c in calibrations.items()}
+        self._use(mounts)
+        names = [camera.name for camera in mounts.file.cameras]
+        self._waiting |= {names.index(name): calibration for name, calibration in calibrations.items()}
 
-    def _use(self, cell: Cell) -> None:
-        if cell is not self._cell:
-            self._cell, self._first_image = cell, {}
-            self._waiting = {camera: pose for camera, pose in enumerate(cell.calibrations) if pose is not None}
+    def _use(self, mounts: CameraMounts) -> None:
+        if mounts is not self._mounts:
+            self._mounts, self._first_image = mounts, {}
+            self._waiting = {camera: found for camera, found in enumerate(mounts.calibrations) if found}
 
-    def update(self, cell: Cell, camera: int, origin: Origin, state: RobotState) -> None:
+    def update(self, mounts: CameraMounts, camera: int, origin: Origin, state: RobotState) -> None:
         """Call it for each image. `state` is that of the cell's first robot."""
-        self._use(cell)
+        self._use(mounts)
         now = time.monotonic()
         if camera not in self._waiting or now - self._first_image.setdefault(camera, now) < _LISTENING:
             return
         del self._first_image[camera]
-        base = state.base_frame
-        root, transform = mount(self._waiting.pop(camera), state.timeline, origin, base)
-        if obstacle := self._obstacle(camera, root, state):
+        try:
+            base, pose = _parent_and_pose(self._waiting.pop(camera), state, origin)
+            root, transform = mount(pose, state.timeline, origin, base, *state.frames.names)
+            obstacle = self._obstacle(camera, base, root, state)
+        except DspdhError as error:
+            obstacle = str(error)
+        if obstacle:
             self._node.get_logger().warning(f"The calibration is not published: {obstacle}")
             return
         self._edges[camera] = base, root, transform
@@ -68,8 +74,8 @@ class CalibrationPublisher:
         self._publisher.publish(BUILD.transforms(max(origin.nanoseconds, 0), parents, children, np.array(poses)))
         self._node.get_logger().info(f"The calibration is on /tf_static, from {base} to {root}")
 
-    def _obstacle(self, camera: int, root: str, state: RobotState) -> str:
-        timeline, base = state.timeline, state.base_frame
+    def _obstacle(self, camera: int, base: str, root: str, state: RobotState) -> str:
+        timeline = state.timeline
         if not root:
             return "the images have no frame id"
         if any(child == root for other, (_, child, _) in self._edges.items() if other != camera):
@@ -80,3 +86,11 @@ class CalibrationPublisher:
         if root in timeline.parents and not is_ours:
             return f"{root} has the parent {timeline.parents[root]} already; stop whatever publishes that transform"
         return state.wrong_name
+
+
+def _parent_and_pose(calibration: Calibration, state: RobotState, origin: Origin) -> tuple[str, Array]:
+    """The TF frame to which a camera is fixed, and the pose of the image's optical frame in it."""
+    if calibration.link:
+        return parent_frame(calibration, state), parent_from_camera(calibration, state.timeline, origin)
+    against_root = Calibration(root_from_camera(calibration, state, origin))
+    return state.base_frame, in_base_frame(against_root, state).base_from_camera

@@ -8,6 +8,7 @@ from rclpy.exceptions import InvalidTopicNameException
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.validate_topic_name import validate_topic_name
 
+from dspdh_ros.camera_mounts import CameraMounts
 from dspdh_ros.cell import Cell
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.errors import DspdhError
@@ -35,6 +36,7 @@ class DspdhNode(LifecycleNode):
     def __init__(self) -> None:
         super().__init__("dspdh")
         self._loaded: tuple[Cell, monitor.Monitor] | None = None
+        self._mounts = CameraMounts(CellFile())
         self._session: Session | None = None
         self._view: Viewer | None = None
         self._failure: Exception | None = None
@@ -63,9 +65,9 @@ class DspdhNode(LifecycleNode):
 
     def on_configure(self, state: Any) -> Any:
         try:
-            file = self._cell_file()
+            self._mounts = CameraMounts(self._cell_file())
             self.get_logger().info("Loading the model. The very first start also compiles, for up to a minute.")
-            cell = Cell(file, **asdict(parameters.read(self, Settings)))
+            cell = Cell(self._mounts.file, **asdict(parameters.read(self, Settings)))
             if cell.settings.keypoints_only and parameters.read(self, NodeSettings).predict_ahead:
                 raise DspdhError("predict_ahead needs the fit: turn keypoints_only off")
             cell.live = True
@@ -112,7 +114,7 @@ class DspdhNode(LifecycleNode):
         assert self._loaded
         try:
             settings = parameters.read(self, NodeSettings)
-            self._session = Session(self, settings, *self._loaded, self._requests, self._view)
+            self._session = Session(self, settings, *self._loaded, self._mounts, self._requests, self._view)
         except Exception as error:
             return self._failed(error)
         self.get_logger().info(f"Looking for {', '.join(robot.name for robot in self._loaded[0].robots)}")

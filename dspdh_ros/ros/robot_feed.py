@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dspdh_ros.calibration_file import Calibration
+from dspdh_ros.camera_mounts import root_from_camera
+from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array
 from dspdh_ros.ros.inbox import Inbox
 from dspdh_ros.sensing.frames import Origin
@@ -28,7 +31,7 @@ class TransformFeed:
 
     def __init__(self, node: Any) -> None:
         self._node, self.timeline = node, Timeline(keep=2.0, hold=0.05)
-        self._static = Inbox(node, "/tf_static", "tf2_msgs/TFMessage", 100)
+        self._static = Inbox(node, "/tf_static", "tf2_msgs/TFMessage", 100, always_latched=True)
         self._moving: Inbox | None = None
 
     def read(self, moving: bool) -> None:
@@ -79,10 +82,11 @@ class RobotStateFeed:
         self._started, self._heard = time.monotonic(), -np.inf
         self._failing_since: dict[str, float] = {}
 
-    def at(self, origin: Origin) -> tuple[Array, Array | None, dict[str, str]]:
+    def at(self, origin: Origin, calibration: Calibration | None = None) -> tuple[Array, Array | None, dict[str, str]]:
         """For an image that has just arrived: the joint positions, `camera_from_base`, and warnings by a fixed key.
 
-        Both are NaN where they are not known. The second is None without a `base_frame`.
+        Both are NaN where they are not known. The second is from the `calibration`, else from TF if there is a
+        `base_frame`, and else None.
         """
         state, now, camera_from_base = self.state, time.monotonic(), None
         for inbox in self._inboxes:
@@ -94,11 +98,23 @@ class RobotStateFeed:
             warnings["unmatched"] = f"the joint states are not checked: {state.why_no_joints}"
         if self._persists("name", bool(state.wrong_name), now):
             warnings[WRONG_NAME] = state.wrong_name
-        if state.identity.base_frame:
+        if calibration:
+            camera_from_base, cause = self._calibrated(calibration, origin, positions, now)
+            if self._persists(f"calibration {origin.frame_id}", cause, now):
+                warnings["no_camera_pose"] = f"the camera's pose is not known: {cause}"
+        elif state.identity.base_frame:
             (camera_from_base,) = state.camera_from([0], origin, now)
             if self._persists("tf", np.isnan(camera_from_base).any(), now) and WRONG_NAME not in warnings:
                 warnings["no_camera_pose"] = f"the camera's pose is not known: {state.why_no_camera_pose(origin)}"
         return positions, camera_from_base, warnings | state.remarks
+
+    def _calibrated(self, calibration: Calibration, origin: Origin, positions: Array, now: float) -> tuple[Array, str]:
+        """`camera_from_base` by a calibration that needs TF or the joint states, and the cause if it is NaN."""
+        try:
+            pose = np.linalg.inv(root_from_camera(calibration, self.state, origin, positions, now))
+        except DspdhError as error:
+            return np.full((4, 4), np.nan), str(error)
+        return pose, f"it rides on {calibration.link}, and {self.state.why_no_joints}" if np.isnan(pose).any() else ""
 
     def _persists(self, key: str, failing: Any, now: float) -> bool:
         if not failing:
@@ -114,12 +130,30 @@ class RobotStateFeed:
                 Inbox(self._node, topic, _JOINT_STATE, 200)
                 for topic in sorted(topics.keys() - known)
                 if topic.startswith(self._namespace) and topic.endswith(DEFAULT_TOPIC)
-                if _JOINT_STATE in topics[topic] and not is_own_output(topic, topics)
+                if _JOINT_STATE in topics[topic] and not is_own_output(topic, topics) and not self._is_relay(topic)
             ]
+        for inbox in [inbox for inbox in self._inboxes[1:] if self._is_relay(inbox.topic)]:
+            inbox.close()
+            self._inboxes.remove(inbox)
+            self.state.forget_joints(inbox.topic)
         for inbox in self._inboxes:
             inbox.match()
+
+    def _is_relay(self, topic: str) -> bool:
+        """Whether every publisher of a topic listens to this node's estimate, and so may only be passing it on."""
+        node = self._node
+        estimates = [
+            publisher.topic_name for publisher in node.publishers if publisher.topic_name.endswith(DEFAULT_TOPIC)
+        ]
+        listeners = {_owner(info) for own in estimates for info in node.get_subscriptions_info_by_topic(own)}
+        publishers = set(map(_owner, node.get_publishers_info_by_topic(topic)))
+        return bool(publishers) and publishers <= listeners
 
     def close(self) -> None:
         """Unsubscribe."""
         for inbox in self._inboxes:
             inbox.close()
+
+
+def _owner(endpoint: Any) -> tuple[str, str]:
+    return endpoint.node_namespace, endpoint.node_name

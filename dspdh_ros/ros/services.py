@@ -13,6 +13,7 @@ from std_srvs.srv import Trigger
 
 from dspdh_ros.calibration.cell_calibrator import CellCalibrator
 from dspdh_ros.calibration_file import Calibration, save_calibrations
+from dspdh_ros.camera_mounts import CameraMounts, in_base_frame
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.pipeline import Outcome, Pipeline, Reported
 from dspdh_ros.ros.calibration_publisher import CalibrationPublisher
@@ -30,6 +31,7 @@ class Context(NamedTuple):
     pipeline: Pipeline
     states: list[RobotState]
     """Each robot's joint states and TF."""
+    mounts: CameraMounts
 
 
 class _Job:
@@ -69,7 +71,8 @@ class _Calibration(_Job):
         self.calibrations = result.calibrations
         lines = [result.refusal] if result.refusals else []
         if result.calibrations:
-            save_calibrations(path, result.calibrations, len(self.context.pipeline.cell.camera_names))
+            given = {name: in_base_frame(found, self.context.states[0]) for name, found in result.calibrations.items()}
+            save_calibrations(path, given, len(self.context.pipeline.cell.camera_names))
             lines += [result.report, f"Saved {path}"]
         if result.refusals:
             raise DspdhError("\n".join(lines))
@@ -120,7 +123,7 @@ class Services:
                 response.success, response.message = True, job.finish()
             finally:
                 if isinstance(job, _Calibration):
-                    self._publisher.replace(job.context.pipeline.cell, job.calibrations)
+                    self._publisher.replace(job.context.mounts, job.calibrations)
         except Exception as error:
             response.success, response.message = False, str(error)
         return response
@@ -130,7 +133,7 @@ class Services:
         if self.job:
             self.job.add(outcome, reports)
         if (context := self.context) and context.settings.publish_calibration:
-            self._publisher.update(context.pipeline.cell, outcome.camera, outcome.frame.origin, context.states[0])
+            self._publisher.update(context.mounts, outcome.camera, outcome.frame.origin, context.states[0])
 
     @property
     def needs_tf(self) -> bool:

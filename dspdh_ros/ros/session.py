@@ -6,6 +6,7 @@ from typing import Any
 
 from rclpy.clock import Clock, ClockType
 
+from dspdh_ros.camera_mounts import CameraMounts
 from dspdh_ros.cell import Cell
 from dspdh_ros.cells.clock import MAX_GAP
 from dspdh_ros.errors import DeviceError, FrameError
@@ -38,10 +39,17 @@ class Session:
     """The node's subscriptions, publishers and timer, which exist from activation to deactivation."""
 
     def __init__(
-        self, node: Any, settings: NodeSettings, cell: Cell, monitor: Monitor, services: Services, view: Viewer | None
+        self,
+        node: Any,
+        settings: NodeSettings,
+        cell: Cell,
+        monitor: Monitor,
+        mounts: CameraMounts,
+        services: Services,
+        view: Viewer | None,
     ) -> None:
         self._node, self._settings, self._cell, self._services, self._view = node, settings, cell, services, view
-        self._pipeline = Pipeline(cell, monitor)
+        self._pipeline, self._mounts = Pipeline(cell, monitor), mounts
         self._health = Health(node, cell.estimators[0].device)
         prefix = (settings.tf_prefix or node.get_fully_qualified_name()).strip("/") + "/"
         self._outputs = Outputs(BUILD, self._pipeline, prefix, TOPICS, settings.upright_frame, settings.predict_ahead)
@@ -55,7 +63,7 @@ class Session:
         self._feeds: list[Any] = [*self._cameras, self._transforms, *self._robots]
         names = cell.robot_names if not cell.settings.keypoints_only else ()
         self._loads = [LoadTopics(node, monitor, index, named("~", name)) for index, name in enumerate(names)]
-        services.context = Context(settings, self._pipeline, [feed.state for feed in self._robots])
+        services.context = Context(settings, self._pipeline, [feed.state for feed in self._robots], mounts)
         self._prepared: Future[None] | None = None
         self._published: Outcome | None = None
         """The last published outcome of a good frame, until its outputs are cleared."""
@@ -112,7 +120,8 @@ class Session:
     def _process(self, camera: int, frame: Frame | BadFrame) -> Outcome:
         """Run one image through the pipeline and, if it is usable, publish and report the outcome."""
         self._read_transforms(camera, frame.origin)
-        answers = [feed.at(frame.origin) for feed in self._robots]
+        first, *others = self._robots
+        answers = [first.at(frame.origin, self._mounts.per_image[camera]), *(feed.at(frame.origin) for feed in others)]
         reports = [Reported(positions, base) for positions, base, _ in answers]
         outcome = self._pipeline.step(frame, reports, camera)
         if not outcome.look:
@@ -126,7 +135,7 @@ class Session:
     def _read_transforms(self, camera: int, origin: Origin) -> None:
         """Take in the waiting TF messages, and give the cell this camera's pose if they have it."""
         robots_need_tf = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
-        self._transforms.read(robots_need_tf or self._services.needs_tf)
+        self._transforms.read(robots_need_tf or any(self._mounts.per_image) or self._services.needs_tf)
         first = self._cameras[0].origin or self._outputs.first
         self._outputs.first = first
         if (pose := first_from_camera(self._transforms.timeline, first, origin)) is not None:

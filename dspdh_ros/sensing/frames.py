@@ -81,6 +81,11 @@ def elapsed(earlier: float | None, later: float) -> float:
     return min(gap, 1.0) if gap > 0 else NOMINAL_GAP
 
 
+def has_optical_name(frame_id: str) -> bool:
+    """Whether a frame's name shows that it has optical axes. The Azure Kinect's have them despite their names."""
+    return bool(re.search("optical|(depth|rgb)_camera_link$", frame_id))
+
+
 def image_topic(topic: str) -> str:
     """A topic without image_transport's suffix."""
     return re.sub(f"({'|'.join(COMPRESSED)})$", "", topic)
@@ -151,7 +156,7 @@ class Stream:
     def origin(self, image: Any) -> Origin:
         """An image's stamp and frame; the info's frame stands in for an empty one."""
         frame_id = frame_of(image) or (frame_of(self._infos.latest) if self._infos.latest is not None else "")
-        scoped = is_scoped(frame_id) and not re.search("optical|(depth|rgb)_camera_link$", frame_id)
+        scoped = is_scoped(frame_id) and not has_optical_name(frame_id)
         axes = self._settings.frame_axes
         return Origin(nanoseconds(image.header.stamp), frame_id, axes == "x_forward" or (axes == "auto" and scoped))
 

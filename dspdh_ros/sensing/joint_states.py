@@ -22,6 +22,10 @@ class Mechanism(Protocol):
     lower: Array
     upper: Array
     revolute: Array
+    moves: Array
+
+    def forward(self, positions: Array) -> Array:
+        """Every link's pose in the root link's frame."""
 
 
 class JointStates:
@@ -30,9 +34,10 @@ class JointStates:
     Angles that are impossible in radians but fit the joint limits in degrees are converted, from then on.
     """
 
-    def __init__(self, mechanism: Mechanism, prefix: str, keep: float, hold: int) -> None:
+    def __init__(self, mechanism: Mechanism, names: Sequence[str], keep: float, hold: int) -> None:
+        """`names` are those of the mechanism's variables in the messages."""
         self._mechanism, self._keep, self._hold = mechanism, keep, hold
-        self._indices = {prefix + name: index for index, name in enumerate(mechanism.variables)}
+        self._indices = {name: index for index, name in enumerate(names)}
         reach = np.maximum(np.maximum(-mechanism.lower, mechanism.upper), math.tau) + _SLACK
         self._largest: list[float] = np.where(mechanism.revolute, reach, np.inf).tolist()
         self._units: list[float] = [1.0] * len(self._indices)

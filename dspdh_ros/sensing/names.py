@@ -33,9 +33,20 @@ def most(keys: Collection[Key], counts: Mapping[Key, int]) -> list[Key]:
     return [key for key in keys if counts[key] == highest]
 
 
-def is_own_output(name: str, topics: Collection[str] = ()) -> bool:
-    """Whether a topic or a frame is this package's estimate, which must never be taken for the robot's own report."""
-    return "/dspdh/" in f"/{name}" or f"{name.rpartition('/')[0]}/keypoints" in topics
+def shared_prefix(names: Sequence[str]) -> str:
+    """The first word that all the names begin with, such as `panda_`. It is empty if there is none."""
+    word = re.match(r"[^\W_]+_", names[0])
+    return word[0] if word and all(name.startswith(word[0]) for name in names) else ""
+
+
+def is_own_output(name: str, others: Collection[str] = ()) -> bool:
+    """Whether a topic or a frame is this package's estimate, which must never be taken for the robot's own report.
+
+    Under another node name or `tf_prefix`, it is known by the `others` that are published beside it. A
+    joint_state_publisher in the namespace `seen` is the usual way to fill in the estimate's missing joints.
+    """
+    beside = f"{name.rpartition('/')[0]}/keypoints", f"{name}/origin"
+    return "/dspdh/" in f"/{name}" or "/seen/" in f"/{name}" or any(other in others for other in beside)
 
 
 def listed(names: Iterable[str], limit: int = 40) -> str:

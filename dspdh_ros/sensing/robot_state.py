@@ -11,7 +11,8 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.clocks import ClockOffset
 from dspdh_ros.sensing.frames import Origin
 from dspdh_ros.sensing.joint_states import JointStates, Mechanism
-from dspdh_ros.sensing.names import called, is_own_output, listed, most, prefixes
+from dspdh_ros.sensing.names import called, is_own_output, listed, most, prefixes, shared_prefix
+from dspdh_ros.sensing.robot_frames import RobotFrames
 from dspdh_ros.sensing.timeline import Timeline
 
 
@@ -30,13 +31,15 @@ class Identity:
     prefix: str = ""
     """Before its frames, its joints or both; it also picks a topic."""
     base_frame: str = ""
-    """Its root link in TF."""
+    """Its root link in TF, or another frame that is fixed to that."""
     name: str = ""
     """Its name in a cell, which is looked for in prefixes and topics."""
     others: Sequence[Mechanism] = ()
     """The cell's other robots."""
     own_topic: bool = False
     """The user named a joint states topic for this very robot, and no other topic is read."""
+    renamed_root: bool = True
+    """Where TF has none of the robot's links, a `base_frame` of any other name is taken for its root link."""
 
 
 class Source(NamedTuple):
@@ -60,18 +63,31 @@ class RobotState:
         self.joint_clock = ClockOffset("the joint states", time_offset, options.time_offset)
         self._tf_clock = ClockOffset("the transforms on /tf", time_offset, options.time_offset)
         self._joint_names: dict[str, set[str]] = defaultdict(set)
-        self._frame_count = 0
+        self._tree_size = 0
         self._fitting: list[Source] = []
         self.sources: list[Source] = []
         """The best candidates for the robot's joint states. They are used only if there is exactly one."""
         self._joints: JointStates | None = None
         self._frame_prefixes: list[str] = []
+        self._replaced = ""
+        """The start of the description's names that the user's prefix replaces, as `fr3_` does `panda_`."""
+        self._identify()
+
+    @classmethod
+    def without_messages(cls, mechanism: Mechanism, identity: Identity | None = None) -> "RobotState":
+        """The state of a robot of which only the description is known."""
+        return cls(mechanism, Timeline(0, 0), identity or Identity(), 0.0, OptionNames("", "prefix", ""))
 
     def note_joints(self, topic: str, names: Iterable[str]) -> None:
         """Learn that a topic carries these joints."""
         if topic not in self._joint_names or not self._joint_names[topic].issuperset(names):
             self._joint_names[topic].update(names)
             self._identify()
+
+    def forget_joints(self, topic: str) -> None:
+        """Stop using a topic."""
+        self._joint_names.pop(topic, None)
+        self._identify()
 
     def add_joints(self, topic: str, message: Any, arrival: float) -> None:
         """Take in a JointState from any topic."""
@@ -88,13 +104,24 @@ class RobotState:
 
     def camera_from(self, links: Sequence[int], origin: Origin, arrival: float) -> Array:
         """(N, 4, 4): the poses of links in an image's optical frame, NaN where TF does not give them."""
-        self._refresh()
-        frames = [self._frame(link) for link in links]
+        frames, base = self.frames, self.base_frame
         if len(self._frame_prefixes) != 1 and not self.identity.base_frame:
             return np.full((len(links), 4, 4), np.nan)
-        edges = (self.timeline.moving_edge(origin.frame_id, frame) for frame in frames)
+        # TF may lack the root link, and have only another link that is fixed to it.
+        via_base = base != frames.names[0] and self.timeline.route(origin.frame_id, frames.names[0]) is None
+        names = [base if via_base and link == 0 else frames.names[link] for link in links]
+        edges = (self.timeline.moving_edge(origin.frame_id, name) for name in names)
         offset = self._tf_clock.update(next(filter(None, edges), None), origin, arrival)
-        return self.timeline.camera_from(frames, origin, offset)
+        poses = self.timeline.camera_from(names, origin, offset)
+        if via_base:
+            poses[np.equal(links, 0)] = poses[np.equal(links, 0)] @ np.linalg.inv(frames.root_from(base))
+        return poses
+
+    def root_from_link(self, link: int, origin: Origin, positions: Array | None, arrival: float) -> Array:
+        """A link's pose in the root link when an image was taken: from the joint positions, else from TF, else NaN."""
+        if positions is not None and np.isfinite(positions[self.mechanism.moves[link]]).all():
+            return self.mechanism.forward(np.nan_to_num(positions))[link]
+        return self.camera_from([link], Origin(origin.nanoseconds, self.frames.names[0]), arrival)[0]
 
     @property
     def has_joint_topics(self) -> bool:
@@ -103,25 +130,25 @@ class RobotState:
 
     @property
     def base_frame(self) -> str:
-        """The name of the root link in TF."""
-        self._refresh()
-        return self._frame(0)
+        """The TF frame in which calibrations are given: the user's, or else the root link's."""
+        return self.identity.base_frame.lstrip("/") or self.frames.names[0]
 
-    def _frame(self, link: int) -> str:
-        if link == 0 and self.identity.base_frame:
-            return self.identity.base_frame.lstrip("/")
-        prefix = self._frame_prefixes[0] if len(self._frame_prefixes) == 1 else self.identity.prefix.lstrip("/")
-        return prefix + self.mechanism.links[link]
+    @property
+    def frames(self) -> RobotFrames:
+        """The robot's links in TF."""
+        self._refresh()
+        return self._frames
 
     def _refresh(self) -> None:
-        if len(self.timeline.frames) != self._frame_count:
+        if len(self.timeline.frames) + len(self.timeline.parents) != self._tree_size:
             self._identify()
 
     def _identify(self) -> None:
         """Choose the joint states and the frames again, now that new names have been seen."""
-        identity, mechanism, self._frame_count = self.identity, self.mechanism, len(self.timeline.frames)
-        root = mechanism.links[0]
-        base_prefix = identity.base_frame.removesuffix(root) if identity.base_frame.endswith(root) else ""
+        identity, mechanism = self.identity, self.mechanism
+        self._tree_size = len(self.timeline.frames) + len(self.timeline.parents)
+        self._replaced = self._replaced_prefix()
+        base_prefix = self._base_prefix()
         name = identity.prefix or base_prefix or identity.name
         sources, frames = self._joint_candidates(), self._frame_candidates(name)
         # Where there is a second robot of this kind, the only candidate may well be the other one's.
@@ -141,19 +168,62 @@ class RobotState:
         self._fitting = list(sources)
         if chosen != self.sources:
             self.sources, timeline = chosen, self.timeline
-            self._joints = (
-                JointStates(mechanism, chosen[0].prefix, timeline.keep, timeline.hold) if len(chosen) == 1 else None
-            )
+            names = [source.prefix + variable for source in chosen for variable in self._variables]
+            self._joints = JointStates(mechanism, names, timeline.keep, timeline.hold) if len(chosen) == 1 else None
         labels = {prefix: prefix for prefix in frames}
         found = called(labels, name)
         if not found and self._joints:
             found = called(labels, chosen[0].prefix) or [p for p in frames if called({0: chosen[0].topic}, p)]
         found = most(found or ([] if has_twin else frames), frames)
         self._frame_prefixes = [""] if "" in found else found
+        self._frames = self._named_frames(base_prefix, bool(frames))
+
+    @property
+    def _variables(self) -> list[str]:
+        return [name.removeprefix(self._replaced) for name in self.mechanism.variables]
+
+    @property
+    def _links(self) -> list[str]:
+        return [name.removeprefix(self._replaced) for name in self.mechanism.links]
+
+    def _other_makes(self) -> list[str]:
+        """The prefixes under which most of the robot's joints occur, in place of the one that its description has."""
+        variables, seen = self.mechanism.variables, {name for names in self._joint_names.values() for name in names}
+        own = shared_prefix(variables)
+        counts = prefixes(seen, [name.removeprefix(own) for name in variables])
+        return sorted(p for p, count in counts.items() if p and not p.endswith(own) and 2 * count > len(variables))
+
+    def _replaced_prefix(self) -> str:
+        """Like names do not prove a like robot, so only the user's prefix can replace the description's."""
+        is_asked = called({prefix: prefix for prefix in self._other_makes()}, self.identity.prefix)
+        return shared_prefix(self.mechanism.variables) if is_asked else ""
+
+    def _base_prefix(self) -> str | None:
+        """What `base_frame` has before the name of one of the robot's fixed links. None if it is no such link."""
+        base, links, timeline = self.identity.base_frame.lstrip("/"), self._links, self.timeline
+        if base.endswith(links[0]):
+            prefix, robots = base.removesuffix(links[0]), self._frame_candidates(self.identity.prefix)
+            # A vehicle's `base_link` is not that of the arm which hangs from it.
+            carries_one = any(other != prefix and base in timeline.ancestry(other + links[0]) for other in robots)
+            return None if carries_one and robots.get(prefix, 0) <= 2 else prefix
+        fixed = [link for link, joints in zip(links, self.mechanism.moves, strict=True) if not joints.any()]
+        return next((prefix for prefix in prefixes([base], fixed) if prefix + links[0] in timeline.frames), None)
+
+    def _named_frames(self, base_prefix: str | None, tf_has_robots: bool) -> RobotFrames:
+        identity, links, base = self.identity, self._links, self.identity.base_frame.lstrip("/")
+        if len(self._frame_prefixes) == 1:
+            prefix = self._frame_prefixes[0]
+        else:
+            prefix = self.sources[0].prefix if self._replaced and self.sources else identity.prefix.lstrip("/")
+        frames = RobotFrames(self.mechanism, self.timeline, [prefix + link for link in links])
+        is_renamed = base and identity.renamed_root and not tf_has_robots and frames.link(base) is None
+        if is_renamed or (base_prefix is not None and base == base_prefix + links[0]):
+            return frames._replace(names=[base, *frames.names[1:]])
+        return frames
 
     def _joint_candidates(self) -> dict[Source, int]:
         """With the number of joints that each has. A prefix must fit most of them, or `finger_` would fit `joint1`."""
-        wanted = self.mechanism.variables
+        wanted = self._variables
         foreign = {name for other in self.identity.others for name in other.variables} - set(wanted)
         return {
             Source(topic, prefix): count
@@ -164,9 +234,10 @@ class RobotState:
 
     def _frame_candidates(self, name: str) -> dict[str, int]:
         """With the number of links under each prefix. The root alone is weak evidence, as `camera_base` shows."""
-        links = self.mechanism.links
+        links, timeline = self._links, self.timeline
         foreign = {link for other in self.identity.others for link in other.links} - set(links)
-        frames = {frame for frame in self.timeline.frames - foreign if not is_own_output(frame)}
+        own = {frame for frame in timeline.frames if is_own_output(frame, timeline.frames)}
+        frames = {frame for frame in timeline.frames - foreign if own.isdisjoint(timeline.ancestry(frame))}
         of_joints = {source.prefix for source in self._joint_candidates()}
         return {
             prefix: count
@@ -197,7 +268,14 @@ class RobotState:
             seen = "; ".join(f"{topic} has {listed(names, 12)}" for topic, names in sorted(self._joint_names.items()))
             if not any(self._joint_names.values()):
                 return f"the joint states on {listed(self._joint_names)} name no joints"
-            return f"the joint states do not name the model's joints ({listed(self.mechanism.variables, 12)}): {seen}"
+            cause = f"the joint states do not name the model's joints ({listed(self.mechanism.variables, 12)}): {seen}"
+            if makes := self._other_makes():
+                cause += (
+                    f". They have {makes[0]} in place of {shared_prefix(self.mechanism.variables)}: give that robot's "
+                    f"own URDF as the model or, if it has the same shape and joint limits, set {options.prefix} to "
+                    f"{makes[0]}"
+                )
+            return cause
         if not self._joints:
             places = (s.topic + f" with the prefix {s.prefix}" * bool(s.prefix) for s in self.sources or self._fitting)
             return (
@@ -214,8 +292,8 @@ class RobotState:
         """Says which of the user's `base_frame` and `prefix` matches nothing that has been seen, if either does."""
         self._refresh()
         identity, frames = self.identity, self.timeline.frames
-        if identity.base_frame and self.base_frame not in frames:
-            return f"base_frame {identity.base_frame} is not in TF; its frames are {listed(frames)}"
+        if identity.base_frame and (fault := self._why_no_base()):
+            return f"base_frame {identity.base_frame} {fault}"
         labels = [*self._frame_prefixes, *(label for source in self._fitting for label in source)]
         if identity.prefix and not called(dict(enumerate(labels)), identity.prefix):
             joints = {name for names in self._joint_names.values() for name in names}
@@ -223,6 +301,20 @@ class RobotState:
                 f"{self._options.prefix} {identity.prefix} matches no frame and no joint of this robot; the frames "
                 f"are {listed(frames)}; the joints are {listed(joints)}"
             )
+        return ""
+
+    def _why_no_base(self) -> str:
+        frames, base, known = self.frames, self.base_frame, self.timeline.frames
+        if frames.carrier(base) is not None:
+            return f"moves with the robot's joints: choose one that is fixed to {frames.names[0]}"
+        if base not in known and base not in (self.identity.prefix + link for link in self._links):
+            return f"is not in TF; its frames are {listed(known)}"
+        if len(self._frame_prefixes) > 1 and base != frames.names[0]:
+            return (
+                f"does not tell TF's robots apart; choose with {self._options.prefix}: {listed(self._frame_prefixes)}"
+            )
+        if np.isnan(frames.root_from(base)).any():
+            return f"is not joined to the robot's root link {frames.names[0]} in TF; its frames are {listed(known)}"
         return ""
 
     def why_not_joined(self, origin: Origin) -> str:

@@ -13,6 +13,8 @@ import numpy as np
 from dspdh_ros.geometry import BODY_FROM_OPTICAL, Array, from_quaternion
 from dspdh_ros.sensing.frames import Origin, nanoseconds
 
+NEWEST = 2**63
+"""A stamp after every sample."""
 _MAX_GAP = 500_000_000
 """The longest gap between two samples that is interpolated, in nanoseconds; four times that if they are equal."""
 
@@ -80,6 +82,7 @@ class Timeline:
         self.parents: dict[str, str] = {}
         self.static: dict[str, tuple[float, ...]] = {}
         self._edges: dict[str, Series] = defaultdict(Series)
+        self._last_noted: dict[str, tuple[float, ...]] = {}
         self.frames: set[str] = set()
 
     def add_transforms(self, message: Any, arrival: float, static: bool) -> None:
@@ -100,7 +103,7 @@ class Timeline:
             value = (t.x, t.y, t.z, q.x, q.y, q.z, q.w)
             is_rigid = math.isfinite(sum(value)) and abs(math.hypot(*value[3:]) - 1) < 0.01
             if parent and child and parent != child and is_rigid:
-                self.parents[child] = parent
+                self.parents[child], self._last_noted[child] = parent, value
                 self.frames.update((parent, child))
                 accepted.append((child, nanoseconds(edge.header.stamp), value))
         return accepted
@@ -125,9 +128,20 @@ class Timeline:
 
     def camera_from(self, frames: Sequence[str], origin: Origin, offset: int = 0) -> Array:
         """(N, 4, 4): frames in an image's optical frame, at its stamp plus `offset`; NaN where TF does not say."""
-        routes = [self.route(origin.frame_id, frame) for frame in frames]
+        poses = self._poses(origin.frame_id, frames, origin.nanoseconds + offset, self.hold)
+        return BODY_FROM_OPTICAL.T @ poses if origin.x_forward else poses
+
+    def lasting(self, target: str, source: str, stamp: int = NEWEST) -> Array:
+        """`target_from_source` of frames that stand still, or NaN. The nearest sample counts, however old it is.
+
+        A ZED's driver, for one, sends its fixed frames on `/tf`.
+        """
+        return self._poses(target, [source], stamp, 2 * NEWEST)[0]
+
+    def _poses(self, target: str, frames: Sequence[str], stamp: int, hold: int) -> Array:
+        routes = [self.route(target, frame) for frame in frames]
         needed = {frame for route in routes if route for side in route for frame in side}
-        edges = self._at(needed, origin.nanoseconds + offset)
+        edges = self._at(needed, stamp, hold)
         poses = np.full((len(frames), 4, 4), np.nan)
         products = {(): np.eye(4)}
 
@@ -139,17 +153,19 @@ class Timeline:
         for index, route in enumerate(routes):
             if route and all(frame in edges for side in route for frame in side):
                 poses[index] = np.linalg.solve(top_from(tuple(route[0])), top_from(tuple(route[1])))
-        return BODY_FROM_OPTICAL.T @ poses if origin.x_forward else poses
+        return poses
 
-    def _at(self, children: set[str], stamp: int) -> dict[str, Array]:
+    def _at(self, children: set[str], stamp: int, hold: int) -> dict[str, Array]:
         """`parent_from_child` of each child for which it is known."""
         found = {}
         for child in children:
             fixed = self.static.get(child)
             if fixed:
                 found[child] = fixed, fixed, 0.0
-            elif samples := self._edges[child].around(stamp, self.hold):
+            elif samples := self._edges[child].around(stamp, hold):
                 found[child] = samples
+            elif hold > self.hold:
+                found[child] = self._last_noted[child], self._last_noted[child], 0.0
         if not found:
             return {}
         before, after, share = (np.array(column) for column in zip(*found.values(), strict=True))

@@ -1,6 +1,7 @@
 """The node with the depth formats, joint states and frame names that drivers really send."""
 
 import struct
+import time
 from array import array
 
 import numpy as np
@@ -26,7 +27,8 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 class Driver:
     """Sends one still scene of an xArm7 to a node, with fresh noise each time."""
 
-    def __init__(self, probe, robot, topic="/depth", kind="sensor_msgs/Image", info=True, **parameters):
+    def __init__(self, probe, robot, topic="/depth", kind="sensor_msgs/Image", info=True, frame="camera", **parameters):
+        self.frame = frame
         self.probe, self.simulator, self.stamp = probe, Simulator(robot, seed=2), START
         self.moment = next(self.simulator.film("moving", 1))
         self._sensor, self.depth = self.simulator.sensor(), self.moment.depth
@@ -34,7 +36,7 @@ class Driver:
         self.reports = probe.listen("/diagnostics", "diagnostic_msgs/DiagnosticArray")
         self.images = probe.advertise(topic, kind, 5)
         if info:
-            message = BUILD.camera_info(BUILD.header(0, "camera"), self.simulator.camera)
+            message = BUILD.camera_info(BUILD.header(0, frame), self.simulator.camera)
             probe.advertise("/camera_info", "sensor_msgs/CameraInfo", LATCHED).publish(message)
         self.message, self.before = (lambda header: BUILD.image(header, self.depth)), lambda: None
         self.node = probe.start(
@@ -48,7 +50,7 @@ class Driver:
             self.depth = self.simulator.shoot(0, self.moment.scene, self._sensor).depth
             self.before()
             self.probe.spin(0.02)
-            self.images.publish(self.message(BUILD.header(self.stamp, "camera")))
+            self.images.publish(self.message(BUILD.header(self.stamp, self.frame)))
             self.probe.spin(0.08)
             return condition()
 
@@ -158,3 +160,55 @@ def test_the_player_plays_every_camera_of_a_cell(probe, tmp_path):
     heard.append(probe.listen("/b/camera_info", "sensor_msgs/CameraInfo"))
     probe.start("play", bag=str(tmp_path / "bag"), cell=str(tmp_path / "cell.yaml"), loop=True)
     probe.wait(lambda: all(heard), "both cameras")
+
+
+def latched_tf(probe, parents, children, *poses):
+    probe.advertise("/tf_static", "tf2_msgs/TFMessage", LATCHED).publish(
+        BUILD.transforms(0, parents, children, np.array(poses))
+    )
+
+
+def test_a_volatile_publisher_hides_no_latched_transform(probe, xarm7):
+    stand = rigid((0, 0, 1), (1, 0, 0))
+    latched_tf(probe, ["world"], ["link_base"], stand)
+    bridge = probe.advertise("/tf_static", "tf2_msgs/TFMessage", 10)
+    driver, joints = Driver(probe, xarm7, base_frame="world"), probe.listen("/dspdh/joint_states")
+    mount = stand @ np.linalg.inv(driver.moment.scene.camera_from_base)
+    driver.before = lambda: bridge.publish(BUILD.transforms(0, ["world"], ["camera"], mount[None]))
+    driver.until(lambda: driver.report.get("camera_pose") == "from TF" and joints and "joint1" in joints[-1].name, "TF")
+    assert joints[-1].position[0] == pytest.approx(driver.moment.scene.positions[0], abs=0.05)
+
+
+def test_images_of_an_x_forward_camera_are_in_an_optical_frame_that_exists_without_a_robot(probe, xarm7):
+    heard = [probe.listen(f"/dspdh/{topic}") for topic in ("depth_filtered", "mask", "camera_info", "overlay")]
+    driver, transforms = Driver(probe, xarm7, frame="model/link/sensor"), probe.listen("/tf")
+    driver.message = lambda header: BUILD.image(header, 3000 + driver.depth % 5)
+    driver.until(lambda: all(heard) and transforms, "the images")
+    assert {messages[-1].header.frame_id for messages in heard} == {"dspdh/optical_frame"}
+    (edge,) = transforms[-1].transforms
+    assert (edge.header.frame_id, edge.child_frame_id) == ("model/link/sensor", "dspdh/optical_frame")
+
+
+def test_a_relay_of_the_estimate_is_not_taken_for_encoders(probe, xarm7):
+    relay = probe.advertise("/filled/joint_states", "sensor_msgs/JointState", 10)
+    probe.listen("/dspdh/joint_states", callback=relay.publish)
+    driver = Driver(probe, xarm7)
+    driver.until(driver.finds_the_robot, "a pose")
+    end = time.monotonic() + 4
+    driver.until(lambda: time.monotonic() > end, "the search for other topics")
+    assert driver.report["encoders_checked"] == "0" and not relay.get_subscription_count()
+
+
+def test_a_hand_eye_calibration_of_the_colour_camera_is_used_and_published(probe, xarm7, tmp_path):
+    colour, stand = rigid((0, 0.3, 0), (0.2, 0, 0)), rigid((0, 0, 2), (1, 0, 0))
+    latched_tf(probe, ["camera", "world"], ["colour", "link_base"], colour, stand)
+    truth = np.linalg.inv(next(Simulator(xarm7, seed=2).film("moving", 1)).scene.camera_from_base)
+    Calibration(stand @ truth @ colour, "world", tracking_frame="colour").save(tmp_path / "camera.json")
+    driver = Driver(probe, xarm7, calibration=str(tmp_path / "camera.json"), publish_calibration=True)
+    joints, edges = probe.listen("/dspdh/joint_states"), []
+    probe.node.create_subscription(TFMessage, "/tf_static", lambda message: edges.extend(message.transforms), LATCHED)
+    driver.until(lambda: joints and "joint1" in joints[-1].name, "the first joint")
+    assert joints[-1].position[0] == pytest.approx(driver.moment.scene.positions[0], abs=0.05)
+    driver.until(lambda: edges and edges[-1].child_frame_id == "camera", "the transform")
+    assert edges[-1].header.frame_id == "link_base"
+    assert edges[-1].transform.translation.x == pytest.approx(truth[0, 3])

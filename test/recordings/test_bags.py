@@ -13,6 +13,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from support import BUILD, camera_yaml, dspdh, read_csv
 
 from dspdh_ros import Camera, DspdhError
+from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.outputs.simulated import DEPTH, INFO
 from dspdh_ros.recordings.bag import Bag
@@ -223,7 +224,12 @@ def test_truth_from_prefixed_joint_states_with_an_offset_and_a_calibration(film,
                 writer.write("/robot/state", stamp, state)
     pose = np.linalg.inv(moments[0].scene.camera_from_base)
     items, _ = read(
-        tmp_path / "bag", baxter, prefix="r1/", time_offset=0.2, joint_states="/robot/state", base_from_camera=pose
+        tmp_path / "bag",
+        baxter,
+        prefix="r1/",
+        time_offset=0.2,
+        joint_states="/robot/state",
+        calibration=Calibration(pose),
     )
     assert np.isnan(items[0].truth.keypoints[7]).all()
     for item, moment in zip(items[1:], moments[1:], strict=False):
