@@ -78,5 +78,7 @@ def _with_our_head(response: Response) -> Response:
         return response
     head = Path(__file__).with_name("head.html").read_bytes()
     body = re.sub(rb"<title>.*?</title>", lambda _: head, response.body, count=1)
-    headers = Headers({"Content-Type": "text/html; charset=utf-8", "Content-Length": str(len(body))})
+    headers = Headers(
+        {"Content-Type": "text/html; charset=utf-8", "Content-Length": str(len(body))}, Connection="close"
+    )
     return Response(response.status_code, response.reason_phrase, headers, body)
