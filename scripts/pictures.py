@@ -26,7 +26,7 @@ from dspdh_ros.view.snapshots import Snapshot, take_snapshot
 ROOT = Path(__file__).parents[1]
 LEARNING, VISIT = 2.0, 4.0
 """Seconds in which the scene is learnt, and then those in which somebody comes and goes."""
-EVERY = 4
+EVERY = 6
 """The animation shows one in so many of the 30 images a second."""
 
 
@@ -101,7 +101,7 @@ def main() -> None:
     overlay.save(picture, arguments.out / "overlay.png")
     viewer = Viewer(ViewSettings(view_port=0), cell, live=True)
     viewer.follow(pipeline)
-    viewer.server.initial_camera.position, viewer.server.initial_camera.look_at = (2.85, -0.1, 1.55), (0.3, -0.05, 0.1)
+    viewer.server.initial_camera.position, viewer.server.initial_camera.look_at = (2.5, -1.25, 1.5), (0.3, -0.05, 0.1)
     first, *rest = film(viewer, snapshots)
     viewer.close()
     first.save(arguments.out / "view.webp", save_all=True, append_images=rest, duration=1000 * EVERY // 30, quality=45)
