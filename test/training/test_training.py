@@ -199,3 +199,16 @@ def test_export_reproduces_a_shipped_model(tmp_path, xarm7):
 def test_a_missing_mesh_stops_the_run_before_anything_is_written(tmp_path, capsys):
     assert dspdh("train", write_arm(tmp_path, '<mesh filename="gone.stl"/>'), "--out", tmp_path / "m") == 2
     assert "gone.stl" in capsys.readouterr().err and not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("retrain", [False, True])
+def test_weights_for_the_same_robot_are_only_fine_tuned_unless_retrained(tmp_path, monkeypatch, retrain):
+    loops = []
+
+    def interrupt(loop, *_):
+        loops.append(loop)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Loop, "run", interrupt)
+    assert dspdh("train", "xarm7", "--out", tmp_path, *QUICK, *["--retrain"] * retrain) == 130
+    assert (loops[0].rate, loops[0].recipe == RECIPES["compact"]) == ((0.4, True) if retrain else (0.05, False))
