@@ -175,6 +175,7 @@ class NodeSettings(Group):
     upright_frame: bool = setting(
         False, "Also publish `upright`, the camera with x forward and z up, as RViz's fixed frame."
     )
+    robot_model: bool = setting(False, "Also publish a URDF and a frame for every link, for RViz's RobotModel.")
     stale_after: float = setting(
         0.35, "Seconds without a good frame after which the outputs are cleared.", limits=(0.05, 60)
     )

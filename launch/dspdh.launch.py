@@ -24,6 +24,7 @@ ARGUMENTS = {
     "bag": ("", "Replay this bag with simulated time; its topics are found by themselves."),
     "loop": ("false", "Replay the bag for ever."),
     "rviz": ("false", "Start RViz."),
+    "robot_model": ("false", "Publish the robot as the camera sees it, for RViz's RobotModel."),
     "view": ("false", "Serve the live 3D view."),
     "namespace": ("", "Of the node; it also goes before the node's TF frames."),
     "params": ("", "A parameter file for the node's other settings."),
@@ -79,7 +80,8 @@ def _nodes(context: LaunchContext) -> list[Node]:
     settings = {name: given[name] for name in ("model", "device") if given[name]}
     overrides: dict[str, object] = {**_text(settings | topics | cell)}
     rviz = given["rviz"].lower() == "true"
-    switches = {"use_sim_time": given["bag"], "upright_frame": rviz, "view": given["view"].lower() == "true"}
+    switches = {"use_sim_time": given["bag"], "upright_frame": rviz}
+    switches |= {name: given[name].lower() == "true" for name in ("view", "robot_model")}
     overrides |= {name: True for name, wanted in switches.items() if wanted}
     nodes.append(
         Node(

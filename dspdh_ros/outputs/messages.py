@@ -58,10 +58,11 @@ class Outputs:
         kinds: Collection[str] = TOPICS,
         upright: bool = False,
         ahead: float = 0.0,
+        robot_model: bool = False,
     ) -> None:
         """`kinds` are keys of `TOPICS`. The poses are forecast `ahead` seconds."""
         self._build, self._pipeline, self._prefix = builder, pipeline, prefix
-        self._upright, self._ahead = upright, ahead
+        self._upright, self._ahead, self._robot_model = upright, ahead, robot_model
         self._quarter_turns = 0
         cell = pipeline.cell
         fitted = not cell.settings.keypoints_only
@@ -106,6 +107,11 @@ class Outputs:
                 message = getattr(self._robots[index], kind[2:])(ahead, poses[index])
             if message is not None:
                 yield topic, message
+
+    def descriptions(self) -> dict[str, Any]:
+        """With `robot_model`, the message of each robot's latched `~/robot_description`."""
+        robots = zip(self._pipeline.cell.robot_names, self._robots, strict=True)
+        return {named("~/robot_description", name): robot.description() for name, robot in robots if self._robot_model}
 
     @property
     def _optical_frame(self) -> str:
@@ -155,6 +161,10 @@ class Outputs:
                 self._quarter_turns = pose.quarter_turns
             names += own
             stacks.append(transforms)
+            if self._robot_model:
+                drawn, fitted = robot.model_frames(pose)
+                names += drawn
+                stacks.append(fitted)
         others = {"upright": _UPRIGHT[self._quarter_turns]} if self._upright else {}
         if len(self._pipeline.cell.camera_names) > 1:
             placed = list(self._pipeline.cell.camera_poses.items())[1:]

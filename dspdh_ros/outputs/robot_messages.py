@@ -9,10 +9,12 @@ import numpy as np
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.outputs import overlay
 from dspdh_ros.outputs.builder import Builder
+from dspdh_ros.outputs.drawn_urdf import drawn_urdf
 from dspdh_ros.pose import Pose
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.safety.clearance import Clearance
 from dspdh_ros.sensing.frames import nanoseconds
+from dspdh_ros.sensing.names import MODEL
 
 _LINE_LIST, _SPHERE_LIST, _DELETE = 5, 7, 2
 _ALARM = (255, 60, 60)
@@ -42,6 +44,15 @@ class RobotMessages:
         )
         known = np.flatnonzero(np.isfinite(poses[:, 0, 0] + poses[:, 0, 3]))
         return [self._prefix + names[index] for index in known.tolist()], poses[known]
+
+    def model_frames(self, pose: Pose) -> tuple[list[str], Array]:
+        """The frames of `description`: every link whose place is known, even if its roll is only a guess."""
+        placed = np.flatnonzero(np.isfinite(pose.fitted_poses[:, 0, 0]))
+        return [self._prefix + MODEL + pose.link_names[link] for link in placed.tolist()], pose.fitted_poses[placed]
+
+    def description(self) -> Any:
+        """The URDF that draws the robot on its `model_frames`."""
+        return self._build.make("std_msgs/String", data=drawn_urdf(self._robot, self._prefix + MODEL))
 
     def keypoints(self, header: Any, pose: Pose) -> Any:
         return self._build.cloud(header, ("x", "y", "z", "confidence"), np.c_[pose.keypoints, pose.confidence])

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from dspdh_ros.calibration.description import mount
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.camera_mounts import CameraMounts, in_base_frame, parent_frame, parent_from_camera, root_from_camera
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array
-from dspdh_ros.ros.conversion import BUILD, message_type
+from dspdh_ros.ros.conversion import BUILD, LATCHED, message_type
 from dspdh_ros.sensing.frames import Origin
 from dspdh_ros.sensing.robot_state import RobotState
 
@@ -66,9 +65,8 @@ class CalibrationPublisher:
             self._node.get_logger().warning(f"The calibration is not published: {obstacle}")
             return
         self._edges[camera] = base, root, transform
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self._publisher = self._publisher or self._node.create_publisher(
-            message_type("tf2_msgs/TFMessage"), "/tf_static", latched
+            message_type("tf2_msgs/TFMessage"), "/tf_static", LATCHED
         )
         parents, children, poses = zip(*self._edges.values(), strict=True)
         self._publisher.publish(BUILD.transforms(max(origin.nanoseconds, 0), parents, children, np.array(poses)))

@@ -6,8 +6,11 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from dspdh_ros.outputs.builder import Builder
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 @cache

@@ -6,10 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rclpy.qos import DurabilityPolicy, QoSProfile
-
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.ros.conversion import message_type
+from dspdh_ros.ros.conversion import LATCHED, message_type
 from dspdh_ros.safety.monitor import Monitor
 from dspdh_ros.typed_files import parse_documents, plain_typography
 
@@ -27,8 +25,7 @@ class LoadTopics:
     def __init__(self, node: Any, monitor: Monitor, robot_index: int, topic_prefix: str) -> None:
         self._node, self._monitor, self._robot = node, monitor, robot_index
         self._string, prefix = message_type("std_msgs/String"), topic_prefix.rstrip("/")
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._publisher = node.create_publisher(self._string, f"{prefix}/attached", latched)
+        self._publisher = node.create_publisher(self._string, f"{prefix}/attached", LATCHED)
         self._subscriptions = [
             node.create_subscription(self._string, f"{prefix}/{topic}", partial(self._serve, action), 10)
             for topic, action in (("attach", self._attach), ("detach", self._detach))

@@ -68,8 +68,9 @@ class DspdhNode(LifecycleNode):
             self._mounts = CameraMounts(self._cell_file())
             self.get_logger().info("Loading the model. The very first start also compiles, for up to a minute.")
             cell = Cell(self._mounts.file, **asdict(parameters.read(self, Settings)))
-            if cell.settings.keypoints_only and parameters.read(self, NodeSettings).predict_ahead:
-                raise DspdhError("predict_ahead needs the fit: turn keypoints_only off")
+            for name in ("predict_ahead", "robot_model"):
+                if cell.settings.keypoints_only and self.get_parameter(name).value:
+                    raise DspdhError(f"{name} needs the fit: turn keypoints_only off")
             cell.live = True
             self._loaded = cell, monitor.Monitor(cell, **asdict(parameters.read(self, SafetySettings)))
             rvl.warm_up()

@@ -16,7 +16,7 @@ from dspdh_ros.pose import Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.ros import diagnosis
 from dspdh_ros.ros.camera_feed import CameraFeed
-from dspdh_ros.ros.conversion import BUILD, message_type
+from dspdh_ros.ros.conversion import BUILD, LATCHED, message_type
 from dspdh_ros.ros.health import Health
 from dspdh_ros.ros.loads import LoadTopics
 from dspdh_ros.ros.robot_feed import DEFAULT_TOPIC, WRONG_NAME, RobotStateFeed, TransformFeed
@@ -52,11 +52,17 @@ class Session:
         self._pipeline, self._mounts = Pipeline(cell, monitor), mounts
         self._health = Health(node, cell.estimators[0].device)
         prefix = (settings.tf_prefix or node.get_fully_qualified_name()).strip("/") + "/"
-        self._outputs = Outputs(BUILD, self._pipeline, prefix, TOPICS, settings.upright_frame, settings.predict_ahead)
+        self._outputs = Outputs(
+            BUILD, self._pipeline, prefix, TOPICS, settings.upright_frame, settings.predict_ahead, settings.robot_model
+        )
+        descriptions = self._outputs.descriptions()
         self._publishers = {
             topic: node.create_publisher(message_type(TOPICS[kind]), topic, 10)
             for topic, (kind, _) in self._outputs.topics.items()
         }
+        for topic, message in descriptions.items():
+            self._publishers[topic] = node.create_publisher(type(message), topic, LATCHED)
+            self._publishers[topic].publish(message)
         self._cameras = [CameraFeed(node, entry, self._on_images) for entry in cell.file.cameras]
         self._transforms = TransformFeed(node)
         self._robots = [self._robot_feed(index) for index in range(len(cell.robots))]

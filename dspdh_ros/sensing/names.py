@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 Key = TypeVar("Key")
+MODEL = "model/"
+"""What the frames of the drawn robot have between the node's prefix and the link's name."""
 
 
 def prefixes(names: Iterable[str], wanted: Sequence[str]) -> Counter[str]:
@@ -45,7 +47,7 @@ def is_own_output(name: str, others: Collection[str] = ()) -> bool:
     Under another node name or `tf_prefix`, it is known by the `others` that are published beside it. A
     joint_state_publisher in the namespace `seen` is the usual way to fill in the estimate's missing joints.
     """
-    beside = f"{name.rpartition('/')[0]}/keypoints", f"{name}/origin"
+    beside = f"{name.rpartition('/')[0]}/keypoints", f"{''.join(name.rsplit(MODEL, 1))}/origin"
     return "/dspdh/" in f"/{name}" or "/seen/" in f"/{name}" or any(other in others for other in beside)
 
 

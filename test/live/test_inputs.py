@@ -1,14 +1,18 @@
 """The node with the depth formats, joint states and frame names that drivers really send."""
 
+import io
 import struct
 import time
 from array import array
 
 import numpy as np
 import pytest
+import trimesh
+import yourdfpy
 import zstandard
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CompressedImage
+from std_msgs.msg import String
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
@@ -17,6 +21,7 @@ from dspdh_ros.geometry import rigid
 from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.ros.conversion import BUILD
 from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.names import is_own_output
 from dspdh_ros.simulation.simulator import Simulator
 
 pytestmark = pytest.mark.slow
@@ -212,3 +217,19 @@ def test_a_hand_eye_calibration_of_the_colour_camera_is_used_and_published(probe
     driver.until(lambda: edges and edges[-1].child_frame_id == "camera", "the transform")
     assert edges[-1].header.frame_id == "link_base"
     assert edges[-1].transform.translation.x == pytest.approx(truth[0, 3])
+
+
+def test_the_robot_model_has_a_frame_for_each_link_of_its_urdf(probe, xarm7):
+    driver, transforms, urdfs = Driver(probe, xarm7, robot_model=True, tf_prefix="mine"), probe.listen("/tf"), []
+    probe.node.create_subscription(String, "/dspdh/robot_description", urdfs.append, LATCHED)
+    driver.until(lambda: urdfs and transforms and driver.finds_the_robot(), "the model")
+    urdf = yourdfpy.URDF.load(io.StringIO(urdfs[0].data), build_scene_graph=False, load_meshes=False)
+    edges = {edge.child_frame_id: edge.transform for edge in transforms[-1].transforms}
+    assert list(urdf.link_map) == [f"mine/model/{link}" for link in xarm7.kinematics.links]
+    truth = driver.simulator.world.link_poses(driver.moment.scene)
+    for link, pose, (_, faces) in zip(urdf.link_map.values(), truth, xarm7.surface.pieces(), strict=True):
+        place = edges[link.name].translation
+        np.testing.assert_allclose([place.x, place.y, place.z], pose[:3, 3], atol=0.02)
+        meshes = [trimesh.load(visual.geometry.mesh.filename.removeprefix("file://")) for visual in link.visuals]
+        assert sum(len(mesh.faces) for mesh in meshes) == len(faces)
+    assert is_own_output("mine/model/link_base", edges)
