@@ -191,3 +191,9 @@ def test_each_commands_help_has_examples_that_it_accepts():
     for name, command in parser()._subparsers._group_actions[0].choices.items():
         examples = [line.split()[1:] for line in command.format_help().partition("\nexamples:\n")[2].splitlines()]
         assert examples and all(words[0] == name and parser().parse_args(words).command for words in examples)
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_work(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert dspdh("calibrate", tmp_path / "no bag", "--json", tmp_path / "file/results/camera.json") == 2
+    assert f"{tmp_path}/file is no folder" in capsys.readouterr().err

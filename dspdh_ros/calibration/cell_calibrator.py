@@ -1,6 +1,8 @@
 """Calibrating every camera of a cell against its first robot. The command and the node's service share this."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from dspdh_ros.cells.ownership import PixelAssignment
 from dspdh_ros.errors import DspdhError, FrameError
 from dspdh_ros.estimation.error_model import POINT_BOUND
 from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
@@ -54,10 +57,15 @@ class CellCalibrator:
     robot from the others, and place a camera that sees only those.
     """
 
-    def __init__(self, cell: Cell, stamped: bool = True) -> None:
-        """`stamped` is false for images whose stamps are only their order."""
+    def __init__(self, cell: Cell, stamped: bool = True, separate: Estimator | None = None) -> None:
+        """`stamped` is false for images whose stamps are only their order.
+
+        With a `separate` estimator of the first robot, `add` only keeps the images, and `result` does all the work.
+        Another thread may then call that while the cell goes on.
+        """
         self._cell, self._stamped, names = cell, stamped, cell.camera_names
-        self.calibrators = [Calibrator(cell.estimators[0]) for _ in names]
+        self.calibrators = [Calibrator(separate or cell.estimators[0]) for _ in names]
+        self._defers, self._deferred = separate is not None, [list[Callable[[], None]]() for _ in names]
         self._needs_tracks = cell.file.is_named and bool(len(cell.robots) > 1 or cell.file.robots[0].workspace)
         self._origins, self._counts, self._tracked = [Origin(0) for _ in names], [0] * len(names), [0] * len(names)
         self._bases: dict[int, Array] = {}
@@ -65,7 +73,7 @@ class CellCalibrator:
 
     def frames(self, camera: int) -> int:
         """How many of a camera's images have been used or left out."""
-        return self.calibrators[camera].frames
+        return self.calibrators[camera].frames + len(self._deferred[camera])
 
     def add(self, camera: int, frame: Frame | BadFrame, positions: Array, wanted: bool = True) -> FrameError | None:
         """An image with the first robot's joint positions; unless it is `wanted`, only those. Returns its fault."""
@@ -85,6 +93,8 @@ class CellCalibrator:
             depth = self._without_others(camera, frame) if self._needs_tracks else frame.depth
             if isinstance(depth, Reason):
                 calibrator.leave_out(LeftOut(number, stamp, depth))
+            elif self._defers:
+                self._deferred[camera].append(partial(calibrator.add, depth, frame.camera, readings, stamp, number))
             else:
                 calibrator.add(depth, frame.camera, readings, stamp, number)
         except FrameError as error:
@@ -117,6 +127,8 @@ class CellCalibrator:
         cell, result = self._cell, CellResult({}, {}, {}, {})
         for camera, name in enumerate(cell.camera_names):
             try:
+                while self._deferred[camera]:
+                    self._deferred[camera].pop(0)()
                 calibration, report = conclude(self.calibrators[camera], cell.robots[0], state, self._origins[camera])
                 base = np.linalg.inv(calibration.base_from_camera)[:3, 3]
                 if np.linalg.norm(base - self._bases.get(camera, base)) > cell.estimators[0].finder.apart:

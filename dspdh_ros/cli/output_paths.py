@@ -1,6 +1,7 @@
 """Protecting a command's inputs from its outputs."""
 
 import argparse
+import os
 from pathlib import Path
 
 from dspdh_ros import resources
@@ -14,7 +15,7 @@ _NEVER_READ = (".csv", ".html", ".mp4", ".avi")
 
 
 def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
-    """Refuse, before any work, an output that would overwrite an input or another output."""
+    """Refuse, before any work, an output that would overwrite an input or another output, or cannot be written."""
     given = [getattr(arguments, name, None) for name in _INPUTS] + getattr(arguments, "sources", [])
     given.append(resources.shipped("models", "*").get(arguments.model, arguments.model))
     if getattr(arguments, "cell", ""):
@@ -32,4 +33,8 @@ def check_outputs(arguments: argparse.Namespace, *outputs: Path | None) -> None:
             raise DspdhError(f"{output} is named for two outputs")
         if path.is_dir():
             raise DspdhError(f"{output} is a folder that already exists: choose another name")
+        folder = next(parent for parent in path.parents if parent.exists())
+        is_stream = output.exists() and not output.is_file()
+        if not is_stream and not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise DspdhError(f"cannot write {output}: {folder} is {'read-only' if folder.is_dir() else 'no folder'}")
         taken.add(path)

@@ -115,11 +115,20 @@ class Monitor:
                 samples = cameras[look.index] = Samples(look.camera)
             samples.add(sample)
 
+    def build_scene(self) -> FixedScene:
+        """The scene of the frames given to `learn`, which takes seconds. Another thread may call it, after the last."""
+        return learn_scene(self._state.samples or [None], self._state.envelopes, self.settings.max_clearance)
+
+    def stop_learning(self) -> None:
+        """Forget the frames given to `learn`."""
+        self._state.samples = None
+
     def finish_learning(self) -> FixedScene:
         """Make the frames given to `learn` the fixed scene. If they are too few, the earlier scene stays."""
-        state = self._state
-        samples, state.samples = state.samples or [None], None
-        scene = self.scene = learn_scene(samples, state.envelopes, self.settings.max_clearance)
+        try:
+            scene = self.scene = self.build_scene()
+        finally:
+            self.stop_learning()
         return scene
 
     @property

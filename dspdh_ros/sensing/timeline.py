@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from copy import copy
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -28,6 +29,11 @@ class Series:
         """How many of the latest samples had a stamp of zero."""
         self._ordered = 0
         """How many of the latest samples are in the order of their stamps."""
+
+    def __deepcopy__(self, _: object) -> "Series":
+        other = copy(self)
+        other.samples = self.samples.copy()  # The samples never change, and copying each would take a frame's time.
+        return other
 
     def add(self, stamp: int, value: Any, arrival: float, keep: float) -> None:
         """Append a sample, and drop those that arrived more than `keep` seconds earlier."""

@@ -49,7 +49,7 @@ class Driver:
         )
         probe.wait(lambda: self.images.get_subscription_count() and self.reports, "the node")
 
-    def until(self, condition, what):
+    def until(self, condition, what, seconds=30):
         def step():
             self.stamp += 10**8
             self.depth = self.simulator.shoot(0, self.moment.scene, self._sensor).depth
@@ -59,7 +59,7 @@ class Driver:
             self.probe.spin(0.08)
             return condition()
 
-        self.probe.wait(step, what, 30)
+        self.probe.wait(step, what, seconds)
 
     def finds_the_robot(self):
         if not self.clouds:
@@ -233,3 +233,26 @@ def test_the_robot_model_has_a_frame_for_each_link_of_its_urdf(probe, xarm7):
         meshes = [trimesh.load(visual.geometry.mesh.filename.removeprefix("file://")) for visual in link.visuals]
         assert sum(len(mesh.faces) for mesh in meshes) == len(faces)
     assert is_own_output("mine/model/link_base", edges)
+
+
+@pytest.mark.parametrize(("service", "kind"), [("calibrate", "calibration"), ("learn_scene", "scene")])
+def test_frames_go_on_while_a_service_works_and_a_bad_folder_loses_nothing(probe, xarm7, tmp_path, monkeypatch, service, kind):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tmp_path / "file").touch()
+    joints, arrivals = probe.advertise("/joint_states", "sensor_msgs/JointState", 10), []
+    probe.listen("/dspdh/clearance", callback=lambda _: arrivals.append(time.monotonic()))
+    driver = Driver(probe, xarm7, output_folder=str(tmp_path / "file/results"), gather_seconds=4.0)
+    names, positions = xarm7.kinematics.variables, driver.moment.scene.positions
+    driver.before = lambda: joints.publish(BUILD.joint_state(driver.stamp, names, positions))
+    driver.until(driver.finds_the_robot, "a pose")
+    client = probe.node.create_client(Trigger, f"/dspdh/{service}")
+    probe.wait(client.service_is_ready, "the service")
+    began, answer = time.monotonic(), client.call_async(Trigger.Request())
+    driver.until(answer.done, "the answer", 180)
+    times = np.array([began, *(arrival for arrival in arrivals if arrival > began), time.monotonic()])
+    # A share of the whole, and not seconds, so that a busy machine slows both alike.
+    assert np.diff(times).max() < 0.15 * np.ptp(times)
+    (saved,) = tmp_path.glob(f"dspdh-*/{kind}-*")
+    message = answer.result().message
+    assert not answer.result().success and f"output_folder {tmp_path}/file/results: Not a directory" in message
+    assert str(saved) in message and ("static_transform_publisher" in message or "learnt and in use" in message)
