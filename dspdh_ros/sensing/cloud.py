@@ -1,5 +1,6 @@
 """An organised PointCloud2 as a depth image. Each point lies on its pixel's ray, so the points give the intrinsics."""
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from dspdh_ros.errors import FrameError
 from dspdh_ros.geometry import BODY_FROM_OPTICAL, Array
 from dspdh_ros.sensing.camera import Camera, check_size
+from dspdh_ros.sensing.lens_fit import fitted_cameras
 
 _FIELD_TYPES = {3: "i2", 5: "i4", 7: "f4", 8: "f8"}
 """The types of sensor_msgs/PointField that can hold a coordinate."""
@@ -85,8 +87,15 @@ def _sample(axes: list[Array], x_forward: bool, grid: int) -> tuple[Array, Array
 
 
 def _error(camera: Camera, points: Array, pixels: Array) -> float:
-    misses = np.linalg.norm(camera.project(points) - pixels, axis=1)
+    """The pixels by which nine in ten points miss their own, beyond what the rounding of the points explains."""
+    misses = np.linalg.norm(camera.project(points) - pixels, axis=1) - camera.fx * _rounding(points) / points[:, 2]
     return float(np.sort(np.nan_to_num(misses, nan=np.inf))[int(0.9 * len(misses))]) if len(misses) else 0.0
+
+
+def _rounding(points: Array) -> float:
+    """How far nine in ten points move sideways if they are whole counts or, like an Azure Kinect's, millimetres."""
+    steps = (step for step in (1.0, 0.001) if np.allclose(points / step, np.rint(points / step), 0, 0.01))
+    return 0.56 * next(steps, 0.0)
 
 
 def _still_fits(projection: Projection, axes: list[Array]) -> bool:
@@ -102,12 +111,14 @@ def _find_projection(axes: list[Array], stated: Camera | None) -> Projection:
         points, pixels = _sample(axes, x_forward, 4 * _GRID)
         if len(points) < _FEWEST:
             continue
-        cameras = [stated] if stated and (stated.width, stated.height) == (width, height) else []
-        cameras += filter(None, (_fitted(width, height, points, pixels, distorted) for distorted in (False, True)))
-        found += [(_error(camera, points, pixels), camera, x_forward) for camera in cameras]
-    error, camera, x_forward = min(found, key=lambda entry: max(entry[0], _EXACT), default=(np.inf, None, False))
-    if camera and error <= _TOLERABLE:
-        return Projection(camera, x_forward, 2 * max(error, _EXACT))
+        own = [stated] if stated and (stated.width, stated.height) == (width, height) else []
+        for camera in chain(own, fitted_cameras(width, height, points, pixels)):
+            found.append((_error(camera, points, pixels), camera, x_forward))
+            if found[-1][0] <= _EXACT:
+                return Projection(camera, x_forward, 2 * _EXACT)
+    error, best, x_forward = min(found, key=lambda entry: entry[0], default=(np.inf, None, False))
+    if best and error <= _TOLERABLE:
+        return Projection(best, x_forward, 2 * error)
     if np.count_nonzero(np.isfinite(axes[2]) & (axes[2] != 0)) < _FEWEST:
         raise FrameError("no_points", "the point cloud has too few valid points to give the camera's intrinsics")
     raise FrameError(
@@ -115,24 +126,3 @@ def _find_projection(axes: list[Array], stated: Camera | None) -> Projection:
         "the point cloud's rows and columns are not a camera's view from the origin of its frame: use the driver's "
         "depth image, or its cloud before any transform; a lidar's cloud cannot be used",
     )
-
-
-def _fitted(width: int, height: int, points: Array, pixels: Array, distorted: bool) -> Camera | None:
-    """By least squares. OpenCV's model is linear in the focal length times each distortion term."""
-    x, y = (points[:, :2] / points[:, 2:]).T
-    r2, ones = x * x + y * y, np.ones(len(x))
-    terms = (
-        [ones, x, x * r2, x * r2**2, 2 * x * y, r2 + 2 * x * x, x * r2**3],
-        [ones, y, y * r2, y * r2**2, r2 + 2 * y * y, 2 * x * y, y * r2**3],
-    )
-    (cx, fx, *along_x), (cy, fy, *along_y) = (
-        np.linalg.lstsq(np.column_stack(columns if distorted else columns[:2]), target, rcond=None)[0].tolist()
-        for columns, target in zip(terms, pixels.T, strict=True)
-    )
-    if min(fx, fy) < 1:
-        return None
-    distortion = tuple((a / fx + b / fy) / 2 for a, b in zip(along_x, along_y, strict=True))
-    try:
-        return Camera(width, height, fx, fy, cx, cy, distortion)
-    except FrameError:
-        return None

@@ -115,6 +115,31 @@ def test_a_cloud_of_millimetres_or_from_a_distorting_lens_is_read():
     np.testing.assert_allclose(found.project(points), lens.project(points), atol=0.05)
 
 
+@pytest.mark.parametrize("nearest", [0.5, 2.0])
+@pytest.mark.parametrize(
+    "lens",
+    [
+        Camera(1024, 1024, 504.6, 504.7, 521.3, 510.2, (5.24, 3.33, 6e-5, -4e-5, 0.17, 5.57, 5.05, 0.89)),
+        Camera(512, 512, 252.1, 252.2, 258.0, 254.6, (0.62, 0.11, 3e-5, 5e-5, 0.004, 0.96, 0.25, 0.025)),
+        Camera(2048, 1536, 972.0, 971.8, 1025.1, 778.4, (0.71, -2.9, 5e-4, -2e-4, 1.6, 0.58, -2.73, 1.54)),
+        Camera(1280, 720, 607.1, 607.0, 641.7, 365.2, (0.44, -2.62, -3e-4, -5e-4, 1.59, 0.32, -2.45, 1.52)),
+        Camera(640, 480, 290.0, 290.5, 318.0, 243.0, (-0.01, 0.04, -0.04, 0.007), fisheye=True),
+    ],
+    ids=["wide", "binned", "colour", "720p", "fisheye"],
+)
+def test_a_cloud_in_whole_millimetres_from_a_wide_lens_is_read(lens, nearest):
+    depth = np.random.default_rng(0).uniform(nearest, 1.5 * nearest, (lens.height, lens.width)).round(3)
+    exact = points_of(lens, depth)
+    exact[np.hypot(exact[..., 0], exact[..., 1]) > 1.75 * depth] = np.nan  # The lens takes in 120 degrees.
+    stream = stream_of(None)
+    frame = stream.frame(cloud(exact.round(3)))
+    pixels = np.argwhere(np.isfinite(exact[..., 0]))[::97]
+    misses = np.linalg.norm(frame.camera.project(exact[tuple(pixels.T)]) - pixels[:, ::-1], axis=1)
+    assert np.quantile(misses, 0.9) < 0.3 and misses.max() < 1
+    assert stream.frame(cloud((1.1 * exact).round(3))).camera is frame.camera
+    assert "before any transform" in str(stream.frame(cloud(exact + np.array([0.1, 0, 0]))).error)
+
+
 def test_a_clouds_camera_is_kept_through_noise_and_blank_clouds_but_follows_a_change():
     stream, blank = stream_of(None), cloud(np.zeros((48, 64, 3)))
     assert stream.frame(blank).error.kind == "no_points"
