@@ -28,6 +28,8 @@ STANDARD_LENGTH = 1.04
 STANDARD_DISTANCES = (0.9, 2.3)
 """Metres from the camera to the arm's middle, after that scaling, at which the network expects it."""
 _AXIS_COUNTS = range(5, 8)
+_FINGER_JOINTS = 2
+"""The most joints in a row that a branch may have to pass for a finger, whatever their names."""
 _PARALLEL = 0.95
 """The cosine above which two axes count as parallel."""
 _SHORTEST_BONE = 0.1
@@ -129,7 +131,9 @@ def _chain(kinematics: Kinematics) -> list[int]:
     chain = [int(link) for link in moving[(nested | nested.T).all(1)]]
     trunk = tuple(chain)
     # Fingers may branch off the end of the chain, but a second arm may not.
-    if len(chain) < len(moving) and len(chain) < _AXIS_COUNTS[0]:
+    side = [link for link in moving if link not in chain and not GRIPPER_NAME.search(kinematics.joints[link - 1].name)]
+    longest_branch = kinematics.below[side][:, side].sum(1).max(initial=0)
+    if side and len(chain) < _AXIS_COUNTS[0] and (longest_branch > _FINGER_JOINTS or len(chain) < 2):
         raise NotAnArmError("its joints branch into several limbs")
 
     def belongs_to_gripper(link: int) -> bool:

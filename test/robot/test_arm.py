@@ -86,6 +86,13 @@ def test_other_robots_are_refused_with_the_reason(baxter):
         arm_points(chain([(Z, Z), (Z, X + Z), *FIVE[1:]]))
 
 
+@pytest.mark.parametrize(("kind", "name"), [("prismatic", "slide"), ("revolute", "finger"), ("revolute", "tong")])
+def test_a_short_arm_with_a_gripper_is_told_its_number_of_joints(kind, name):
+    fingers = [Joint(f"{name}{n}", kind, "l4", f"tip{n}", np.eye(4).tolist(), list(Y), [0, 0.04]) for n in (1, 2)]
+    with pytest.raises(NotAnArmError, match="a chain of 4 revolute joints"):
+        arm_points([*chain(FIVE[:4]), *fingers])
+
+
 def test_invented_arms_vary_and_are_found_to_be_arms():
     rng = np.random.default_rng(0)
     robots = [invent_arm(rng) for _ in range(40)]
