@@ -13,7 +13,7 @@ from dspdh_ros import hand_eye_files
 from dspdh_ros.atomic import write_text
 from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array, from_quaternion, quaternions
-from dspdh_ros.typed_files import mapping, matrix, number, read_mapping, whole_number
+from dspdh_ros.typed_files import mapping, matrix, name_in, number, read_mapping, whole_number
 
 ONE_CAMERA, BY_NAME = 1, 2
 """The format numbers. Format 2 holds, under `cameras`, the content of format 1 for each camera's name."""
@@ -136,7 +136,7 @@ def _entry(key: str, value: Any, path: str | Path) -> Any:
     if key in _TRANSFORMS:
         return as_transform(matrix(value, f"{what}, in 4 rows of 4 numbers,", 16), what)
     if key in ("base_frame", "camera_frame", "link", "tracking_frame"):
-        return str(value)
+        return "" if value == "" else name_in(value, what)
     if key == "unchecked_encoders":
         return [str(name) for name in (value if isinstance(value, list) else [value])]
     if key == "encoder_offsets":

@@ -123,7 +123,9 @@ def parse_documents(text: str, path: Path) -> list[dict[str, Any]]:
         raise DspdhError(f"{path} is not valid YAML or JSON: {str(error).splitlines()[0]}") from error
     if any(isinstance(document, list) for document in documents):
         raise DspdhError(f"{path} is a bare list: put its key, such as `attachments:` or `zones:`, on a line above it")
-    if not documents or not all(isinstance(document, dict) for document in documents):
+    if not documents:
+        raise DspdhError(f"{path} is empty" + ", apart from comments" * ("#" in text))
+    if not all(isinstance(document, dict) for document in documents):
         raise DspdhError(f"{path} must hold `key: value` lines, with a space after each colon")
     return documents
 
@@ -139,7 +141,8 @@ def read_mapping(path: Path, keys: Collection[str] | None = None) -> dict[str, A
 def mapping(value: Any, what: str, keys: Collection[str]) -> dict[str, Any]:
     """Check that `value` is a mapping with no keys but `keys`, and return it. `what` names it in errors."""
     if not isinstance(value, dict):
-        raise DspdhError(f"{what} must hold `key: value` pairs with the keys {', '.join(keys)}, not {value!r:.80}")
+        found = "but is empty" if value is None else f"not {value!r:.80}"
+        raise DspdhError(f"{what} must hold `key: value` pairs with the keys {', '.join(keys)}, {found}")
     for key in value:
         if key not in keys:
             raise DspdhError(f"{what} has an unknown key {key!r}; the keys are {', '.join(keys)}")
@@ -155,6 +158,8 @@ def numbers(value: Any, what: str, count: int | None = None) -> NDArray[np.float
     table = [row if isinstance(row, list | tuple) else [row] for row in rows]
     words = [word for row in table for item in row for word in str(item).replace(";", " ").split() or [""]]
     wanted = "numbers" if count is None else "a number" if count == 1 else f"{count} numbers"
+    if pairs := next((item for row in table for item in row if isinstance(item, dict)), None):
+        raise DspdhError(f"{what} must hold {wanted} without keys, but has the keys {', '.join(map(str, pairs))}")
     for word in words:
         if not _NUMBER.match(word) or not math.isfinite(float(word)):
             found = "nothing" if word in ("None", "") else f"{word!r:.40}"
@@ -191,8 +196,19 @@ def whole_number(value: Any, what: str) -> int:
     return int(number(value, what))
 
 
+def name_in(value: Any, what: str) -> str:
+    """A name, such as a link's. It keeps its spelling even if it looks like a number."""
+    if value is None or not str(value).strip():
+        raise DspdhError(f"{what} is empty: give a name")
+    if isinstance(value, list | dict):
+        raise DspdhError(f"{what} must be one name, not {value!r:.40}")
+    return str(value)
+
+
 def flag(value: Any, what: str) -> bool:
     """True or false, which may also be typed as yes or no, on or off, 1 or 0."""
     if str(value).lower() not in _FLAGS:
-        raise DspdhError(f"{what} must be true or false, not {value!r:.40}")
+        raise DspdhError(
+            f"{what} must be true or false, " + ("but is empty" if value is None else f"not {value!r:.40}")
+        )
     return _FLAGS[str(value).lower()]

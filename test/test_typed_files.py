@@ -172,6 +172,8 @@ def test_xacro_arguments_arrive_as_typed(tmp_path, save):
         ("camera_distance: '12'", "2 numbers"),
         ("helpers: [{name: tip, link: hand, offset: [0, 0, 120]}]", "metres"),
         ("helpers: [{name: tip, link: hand, ofset: [0, 0, 0.1]}]", "unknown key 'ofset'"),
+        ("helpers: [{name: tip, link: }]", "the link of keypoint tip is empty"),
+        ("optional_links:\n  -", "an entry of `optional_links` is empty"),
         ("up: [0, 0, 0]", "direction"),
     ],
 )

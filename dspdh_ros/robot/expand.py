@@ -59,6 +59,8 @@ def expand(source: Path | str, title: str, near: Path, arguments: dict[str, str]
         text = read_xml(source)
     except OSError as error:
         raise RobotError(f"cannot read {title}: {error.strerror}") from error
+    if not text.strip():
+        raise RobotError(f"cannot read {title}: it is empty, or holds only comments")
     if text.startswith("version https://git-lfs"):
         raise RobotError(f"cannot read {title}: it is a Git LFS pointer: run `git lfs pull` in its repository")
     is_xacro = arguments or any(mark in text for mark in (_XACRO_TAG, "${", "$("))

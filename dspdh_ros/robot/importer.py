@@ -14,7 +14,7 @@ from dspdh_ros.robot.keypoints import Survey, choose_bones, choose_helpers, choo
 from dspdh_ros.robot.kinematics import Kinematics
 from dspdh_ros.robot.mesh import Mesh
 from dspdh_ros.robot.robot_file import RobotFile, entry, read_robot_file
-from dspdh_ros.typed_files import mapping, numbers
+from dspdh_ros.typed_files import mapping, name_in, numbers
 
 _SIZES = (0.2, 6.0)
 """The plausible range of a robot's size, in metres."""
@@ -48,7 +48,7 @@ def build_robot(file: RobotFile) -> tuple[Robot, list[str]]:
     log_warnings(file.name, warnings)
     keypoints = [_keypoint(item, helper=False) for item in entry(config, "keypoints", list)]
     helpers = [_keypoint(item, helper=True) for item in entry(config, "helpers", list)]
-    optional = tuple(map(str, entry(config, "optional_links", list)))
+    optional = tuple(name_in(link, "an entry of `optional_links`") for link in entry(config, "optional_links", list))
     for link in (*(keypoint.link for keypoint in keypoints + helpers), *optional):
         kinematics.link(link)  # This raises for an unknown link.
     survey = _checked_survey(kinematics, Mesh.of(pieces))
@@ -102,14 +102,16 @@ def _up(value: Any) -> tuple[float, ...]:
 
 def _keypoint(item: Any, helper: bool) -> Keypoint:
     if not isinstance(item, dict):
-        return Keypoint(str(item), str(item), helper=helper)
+        link = name_in(item, "a keypoint")
+        return Keypoint(link, link, helper=helper)
     if not {"name", "link"} <= mapping(item, "a keypoint", ("name", "link", "offset")).keys():
         raise RobotError(f"a keypoint is a link's name or {{name, link, offset: [x, y, z]}}, not {item}")
-    what = f"the offset of keypoint {item['name']}"
+    name = name_in(item["name"], "a keypoint's name")
+    link, what = name_in(item["link"], f"the link of keypoint {name}"), f"the offset of keypoint {name}"
     offset = numbers(item.get("offset", (0, 0, 0)), what, 3)
     if np.linalg.norm(offset) > _LONGEST_OFFSET:
         raise RobotError(f"{what} must be in metres, up to {_LONGEST_OFFSET:g}, not {item['offset']}")
-    return Keypoint(str(item["name"]), str(item["link"]), tuple(offset.tolist()), helper)
+    return Keypoint(name, link, tuple(offset.tolist()), helper)
 
 
 def _camera_distance(config: dict[str, Any], size: float) -> tuple[float, float]:

@@ -83,7 +83,7 @@ def entry(choices: dict[str, Any], key: str, kind: type) -> Any:
 
 def _licence(choices: dict[str, Any], near: Path, urdf: Path) -> str:
     """The text of the meshes' licence, which is stored with the surface because that is derived from them."""
-    if "licence" in choices:
+    if choices.get("licence"):
         files = [resolve(str(choices["licence"]), near)]
         if not files[0].is_file():
             raise RobotError(f"the licence {files[0]} is missing")

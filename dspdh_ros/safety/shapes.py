@@ -11,9 +11,10 @@ from dspdh_ros.errors import DspdhError
 from dspdh_ros.geometry import Array, apply, rigid
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.mesh import BALL, BOX, CYLINDER, SHAPES
-from dspdh_ros.typed_files import flag, mapping, numbers, read_mapping
+from dspdh_ros.typed_files import flag, mapping, name_in, numbers, read_mapping
 
 _KINDS = {"box": (BOX, 3), "cylinder": (CYLINDER, 2), "sphere": (BALL, 1)}
+_FORMS = {"box": "box: [x, y, z]", "cylinder": "cylinder: [radius, length]", "sphere": "sphere: radius"}
 _LARGEST_ATTACHMENT, _LARGEST_ZONE = 3.0, 20.0
 """Metres. A larger number is most likely in millimetres."""
 _THICKEST_ZONE = 1.0
@@ -68,7 +69,10 @@ def read_attachments(path: Path, robot: Robot) -> Attachments:
     """Read a file with the key `attachments`."""
     found = Attachments({}, set())
     for what, entry in _entries(read_mapping(path, ["attachments"]).get("attachments"), f"{path}: attachment"):
-        shape, name = _attachment(entry, what, robot, ("name", "attached")), str(entry.get("name", ""))
+        shape, name = (
+            _attachment(entry, what, robot, ("name", "attached")),
+            "" if entry.get("name") in (None, "") else name_in(entry["name"], f"{what}: name"),
+        )
         found.shapes.setdefault(name, []).append(shape)
         if not flag(entry.get("attached", True), f"{what}: attached"):
             if not name:
@@ -90,7 +94,7 @@ def read_zones(path: Path, robots: Sequence[Robot], names: Sequence[str]) -> lis
     zones = []
     for what, entry in _entries(read_mapping(path, ["zones"]).get("zones"), f"{path}: zone"):
         mapping(entry, what, ("box", "xyz", "rpy", "link", "robot", "name"))
-        owner = str(entry.get("robot", names[0]))
+        owner = name_in(entry["robot"], f"{what}: robot") if "robot" in entry else names[0]
         if owner not in names or ("link" in entry and "robot" not in entry and len(robots) > 1):
             raise DspdhError(f"{what} must name the robot that its link belongs to: {', '.join(names)}")
         if "robot" in entry and "link" not in entry:
@@ -116,7 +120,7 @@ def _entries(value: Any, what: str) -> list[tuple[str, Any]]:
 
 
 def _attachment(entry: Any, what: str, robot: Robot, more_keys: Collection[str]) -> Shape:
-    if "link" not in mapping(entry, what, ("link", *_KINDS, "xyz", "rpy", *more_keys)):
+    if mapping(entry, what, ("link", *_KINDS, "xyz", "rpy", *more_keys)).get("link") in (None, ""):
         raise DspdhError(f"{what} needs the link that it is on: {', '.join(robot.kinematics.links)}")
     return _shape(entry, what, robot, _KINDS, _LARGEST_ATTACHMENT)
 
@@ -124,8 +128,9 @@ def _attachment(entry: Any, what: str, robot: Robot, more_keys: Collection[str])
 def _shape(entry: dict[str, Any], what: str, robot: Robot, kinds: Collection[str], largest: float) -> Shape:
     given = [key for key in kinds if key in entry]
     if len(given) != 1:
-        forms = {"box": "box: [x, y, z]", "cylinder": "cylinder: [radius, length]", "sphere": "sphere: radius"}
-        raise DspdhError(f"{what} needs one shape: {' or '.join(forms[kind] for kind in kinds)}")
+        raise DspdhError(f"{what} needs one shape: {' or '.join(_FORMS[kind] for kind in kinds)}")
+    if isinstance(entry[given[0]], dict):
+        raise DspdhError(f"{what} must give its size without keys, as in `{_FORMS[given[0]]}`")
     kind, count = _KINDS[given[0]]
     size = numbers(np.asarray(entry[given[0]], object).tolist(), f"{what}: {given[0]}", count)
     xyz, rpy = (numbers(np.asarray(entry.get(key, [0] * 3), object).tolist(), f"{what}: {key}", 3) for key in _PLACE)
@@ -134,7 +139,7 @@ def _shape(entry: dict[str, Any], what: str, robot: Robot, kinds: Collection[str
     if abs(rpy).max() > 2 * np.pi + 0.01:
         raise DspdhError(f"{what}: rpy must be in radians, but has {abs(rpy).max():g}")
     try:
-        link = robot.kinematics.link(str(entry["link"])) if "link" in entry else None
+        link = robot.kinematics.link(name_in(entry["link"], "link")) if "link" in entry else None
     except DspdhError as error:
         raise DspdhError(f"{what}: {error}") from error
     half = size / 2 if kind == BOX else np.array([size[0], size[0], size[-1] / count])
