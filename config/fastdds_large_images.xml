@@ -1,5 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- For the camera driver's process: export FASTRTPS_DEFAULT_PROFILES_FILE=<this file>.
+<!-- For the camera driver's process: export FASTRTPS_DEFAULT_PROFILES_FILE=<this file>,
+     or FASTDDS_DEFAULT_PROFILES_FILE from ROS 2 Kilted on.
      Fast DDS's default shared-memory segment is smaller than most depth images, so a best-effort
      driver loses them and a reliable one sends them late. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">

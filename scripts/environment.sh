@@ -5,8 +5,12 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST
 
 prepare() {
-  local python=${PYTHON:-python3} sourced=
-  if [ -n "${ROS_DISTRO:-}" ] && "$python" -c 'import rclpy' 2>/dev/null; then sourced=1; fi
+  local python=${PYTHON:-python3} sourced= numpy=
+  if [ -n "${ROS_DISTRO:-}" ] && "$python" -c 'import rclpy' 2>/dev/null; then
+    sourced=1
+    # ROS's own packages are built for the system's major version of NumPy.
+    numpy=$("$python" -c 'import numpy; print(f"numpy=={numpy.__version__[0]}.*")' 2>/dev/null) || true
+  fi
   venv=${VENV:-$root/.venv${sourced:+-$ROS_DISTRO}}
   if [ ! -x "$venv/bin/pip" ]; then
     "$python" -m venv ${sourced:+--system-site-packages} "$venv"
@@ -15,11 +19,10 @@ prepare() {
   fi
   source "$venv/bin/activate"
 
-  # ROS's own packages are built for NumPy 1.
   local stamp=$venv/.prepared-$({ echo "$@"; cat "$root/setup.py"; } | cksum | cut -d' ' -f1)
   if [ ! -e "$stamp" ]; then
     echo "Installing into $venv" >&2
-    pip install --quiet "$@" ${sourced:+'numpy<2'}
+    pip install --quiet "$@" ${numpy:+"$numpy"}
     touch "$stamp"
   fi
 

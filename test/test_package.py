@@ -10,6 +10,8 @@ import pytest
 import yaml
 from support import ROOT
 
+from dspdh_ros.ros import programs
+
 
 def python(*arguments, **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
@@ -54,3 +56,20 @@ sys.addaudithook(watch)
 import dspdh_ros.{module}
 """
     assert python("-c", code, **chosen).stdout.strip() == chosen.get("ORT_DISABLE_TELEMETRY", "1")
+
+
+@pytest.mark.parametrize(
+    ("distro", "own_file", "variable"),
+    [
+        ("jazzy", "other.xml", "FASTRTPS_DEFAULT_PROFILES_FILE"),
+        ("lyrical", "other.xml", "FASTDDS_DEFAULT_PROFILES_FILE"),
+        ("jazzy", "DEFAULT_FASTRTPS_PROFILES.xml", ""),
+        ("lyrical", "DEFAULT_FASTDDS_PROFILES.xml", ""),
+    ],
+)
+def test_the_dds_profile_goes_by_the_names_of_the_release(tmp_path, monkeypatch, distro, own_file, variable):
+    (tmp_path / own_file).touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {"ROS_DISTRO": distro})
+    programs._use_dds_profile()
+    assert "".join(os.environ.keys() - {"ROS_DISTRO", "PYTEST_CURRENT_TEST"}) == variable

@@ -30,8 +30,11 @@ def _use_dds_profile() -> None:
     Under Fast DDS's defaults, a best-effort subscriber such as MoveIt loses many of our images.
     """
     variables = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS")
-    if not any(map(os.environ.get, variables)) and not os.path.exists("DEFAULT_FASTRTPS_PROFILES.xml"):
-        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(resources.share() / "config" / "fastdds_node.xml")
+    files = ("DEFAULT_FASTRTPS_PROFILES.xml", "DEFAULT_FASTDDS_PROFILES.xml")
+    if not any(map(os.environ.get, variables)) and not any(map(os.path.exists, files)):
+        # Fast DDS 3, which came with Kilted, has renamed the variable. ROS names its releases in alphabetical order.
+        variable = variables[os.environ.get("ROS_DISTRO", "") >= "kilted"]
+        os.environ[variable] = str(resources.share() / "config" / "fastdds_node.xml")
 
 
 def _abandon_loading(*_: object) -> None:

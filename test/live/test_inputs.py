@@ -236,7 +236,9 @@ def test_the_robot_model_has_a_frame_for_each_link_of_its_urdf(probe, xarm7):
 
 
 @pytest.mark.parametrize(("service", "kind"), [("calibrate", "calibration"), ("learn_scene", "scene")])
-def test_frames_go_on_while_a_service_works_and_a_bad_folder_loses_nothing(probe, xarm7, tmp_path, monkeypatch, service, kind):
+def test_frames_go_on_while_a_service_works_and_a_bad_folder_loses_nothing(
+    probe, xarm7, tmp_path, monkeypatch, service, kind
+):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     (tmp_path / "file").touch()
     joints, arrivals = probe.advertise("/joint_states", "sensor_msgs/JointState", 10), []
