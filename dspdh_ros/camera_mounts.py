@@ -26,20 +26,31 @@ def load_calibrations(file: CellFile) -> list[Calibration | None]:
 
 
 class CameraMounts:
-    """A cell's calibrations, split into those that hold as they are and those that need TF or the joint states."""
+    """A cell's calibrations. If any needs TF or the joint states, all are worked out for each image."""
 
     def __init__(self, file: CellFile) -> None:
         self.calibrations = load_calibrations(file)
-        self.per_image = [
-            found if found and (found.link or found.tracking_frame) else None for found in self.calibrations
-        ]
+        needs_messages = any(found and (found.link or found.tracking_frame) for found in self.calibrations)
+        self.per_image = [found if needs_messages else None for found in self.calibrations]
         """The calibrations to give to `root_from_camera` for each image. They stand in for the pose on TF."""
         cameras = [
-            camera if found and not per_image else replace(camera, calibration="")
-            for camera, found, per_image in zip(file.cameras, self.calibrations, self.per_image, strict=True)
+            camera if found and not needs_messages else replace(camera, calibration="")
+            for camera, found in zip(file.cameras, self.calibrations, strict=True)
         ]
         self.file = replace(file, cameras=tuple(cameras))
-        """The cell with only the other calibrations."""
+        """The cell without those calibrations."""
+        self._first_from_root: Array | None = None
+
+    def first_from_camera(self, camera: int, camera_from_root: Array | None) -> Array | None:
+        """Take in what a calibration gave for an image. Return that camera's pose in the first, if both stand still."""
+        found = self.per_image[camera]
+        if not found or found.link or camera_from_root is None or np.isnan(camera_from_root).any():
+            return None
+        if camera == 0:
+            self._first_from_root = camera_from_root
+        elif self._first_from_root is not None:
+            return self._first_from_root @ np.linalg.inv(camera_from_root)
+        return None
 
 
 def fixed_pose(calibration: Calibration, mechanism: Mechanism) -> Array:

@@ -50,8 +50,7 @@ class Replay:
         has_prefix = any(robot.prefix for robot in cell.file.robots)
         needs_truth = self._scoring or self._tf_pose or self._encoders or has_prefix
         for item in read_ahead(recording.items(cell.robots, joints_only=not needs_truth)):
-            if item.first_from_camera is not None and not self._scoring:
-                cell.suggest_from_tf(item.camera, item.first_from_camera)
+            self._place_camera(item)
             reports = [
                 Reported(truth.positions, truth.camera_from_base if self._tf_pose else None)
                 for truth in item.truths
@@ -74,6 +73,15 @@ class Replay:
             yield outcome, item
         self._log_refuted_pose()
         self._diagnose_never_found()
+
+    def _place_camera(self, item: CellItem) -> None:
+        """Give the cell this camera's pose from the calibrations that need TF, or else from TF itself."""
+        mounts = self._recording.mounts
+        pose = mounts.first_from_camera(item.camera, item.calibrated_base) if mounts else None
+        if pose is None and not self._scoring:
+            pose = item.first_from_camera
+        if pose is not None:
+            self._pipeline.cell.suggest_from_tf(item.camera, pose)
 
     def _note_inputs(self, reports: list[Reported]) -> None:
         """Record which robots have had joint states and a camera pose, for `require_inputs`."""

@@ -125,10 +125,11 @@ class Session:
 
     def _process(self, camera: int, frame: Frame | BadFrame) -> Outcome:
         """Run one image through the pipeline and, if it is usable, publish and report the outcome."""
-        self._read_transforms(camera, frame.origin)
+        self._read_transforms()
         first, *others = self._robots
         answers = [first.at(frame.origin, self._mounts.per_image[camera]), *(feed.at(frame.origin) for feed in others)]
         reports = [Reported(positions, base) for positions, base, _ in answers]
+        self._place_camera(camera, frame.origin, reports[0])
         outcome = self._pipeline.step(frame, reports, camera)
         if not outcome.look:
             return outcome
@@ -138,13 +139,18 @@ class Session:
         self._services.add(outcome, reports)
         return outcome
 
-    def _read_transforms(self, camera: int, origin: Origin) -> None:
-        """Take in the waiting TF messages, and give the cell this camera's pose if they have it."""
+    def _read_transforms(self) -> None:
+        """Take in the waiting TF messages."""
         robots_need_tf = any(feed.state.identity.base_frame or feed.state.wrong_name for feed in self._robots)
         self._transforms.read(robots_need_tf or any(self._mounts.per_image) or self._services.needs_tf)
+
+    def _place_camera(self, camera: int, origin: Origin, report: Reported) -> None:
+        """Give the cell this camera's pose from the calibrations that need TF, or else from TF itself."""
         first = self._cameras[0].origin or self._outputs.first
         self._outputs.first = first
-        if (pose := first_from_camera(self._transforms.timeline, first, origin)) is not None:
+        if (pose := self._mounts.first_from_camera(camera, report.camera_from_base)) is None:
+            pose = first_from_camera(self._transforms.timeline, first, origin)
+        if pose is not None:
             self._cell.suggest_from_tf(camera, pose)
 
     def _publish_in_order(self, outcome: Outcome) -> bool:

@@ -16,8 +16,11 @@ from dspdh_ros.camera_mounts import fixed_pose, root_from_camera
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
 from dspdh_ros.geometry import BODY_FROM_OPTICAL, from_quaternion, quaternions, rigid
 from dspdh_ros.outputs.bag_writer import BagWriter
+from dspdh_ros.outputs.messages import Outputs
+from dspdh_ros.pipeline import Pipeline
 from dspdh_ros.recordings.cell_recording import CellRecording
 from dspdh_ros.recordings.recording import ReadOptions
+from dspdh_ros.recordings.replay import Replay
 from dspdh_ros.robot.cache import load_robot
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.frames import Origin
@@ -267,3 +270,27 @@ def test_a_camera_on_the_hand_follows_the_joint_states(xarm7, tmp_path):
     camera_from_base = np.linalg.inv(kinematics.forward(angles[-1])[kinematics.link("link_eef")] @ link_from_camera)
     truth = xarm7.locate(kinematics.forward(angles[-1], camera_from_base))[: len(xarm7.names)]
     np.testing.assert_allclose(csv_points(read_csv(tmp_path / "a.csv"), xarm7.names)[-1], truth, atol=0.01)
+
+
+def test_a_cell_of_x_forward_cameras_is_placed_by_a_hand_eye_file_and_one_of_its_own(tmp_path):
+    with BagWriter(tmp_path / "bag") as bag:
+        for number, name in enumerate("abab"):
+            header = BUILD.header(stamp := START + number * 10**7, f"{name}/link/sensor")
+            bag.write(f"/{name}/camera_info", stamp, BUILD.camera_info(header, Camera(64, 48, 55, 55, 32, 24)))
+            bag.write(f"/{name}/depth", stamp, BUILD.image(header, np.full((48, 64), 3000 + number, np.uint16)))
+    body = ROOT_FROM_CAMERA @ BODY_FROM_OPTICAL.T
+    first = write_hand_eye(tmp_path / "a.calib", 2, False, "link_base", "a/link/sensor", body)
+    Calibration(ROOT_FROM_CAMERA @ STAND).save(second := tmp_path / "b.json")
+    cameras = [
+        CameraEntry(name, f"/{name}/depth", calibration=str(path)) for name, path in (("a", first), ("b", second))
+    ]
+    with CellRecording(
+        tmp_path / "bag", CellFile(tuple(cameras), (RobotEntry("arm", "xarm7"),)), ReadOptions()
+    ) as recording:
+        pipeline = Pipeline(Cell(recording.file))
+        outputs = Outputs(BUILD, pipeline, "dspdh/", ["/tf", "~/camera_info"])
+        *_, last = (dict(outputs.messages(outcome)) for outcome, _ in Replay(recording, pipeline))
+    np.testing.assert_allclose(pipeline.cell.camera_poses["b"], STAND, atol=1e-6)
+    parents = {edge.child_frame_id: edge.header.frame_id for edge in last["/tf"].transforms}
+    assert parents[last["~/b/camera_info"].header.frame_id] == "b/link/sensor"
+    assert parents["dspdh/optical_frame"] == "a/link/sensor"
