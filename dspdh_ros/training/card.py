@@ -68,6 +68,8 @@ Close views of the outer arm from {arms.NEAREST} m |
 cut by the image's border |
 | Kept out | Every KUKA, the SO-100 and SO-101, the UR5e, the Franka FR3, the Kinova Gen3, and all real depth |
 
+The rows on training describe the release that wrote this card. Earlier steps below may have had another mix of frames.
+
 {training}
 
 This command trains a network of the same kind. Without `--init none` it starts from shipped weights.
