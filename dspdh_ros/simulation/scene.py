@@ -56,16 +56,13 @@ class Scene:
     def with_props(self, props: Props) -> "Scene":
         """A copy of the scene with more props, which are fixed in the room."""
         shapes, placements = props.placed()
-        return replace(
-            self,
-            shapes=np.append(self.shapes, shapes),
-            placements=np.concatenate([self.placements, self.room_from_base.T @ placements]),
-            carriers=np.append(self.carriers, np.zeros(len(shapes), int)),
-        )
+        return self._with_shapes(0, shapes, self.room_from_base.T @ placements)
 
     def with_attached(self, link: int, props: Props) -> "Scene":
         """A copy of the scene with more props, which are given in a link's frame and move with it."""
-        shapes, placements = props.placed()
+        return self._with_shapes(link, *props.placed())
+
+    def _with_shapes(self, link: int, shapes: Array, placements: Array) -> "Scene":
         return replace(
             self,
             shapes=np.append(self.shapes, shapes),
