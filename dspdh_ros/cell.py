@@ -13,14 +13,12 @@ from numpy.typing import ArrayLike
 from dspdh_ros.calibration_file import as_transform
 from dspdh_ros.camera_mounts import fixed_pose, load_calibrations
 from dspdh_ros.cell_file import CameraEntry, CellFile, RobotEntry
-from dspdh_ros.cells.empty_image import why_empty
-from dspdh_ros.cells.fusion import forecast, fused_pose, in_own_frame
+from dspdh_ros.cells.fusion import forecast, fused_pose
 from dspdh_ros.cells.rig import CameraState
 from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.errors import DspdhError, FrameError
-from dspdh_ros.estimation.fit import Fitter
-from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose
@@ -30,6 +28,7 @@ from dspdh_ros.sensing.depth import as_depth
 from dspdh_ros.sensing.freeze import FreezeCheck
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import Settings, StreamSettings
+from dspdh_ros.tracking.empty_image import why_empty
 
 
 class Cell:
@@ -78,9 +77,8 @@ class Cell:
         """Each camera's `base_from_camera` for the first robot, if a file gives it."""
         self._finders = [estimators[0].finder]
         if file.is_named:
-            fitter_of = cache(lambda e: Fitter(e.robot, e.model.errors, e.model.judged, len(file.cameras)))
             entries = zip(estimators, file.robots, strict=True)
-            self._finders = [make_finder(fitter_of(e), e.detector, entry.workspace) for e, entry in entries]
+            self._finders = [make_finder(e.fitter, e.detector, entry.workspace) for e, entry in entries]
         if not self.settings.encoders:
             for estimator in estimators:
                 estimator.require_network()
@@ -163,10 +161,8 @@ class Cell:
         Giving the `poses` at that stamp in the first camera's frame saves working them out again.
         """
         time = self.tracker.clock.time(stamp or 0.0) - self._ages[index]
-        if not poses or self._ages[index]:
-            poses = self.poses(time, stamp)
-        if index:
-            poses = [in_own_frame(self.tracker, robot, pose, time, index) for robot, pose in enumerate(poses)]
+        if index or not poses or self._ages[index]:
+            poses = [fused_pose(self.tracker, robot, time, stamp, index) for robot in range(len(self.robots))]
         return poses, self.camera_from_first(index)
 
     def camera_from_first(self, index: int) -> Array | None:

@@ -11,14 +11,13 @@ from numpy.typing import ArrayLike
 
 from dspdh_ros.calibration_file import Calibration, as_transform
 from dspdh_ros.camera_mounts import fixed_pose
-from dspdh_ros.cells.empty_image import why_empty
 from dspdh_ros.cells.fusion import forecast, fused_pose
 from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.detection.detector import Detector
 from dspdh_ros.errors import ModelError
 from dspdh_ros.estimation.fit import Fitter
-from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array, look_at
 from dspdh_ros.inference.model import Model
 from dspdh_ros.inference.runtime import open_runtime
@@ -31,8 +30,9 @@ from dspdh_ros.sensing.frames import NOMINAL_GAP
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import Settings, StreamSettings
 from dspdh_ros.stopwatch import Stopwatch
+from dspdh_ros.tracking.empty_image import why_empty
+from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.report import keypoint_pose
-from dspdh_ros.tracking.track import Observation
 from dspdh_ros.tracking.tracker import Result, Tracker
 from dspdh_ros.tracking.voter import Voter
 
@@ -64,8 +64,8 @@ class Estimator:
         )
         self.device = runtime.device
         self.stopwatch = Stopwatch()
-        self.detector = Detector(self.model, self.model.errors, runtime, self.stopwatch)
-        self.fitter = Fitter(self.robot, self.model.errors, self.model.judged)
+        self.detector = Detector(self.model, runtime, self.stopwatch)
+        self.fitter = Fitter(self.robot, self.model.judged)
         self.finder = make_finder(self.fitter, self.detector, self.settings.workspace)
         self.live = False
         """Set it for a camera whose frames cannot wait. A search is then spread over several of them."""

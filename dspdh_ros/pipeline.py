@@ -94,7 +94,9 @@ class Pipeline:
             frame.depth, frame.camera, own, camera, camera_from_first, frame.origin.seconds
         )
         checks = zip(self._checks, poses, reports, cell.tracker.results, strict=True)
-        warnings = [check.update(pose, report.positions, result) for check, pose, report, result in checks]
+        warnings = [
+            check.update(pose, report.positions, result and result.track) for check, pose, report, result in checks
+        ]
         warnings[0] |= look.warnings
         return Outcome(camera, frame, poses, look, warnings, seconds)
 

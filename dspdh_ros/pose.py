@@ -8,6 +8,7 @@ from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.tools import find_tools
+from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.text_enum import TextEnum
 
 
@@ -56,9 +57,13 @@ class Pose:
     encoders_used: Array
     """(J,): the joints whose encoders were taken as measurements."""
     encoders_rejected: Array
-    """(J,): the joints whose encoders the image contradicts. They were left out."""
+    """(J,): the joints whose encoders the image contradicts. Their offsets were estimated."""
     depth_scale: float = 1.0
     """The factor by which the depth was corrected, where the robot's size clearly showed it to be off."""
+    depth_offset: float = 0.0
+    """The metres that were then added to it, likewise."""
+    focal_scale: float = 1.0
+    """The factor by which the focal length was corrected, likewise."""
     residual: float = np.nan
     """Median distance between the fitted surface and the depth readings on it."""
     poor_fit: bool = False
@@ -126,6 +131,18 @@ class Pose:
             base_covariance=turn @ self.base_covariance @ turn.T,
             other_robot=None if self.other_robot is None else apply(other_from_camera, self.other_robot),
         )
+
+    def corrected_camera(self, camera: Camera) -> Camera:
+        """A camera with the focal length by which this pose was found, to the nearest half per cent."""
+        factor = round(200 * self.focal_scale) / 200
+        return camera if factor == 1 else replace(camera, fx=camera.fx * factor, fy=camera.fy * factor)
+
+    @property
+    def depth_factor(self) -> float:
+        """The one factor that corrects the depth's scale and its offset where the robot stands."""
+        if not self.depth_offset or not self.known.any():
+            return self.depth_scale
+        return self.depth_scale / (1 - self.depth_offset / float(self.keypoints[self.known, 2].mean()))
 
     @property
     def known(self) -> Array:

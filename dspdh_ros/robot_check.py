@@ -1,91 +1,133 @@
-"""The warnings about one robot: its encoders, its fit, and what they say of the cameras."""
+"""The warnings about one robot: its encoders, its fit, and the faults that it shows of the cameras."""
 
-from collections import Counter, deque
+from collections import deque
 
 import numpy as np
 
-from dspdh_ros.calibration.intrinsics import wrong_intrinsics
+from dspdh_ros.estimation.faults import GROSS, SOUND
+from dspdh_ros.estimation.posterior import Posterior
+from dspdh_ros.estimation.state import FOCAL, OFFSET, SCALE, pose_difference
 from dspdh_ros.geometry import Array
 from dspdh_ros.pose import Pose, Status, scale_warning
 from dspdh_ros.robot.description import Robot
-from dspdh_ros.safety.encoders import EncoderCheck
-from dspdh_ros.tracking.track import CameraMemory
-from dspdh_ros.tracking.tracker import Result
+from dspdh_ros.safety.encoders import CAMERA, EncoderCheck
+from dspdh_ros.tracking.track import Track
 
 DEPTH_SCALE = "depth_scale"
-"""The key of the warning that the depth is being corrected, or that a doubt about its scale widens the bounds."""
+"""The key of the warning that a camera's depth is wrong."""
+INTRINSICS = "intrinsics"
+"""The key of the warning that a camera's focal length is, or may be."""
+LAG = "lag"
+"""The key of the warning that the joint states' stamps are."""
+LIMITS = "limits"
+"""The key of the warning that a joint lies beyond the limits of its description."""
 POOR_FIT = "poor_fit"
 """The key of the warning that the robot differs from its model."""
-INTRINSICS = "intrinsics"
-"""The key of the warning that the robot's shape contradicts a camera's intrinsics."""
 OTHER_ROBOT = "other_robot"
 """The key of the warning that another robot like this one is in view."""
+_CLEAR, _POSSIBLE = 0.98, 0.05
+"""The probability from which a fault is reported, and that from which a cause is named as one that may explain it."""
+_LEAST_LAG, _LEAST_EXCESS = 0.01, np.radians(1)
+"""The seconds of lag, and the angle beyond a limit and its bound, that are worth a warning."""
 _RECENT = 30
-"""How many of the latest poses are counted for the warning of a poor fit, or of a doubtful scale."""
+"""How many of the latest poses are counted for the warning of a poor fit."""
 _POOR_SHARE = 0.6
 """The share of those that must fit poorly, since one poor fit may be a passing error."""
 _GOOD_AT_START = 4
 """The count starts with this many good fits, so that the first poses alone raise no warning."""
-_FIRST_TEST = 3
-"""The number of the pose on which a camera's intrinsics are first tested."""
-_TEST_EVERY = 150
-"""Poses between further tests, which are made while the fit looks wrong."""
 
 
 class RobotCheck:
     """Keeps one robot's warnings up to date. Give it every pose in turn."""
 
     def __init__(self, robot: Robot, check_encoders: bool) -> None:
-        self._name = robot.name
+        self._robot = robot
         self._encoders = EncoderCheck(robot)
         self._check_encoders = check_encoders
         self._poor: deque[bool] = deque([False] * _GOOD_AT_START, _RECENT)
-        self._scale_doubts = self._poor.copy()
-        self._pose_counts: Counter[int] = Counter()
-        self._intrinsics: dict[int, str] = {}
-        """What the last test found wrong with each camera's intrinsics, if anything."""
 
-    def update(self, pose: Pose, readings: Array, result: Result | None) -> dict[str, str]:
+    def update(self, pose: Pose, readings: Array, track: Track | None) -> dict[str, str]:
         """The current warnings, by joint name, by `encoders.CAMERA` or by one of this module's keys."""
+        name = self._robot.name
         warnings = self._encoders.update(pose, readings if self._check_encoders else np.full_like(readings, np.nan))
-        fit_warnings = {DEPTH_SCALE: scale_warning(pose.depth_scale)} if pose.depth_scale != 1 else {}
         if pose.status == Status.TRACKING:
             self._poor.append(pose.poor_fit)
             if sum(self._poor) > _POOR_SHARE * len(self._poor):
-                fit_warnings[POOR_FIT] = (
-                    f"the image fits {self._name} poorly, so the pose may be off by more than its bounds: "
-                    "if the robot is only like it, give the robot's own URDF as the model"
+                warnings[POOR_FIT] = (
+                    f"the image fits {name} poorly, so the pose may be off by more than its bounds: check the "
+                    "camera's intrinsics and, if the robot is only like it, give the robot's own URDF as the model"
                 )
-        if result:
-            fit_warnings = self._scale_doubt(result.assessment.memory) | fit_warnings
-            self._test_intrinsics(result, bool(fit_warnings))
-        if contradiction := next(filter(None, self._intrinsics.values()), None):
-            warnings[INTRINSICS] = contradiction
-            fit_warnings.pop(DEPTH_SCALE, None)  # A wrong focal length also looks like a wrong scale.
-        warnings |= fit_warnings
+        if track and pose.status == Status.TRACKING:
+            warnings |= _beyond_limits(track, pose)
+            if track.posterior.levels.any():
+                warnings |= _wrong_pose(track.posterior) | _lag(track.posterior)
+                for camera in track.looks if POOR_FIT not in warnings else ():  # Another shape has another size too.
+                    warnings |= _wrong_lens(track, camera)
         if pose.other_robot is not None:
             place = ", ".join(f"{metres:.1f}" for metres in pose.other_robot)
             warnings[OTHER_ROBOT] = (
-                f"a second robot like {self._name} is in view, at ({place}) m, and is not followed: list both in a "
+                f"a second robot like {name} is in view, at ({place}) m, and is not followed: list both in a "
                 "cell file, or choose one by its joint states or a workspace"
             )
         return warnings
 
-    def _scale_doubt(self, memory: CameraMemory) -> dict[str, str]:
-        """A supplied camera pose fixes the distance whatever the scale, so there is no doubt with one."""
-        self._scale_doubts.append(memory.scale.is_suspect and memory.fit.problem.supplied.camera_from_base is None)
-        if sum(self._scale_doubts) <= _POOR_SHARE * len(self._scale_doubts):
-            return {}
-        return {
-            DEPTH_SCALE: f"the robot's size suggests that the camera reads {abs(memory.scale.mean):.1%} too "
-            f"{'far' if memory.scale.mean < 0 else 'near'}; that is too unsure to correct, so the bounds are wider and "
-            "joints may be left out: check the camera's depth calibration"
-        }
 
-    def _test_intrinsics(self, result: Result, suspect: bool) -> None:
-        fit = result.assessment.fit
-        camera = fit.problem.camera
-        self._pose_counts[camera] += 1
-        again = (suspect or self._intrinsics.get(camera)) and self._pose_counts[camera] % _TEST_EVERY == _RECENT
-        if self._pose_counts[camera] == _FIRST_TEST or again:
-            self._intrinsics[camera] = wrong_intrinsics([fit])
+def _wrong_lens(track: Track, camera: int) -> dict[str, str]:
+    """A wrong focal length, depth scale or depth offset. All that the images do not rule out are named."""
+    posterior, first = track.posterior, track.posterior.belief.variables.biases[camera].start
+    biases = first + np.array([FOCAL, SCALE, OFFSET])
+    if posterior.fault_probability(biases) < _CLEAR:
+        return {}
+    stated, causes = track.looks[camera].fit.problem.image.lens.pinhole[0], {}
+    for bias in biases.tolist():
+        if posterior.fault_probability(bias) > _POSSIBLE:
+            levels = posterior.levels.copy()
+            levels[biases], levels[bias] = SOUND, GROSS
+            causes[bias - first] = float(
+                posterior.given(posterior.levels if posterior.levels[bias] else levels)[0][bias]
+            )
+    if list(causes) == [SCALE]:
+        return {DEPTH_SCALE: scale_warning(np.exp(causes[SCALE]))}
+    words = {
+        FOCAL: lambda x: f"the focal length is {stated:.0f} but about {stated * np.exp(x):.0f} would fit",
+        SCALE: lambda x: f"the camera reads {abs(np.expm1(-x)):.1%} too {'far' if x < 0 else 'near'}",
+        OFFSET: lambda x: f"the camera reads {1000 * abs(x):.0f} mm too {'far' if x < 0 else 'near'}",
+    }
+    named = ", or ".join(words[bias](size) for bias, size in causes.items())
+    cause = "the camera's intrinsics" if list(causes) == [FOCAL] else "the camera's intrinsics or its depth"
+    return {
+        INTRINSICS if FOCAL in causes else DEPTH_SCALE: f"the robot's size contradicts {cause}: {named}; the pose is "
+        "corrected for the likeliest, and its bounds allow for the rest, but calibrate the camera"
+    }
+
+
+def _wrong_pose(posterior: Posterior) -> dict[str, str]:
+    for camera, supplied in posterior.sources.poses.items():
+        if posterior.levels[posterior.belief.variables.bases[camera].start] != SOUND:
+            turn, shift = np.linalg.norm(pose_difference(supplied, posterior.state(camera).base).reshape(2, 3), axis=1)
+            return {
+                CAMERA: f"the camera or the robot's base has moved: the base is seen {1000 * shift:.0f} mm and "
+                f"{np.degrees(turn):.1f} deg from where the calibration or TF puts it, so calibrate again"
+            }
+    return {}
+
+
+def _lag(posterior: Posterior) -> dict[str, str]:
+    index = posterior.belief.variables.lag
+    lag = posterior.best[0][index]
+    if abs(lag) < _LEAST_LAG or posterior.fault_probability(index) < _CLEAR:
+        return {}
+    return {
+        LAG: f"the joint states are about {1000 * abs(lag):.0f} ms {'late' if lag > 0 else 'early'}; the pose is "
+        f"corrected for that, but add {lag:.3f} to time_offset"
+    }
+
+
+def _beyond_limits(track: Track, pose: Pose) -> dict[str, str]:
+    space = track.fit.fitter.space
+    excess = space.beyond_limits(pose.joint_positions)
+    joints = np.flatnonzero(abs(excess) > pose.joint_uncertainty + _LEAST_EXCESS * space.units).tolist()
+    named = ", ".join(
+        f"{pose.joint_names[joint]} by {space.kinematics.amount(joint, excess[joint])}" for joint in joints
+    )
+    return {LIMITS: f"the robot is seen beyond the limits of its description ({named}): check those"} if joints else {}

@@ -7,15 +7,13 @@ import numpy as np
 from dspdh_ros.calibration.agreement import NEAR, LeftOut, disagreeing
 from dspdh_ros.calibration.bundle import Bundle, Equations, SharedUnknowns, View
 from dspdh_ros.calibration.encoder_history import EncoderHistory
-from dspdh_ros.estimation.error_model import ANGLE_BOUND
+from dspdh_ros.estimation.belief import BIAS_SPREADS
+from dspdh_ros.estimation.bounds import ANGLE_BOUND
+from dspdh_ros.estimation.faults import LENS
 from dspdh_ros.estimation.fit import Fit, Fitter
-from dspdh_ros.estimation.priors import SCALE_SPREAD, SWELL_SPREAD
-from dspdh_ros.estimation.scale import ScaleEstimate
-from dspdh_ros.estimation.uncertainty import given_scale
+from dspdh_ros.estimation.state import SCALE, SURFACE_SWELL
 from dspdh_ros.geometry import Array, align, apply
 from dspdh_ros.reasons import Reason
-from dspdh_ros.tracking.gating import SCALE_IS_WRONG
-from dspdh_ros.tracking.hypotheses import keypoints_as_read
 
 _LAGS = np.arange(-50, 51) / 100
 """The lags that are tried, in seconds."""
@@ -28,6 +26,31 @@ _CLEAR = 1.5
 """How many times its 95% bound an offset or a lag must be to count as real."""
 _SMALL_OFFSET = np.radians(1.0)
 """The spread of the offsets that are too small to be told, which the result's bounds allow for."""
+
+
+class ScaleEstimate(NamedTuple):
+    """What the frames say of the logarithm of the factor that would correct the depth, with no prior."""
+
+    mean: float
+    spread: float
+    usual: float
+    """The spread of a sound camera's scale."""
+
+    @property
+    def probability(self) -> float:
+        """That the scale is wrong."""
+        variances = self.spread**2 + np.square([self.usual, BIAS_SPREADS[SCALE]])
+        sound, wrong = -0.5 * (np.log(variances) + self.mean**2 / variances)
+        return float(1 / (1 + np.exp(min(sound - wrong, 50)) / LENS[SCALE][2]))
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.probability > 0.95
+
+    @property
+    def error(self) -> float:
+        """The root mean square of the relative error that remains."""
+        return self.spread if self.is_wrong else float(np.hypot(self.usual, np.sqrt(self.probability) * self.mean))
 
 
 class Adjusted(NamedTuple):
@@ -59,7 +82,7 @@ class Adjustment:
         )
         self._least[bundle.lag] = _LEAST_LAG
         self._priors = np.ones(bundle.size)
-        self._priors[bundle.scale : bundle.offsets.start] = SCALE_SPREAD**-2, SWELL_SPREAD**-2, SWELL_SPREAD**-2
+        self._priors[bundle.scale : bundle.offsets.start] = np.power(BIAS_SPREADS, -2)
 
     def __call__(self, views: list[View]) -> Adjusted:
         bundle, shared = self._bundle, self._start(views)
@@ -81,7 +104,7 @@ class Adjustment:
             rough = [bundle.from_keypoints(view, shared, 0.0) for view in agreeing]
             shared, free, _, _ = self._step(rough, agreeing, shared, free)
         rough_covariance = self._step(rough, agreeing, shared, free)[2]
-        free[bundle.scale + 1 : bundle.offsets.start] = True
+        free[bundle.scale + SURFACE_SWELL : bundle.offsets.start] = True
         for _ in range(5):
             equations, fits = zip(*(bundle.from_depth(view, shared) for view in agreeing), strict=True)
             shared, free, covariance, scale = self._step(list(equations), agreeing, shared, free)
@@ -92,7 +115,7 @@ class Adjustment:
         """The lag and the base with which the most keypoints agree. Each of some frames proposes a base."""
         robot, neutral = self._fitter.robot, self._fitter.space.neutral
         views, count = views[:: len(views) // 30 + 1], len(robot.names)
-        found = np.array([keypoints_as_read(view.alone.fit)[:count] for view in views])
+        found = np.array([view.keypoints for view in views])
         known, results = np.array([view.alone.keypoints for view in views]), []
         stamped = any(view.stamp is not None and np.isfinite(view.encoders).any() for view in views)
         for lag in _LAGS if stamped else [0.0]:
@@ -137,11 +160,12 @@ class Adjustment:
             return values[index] + step[index], np.sqrt(covariance[index, index])
 
         mean, spread = estimate(bundle.scale)
-        errors, noise = self._fitter.errors, float(np.median([view.alone.fit.noise.patch for view in views]))
-        scale, needs = ScaleEstimate.without_prior(mean, spread**2, SCALE_SPREAD, errors, noise), {}
-        if scale.probability_at_face_value < SCALE_IS_WRONG:
-            hessian[bundle.scale, bundle.scale] += errors.scale_prior(noise) ** -2
-            gradient[bundle.scale] -= errors.scale_prior(noise) ** -2 * values[bundle.scale]
+        usual = LENS[SCALE][1] * float(np.median([view.alone.fit.noise.patch for view in views]))
+        information = max(spread**-2 - self._priors[bundle.scale], 10.0)
+        scale, needs = ScaleEstimate(mean / spread**2 / information, 2 / np.sqrt(information), usual), {}
+        if not scale.is_wrong:
+            hessian[bundle.scale, bundle.scale] += (usual / 2) ** -2
+            gradient[bundle.scale] -= (usual / 2) ** -2 * values[bundle.scale]
         for index in np.flatnonzero(np.isfinite(self._least) & ~free).tolist():
             mean, spread = estimate(index)
             if abs(mean) > max(_CLEAR * ANGLE_BOUND * spread, self._least[index]):
@@ -157,7 +181,8 @@ class Adjustment:
         free = free & ~needless
         free = free | (np.arange(bundle.size) == max(needs, key=needs.__getitem__, default=0))
         small = np.isfinite(self._least) & ~free & (np.arange(bundle.size) != bundle.lag)
-        covariance = given_scale(solution(free | small, small / _SMALL_OFFSET**2)[1], bundle.scale)
+        unknown = (free | small) & (np.arange(bundle.size) != bundle.scale)
+        covariance = solution(unknown, small / _SMALL_OFFSET**2)[1]
         return bundle.advance(shared, solution(free)[0] - values * needless), free, covariance[:6, :6], scale
 
 

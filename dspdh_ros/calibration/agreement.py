@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.calibration.bundle import View
+from dspdh_ros.estimation.keypoint_term import as_read
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
-from dspdh_ros.tracking.hypotheses import keypoints_as_read
 
 NEAR = 0.02
 """Metres within which most keypoints of a frame must lie, unless their bounds are wider."""
@@ -36,7 +36,7 @@ def disagreeing(views: list[View], states: list[State]) -> dict[View, LeftOut]:
         return {}
     errors = [_errors(view, state) for view, state in zip(views, states, strict=True)]
     lengths = [np.linalg.norm(error, axis=1) for error in errors]
-    bounds = [view.alone.bounds.keypoints[np.flatnonzero(view.alone.keypoints)] for view in views]
+    bounds = [view.alone.bounds[np.flatnonzero(view.alone.keypoints)] for view in views]
     in_bounds = [np.sqrt(np.mean(np.square(length / bound))) for length, bound in zip(lengths, bounds, strict=True)]
     limit = max(_OUTLIER * float(np.median(in_bounds)), 1.0)
     return {
@@ -51,8 +51,8 @@ def disagreeing(views: list[View], states: list[State]) -> dict[View, LeftOut]:
 def _errors(view: View, state: State) -> Array:
     """(K, 3): from a state's keypoints to those that are known in the frame by itself."""
     fitter = view.alone.fit.fitter
-    points = fitter.robot.locate(fitter.space.poses(state)) * np.exp(-state.biases[0])
-    return (keypoints_as_read(view.alone.fit) - points)[np.flatnonzero(view.alone.keypoints)]
+    points = as_read(fitter.robot.locate(fitter.space.poses(state)), state.biases)
+    return (view.keypoints - points[: len(view.keypoints)])[view.alone.keypoints]
 
 
 def _cause(view: View, state: State, errors: Array) -> str:

@@ -4,20 +4,22 @@ Each frame's joints are unknowns of their own, which the encoders measure as `re
 eliminated from that frame's normal equations, and what remains is summed over the frames.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dspdh_ros.calibration.encoder_history import EncoderHistory
-from dspdh_ros.estimation.fit import FROM_AFAR, Fit, Fitter, Problem
-from dspdh_ros.estimation.priors import Prior, Supplied
-from dspdh_ros.estimation.solver import Linearisation, normal_equations
-from dspdh_ros.estimation.state import BIASES, State, difference
+from dspdh_ros.estimation.fit import Fit, Fitter
+from dspdh_ros.estimation.keypoint_term import Keypoints, add_keypoints, as_read
+from dspdh_ros.estimation.posterior import Supplied
+from dspdh_ros.estimation.state import BIASES, Prior, State, advance_pose
 from dspdh_ros.geometry import Array
+from dspdh_ros.robot.kinematics import link_twists
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.hypotheses import keypoints_as_read, problem_from_keypoints
+from dspdh_ros.tracking.modes import ANCHOR
 
+_ENCODER_SPREAD = np.radians(0.2)
 _HELD = 1e10
 """The information with which the shared unknowns are held while one frame's joints are fitted."""
 
@@ -31,6 +33,12 @@ class View:
     encoders: Array
     stamp: float | None
     number: int
+
+    @property
+    def keypoints(self) -> Array:
+        """The published keypoints of that fit, as the camera reads them."""
+        fit = self.alone.fit
+        return as_read(fit.keypoints[: len(self.alone.keypoints)], fit.state.biases)
 
 
 class SharedUnknowns(NamedTuple):
@@ -65,52 +73,43 @@ class Bundle:
         return (self._history.positions(view.stamp + shared.lag) if lagged else view.encoders) + shared.offsets  # type: ignore[operator]
 
     def advance(self, shared: SharedUnknowns, step: Array) -> SharedUnknowns:
-        space = self._fitter.space
-        increment = np.zeros(space.size)
-        increment[space.steady] = step[: self.offsets.start]
-        base, _, biases = space.advance(State(shared.base, space.neutral.positions, shared.biases), increment)
+        base, biases = advance_pose(shared.base, step), shared.biases + step[6 : self.offsets.start]
         return SharedUnknowns(base, biases, shared.offsets + step[self.offsets], shared.lag + step[self.lag])
 
     def from_keypoints(self, view: View, shared: SharedUnknowns, slack: float) -> Equations:
         """From the keypoints that the frame gave by itself. They reach much further than the depth image does."""
-        fitter, alone = self._fitter, view.alone.fit
-        problem = problem_from_keypoints(fitter, alone.problem, keypoints_as_read(alone))
-        assert problem.keypoints
-        problem.keypoints.spreads[: len(view.alone.keypoints)][~view.alone.keypoints] *= 100
-        problem, start = self._held(problem, view, shared)
-        (state,) = fitter.to_keypoints(problem, [start], FROM_AFAR[-7:])
-        term = fitter.keypoint_term(problem)
-        assert term
-        return self._reduced(
-            *normal_equations(fitter.space, Linearisation.at(fitter.space, state), [term], slack),
-            state,
-            problem,
-            view,
-            shared,
+        fitter, count, supplied = self._fitter, len(view.keypoints), Supplied(self.encoders(view, shared))
+        found = Keypoints(*map(np.copy, fitter.nothing))
+        found.points[:count], found.heights[:count] = view.keypoints, 1.0
+        found.spreads[:count] = np.where(view.alone.keypoints, ANCHOR, 100 * ANCHOR) / 2
+        start = supplied.imposed_on(State(shared.base, view.alone.fit.state.positions, shared.biases))
+        state = fitter.to_keypoints(found, start, np.append([True] * 6, supplied.has_encoder))
+        poses, hessian, gradient = (
+            fitter.space.poses(state),
+            np.zeros((fitter.space.size,) * 2),
+            np.zeros(fitter.space.size),
         )
+        twists = link_twists(fitter.robot.kinematics.tree, poses, len(state.positions))
+        add_keypoints(fitter.keypoint_term(found), poses, twists, state.biases, slack + 1e-3, hessian, gradient)
+        return self._reduced(hessian, gradient, state, supplied, view, shared)
 
     def from_depth(self, view: View, shared: SharedUnknowns) -> tuple[Equations, Fit]:
         """From the depth image and the network's keypoints."""
-        alone = view.alone.fit
-        problem, start = self._held(alone.problem, view, shared)
-        fit = self._fitter.refine(problem, start, alone)
-        return self._reduced(*fit.equations, fit.state, problem, view, shared), fit
+        alone, supplied = view.alone.fit, Supplied(self.encoders(view, shared))
+        start = supplied.imposed_on(State(shared.base, alone.state.positions, shared.biases))
+        weights = np.full(self._fitter.space.size, _HELD)
+        weights[self._fitter.space.joints] = self._weights(supplied)
+        fit = self._fitter.refine(alone.problem, Prior(start, np.diag(weights)), start, earlier=alone)
+        return self._reduced(fit.hessian, fit.gradient, fit.state, supplied, view, shared), fit
 
-    def _held(self, problem: Problem, view: View, shared: SharedUnknowns) -> tuple[Problem, State]:
-        supplied, weights = (
-            Supplied(self.encoders(view, shared), nominal_scale=False),
-            np.zeros(self._fitter.space.size),
-        )
-        start = supplied.imposed_on(State(shared.base, view.alone.fit.state.positions, shared.biases))
-        weights[self._fitter.space.steady] = _HELD
-        return replace(problem, supplied=supplied, prediction=Prior(start, np.diag(weights))), start
+    def _weights(self, supplied: Supplied) -> Array:
+        return np.asarray(supplied.has_encoder / (_ENCODER_SPREAD * self._fitter.space.units) ** 2)
 
     def _reduced(
-        self, hessian: Array, gradient: Array, state: State, problem: Problem, view: View, shared: SharedUnknowns
+        self, hessian: Array, gradient: Array, state: State, supplied: Supplied, view: View, shared: SharedUnknowns
     ) -> Equations:
-        space, count = self._fitter.space, len(state.positions)
-        prior = problem.supplied.prior(space, 0)
-        weights, residuals = np.diag(prior.information)[space.joints], difference(state, prior.mean)[space.joints]
+        count, weights = len(state.positions), self._weights(supplied)
+        residuals = supplied.imposed_on(state).positions - state.positions
         velocities = np.zeros(count) if view.stamp is None else self._history.velocities(view.stamp + shared.lag)
         # The unknowns are the shared ones, and then this frame's joints.
         order = np.r_[:6, self.size : self.size + count, 6 : self.offsets.start]

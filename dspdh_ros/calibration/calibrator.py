@@ -16,9 +16,9 @@ from dspdh_ros.calibration.location import PendingFrame, locate
 from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cells.identities import mismatch
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.estimation.error_model import POINT_BOUND
+from dspdh_ros.estimation.bounds import POINT_BOUND
 from dspdh_ros.estimation.fit import Fit
-from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.estimation.state import difference
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
@@ -27,8 +27,8 @@ from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.depth import as_depth
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import FARTHEST, NEAREST
-from dspdh_ros.tracking.gating import SCALE_IS_WRONG
-from dspdh_ros.tracking.track import Observation
+from dspdh_ros.tracking.assessment import pointing_bound
+from dspdh_ros.tracking.observation import Observation
 
 _FEWEST, _MOST = 3, 120
 """Frames that are needed, and that are kept. Beyond that, every other one is dropped."""
@@ -116,10 +116,10 @@ class Calibrator:
         """The encoders are yet to be checked, so they are used only if the image is not enough or shows a twin."""
         estimator = self._estimator
         pose = estimator.estimate(depth, camera)
-        seen = estimator.result.assessment if estimator.result and pose.known.any() else None
+        seen = estimator.result.track.assessment if estimator.result and pose.known.any() else None
         if np.isfinite(readings).any() and (seen is None or mismatch(seen, readings) > 0):
             pose = estimator.estimate(depth, camera, None, encoders)
-            other = estimator.result.assessment if estimator.result else None
+            other = estimator.result.track.assessment if estimator.result else None
             if seen is None or (
                 other and np.linalg.norm((other.fit.state.base - seen.fit.state.base)[:3, 3]) > estimator.finder.apart
             ):
@@ -127,7 +127,7 @@ class Calibrator:
         if seen and seen.keypoints.sum() >= _FEWEST:
             return View(seen, readings, stamp, number)
         if tried := estimator.tracker.acquisition.tried:
-            self._candidates.append(max(tried, key=lambda explanation: explanation.evidence).fit)
+            self._candidates.append(max(tried, key=lambda found: found.presence).fit)
         return pose.reason or Reason.IMPRECISE
 
     def leave_out(self, frame: LeftOut) -> None:
@@ -183,7 +183,7 @@ class Calibrator:
             )
         first_joint = robot.kinematics.variables[0]
         motion = f"stretch the arm out sideways and swing it about {first_joint} while recording"
-        views = [v for v in verified if np.isfinite(v.encoders[0]) or v.alone.observable.orientations[0]]
+        views = [v for v in verified if np.isfinite(v.encoders[0]) or v.alone.known[v.alone.results.orientations.start]]
         if self.has_encoders or len(views) >= _FEWEST:
             self.left_out += [LeftOut(v.number, v.stamp, Reason.NO_JOINT_STATES) for v in verified if v not in views]
         if len(views) < _FEWEST:
@@ -215,13 +215,13 @@ class Calibrator:
         kinematics, shared, fits = self._estimator.robot.kinematics, adjusted.shared, adjusted.fits
         (position, rotation), rescaled = (
             _bounds(adjusted.covariance),
-            adjusted.scale.probability_at_face_value > SCALE_IS_WRONG,
+            adjusted.scale.is_wrong,
         )
         # Intrinsics that are slightly wrong are not refused, but the bounds include the shift that they cause.
         shift = lens.credence * difference(fits[0].state, lens.fits[0].state)
         position, rotation = position + np.linalg.norm(shift[3:6]), rotation + np.linalg.norm(shift[:3])
-        errors, scale_error = self._estimator.fitter.errors, adjusted.scale.error(rescaled)
-        bias = np.median([errors.bias_bound(fit.distance, fit.noise.patch, scale_error) for fit in fits])
+        distance, noise = np.median([(fit.distance, fit.noise.patch) for fit in fits], axis=0)
+        bias = np.hypot(pointing_bound(distance, noise), POINT_BOUND * distance * adjusted.scale.error)
         offsets = {
             name: round(offset, 5) for name, offset in zip(kinematics.variables, shared.offsets, strict=True) if offset
         }

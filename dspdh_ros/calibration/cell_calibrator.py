@@ -14,20 +14,19 @@ from dspdh_ros.calibration_file import Calibration
 from dspdh_ros.cell import Cell
 from dspdh_ros.cells.ownership import PixelAssignment
 from dspdh_ros.errors import DspdhError, FrameError
-from dspdh_ros.estimation.error_model import POINT_BOUND
-from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.bounds import POINT_BOUND
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.frames import BadFrame, Frame, Origin
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.sensing.robot_state import RobotState
-from dspdh_ros.tracking.track import Observation
+from dspdh_ros.tracking.assessment import pointing_bound
+from dspdh_ros.tracking.observation import Observation
 
 _FEWEST_TRACKED = 5
 """Images in which a camera must have tracked some robot for its pose in the cell to count as measured."""
-_CAUTION = 2.0
-"""The factor on the filter's bounds on such a pose, since a camera repeats its errors from image to image."""
 
 
 class CellResult(NamedTuple):
@@ -110,8 +109,8 @@ class CellCalibrator:
             return Reason.CAMERA_NOT_PLACED
         if (reason := tracker.why_not_reported(0)) or not result:
             return reason or Reason.LOST
-        self._bases[camera] = result.assessment.fit.state.base[:3, 3]
-        image, time = DepthImage.of(frame.depth, frame.camera), result.assessment.memory.stamp
+        self._bases[camera] = result.track.fit.state.base[:3, 3]
+        image, time = DepthImage.of(frame.depth, frame.camera), result.track.stamp
         owners, observation = (
             PixelAssignment(image),
             Observation(image, time, Supplied(np.empty(0)), camera, camera_from_cell),
@@ -159,22 +158,24 @@ class CellCalibrator:
             (other, track)
             for other in usable
             for track in tracks
-            if cell.camera_names[other] in direct and {camera, other} <= track.views.keys() & track.cameras.keys()
+            if cell.camera_names[other] in direct and {camera, other} <= track.looks.keys()
         ]
         if camera not in usable or not links:
             return None
         other, track = links[0]
         known = direct[cell.camera_names[other]]
-        base_from_cell = known.base_from_camera @ track.views[other]
+        base_from_seen = known.base_from_camera @ track.camera_from_base(other)
         # The two cameras' relative pose holds at the robot that both see, so its turn adds to the error elsewhere.
-        variances = np.diag(track.belief.covariance_between(camera, other)).reshape(2, 3).sum(1)
-        turn, place = _CAUTION * POINT_BOUND * np.sqrt(variances.clip(0))
-        fits = [track.cameras[index].fit for index in (camera, other)]
-        biases = [fit.fitter.errors.bias_bound(fit.distance, fit.noise.patch, 0.0) for fit in fits]
-        lever = np.linalg.norm((base_from_cell @ track.belief.state.base)[:3, 3])
+        ours, theirs = (track.posterior.belief.variables.bases[index] for index in (camera, other))
+        rows = track.posterior.best[1][ours] - track.posterior.best[1][theirs]
+        variances = np.diag(rows[:, ours] - rows[:, theirs]).reshape(2, 3).sum(1)
+        turn, place = POINT_BOUND * np.sqrt(variances.clip(0))
+        fits = [track.looks[index].fit for index in (camera, other)]
+        biases = [pointing_bound(fit.distance, fit.noise.patch) for fit in fits]
+        lever = np.linalg.norm(base_from_seen[:3, 3])
         place = math.hypot(place, turn * lever, *biases)
         return cell.camera_names[other], Calibration(
-            base_from_cell @ np.linalg.inv(track.views[camera]),
+            base_from_seen @ np.linalg.inv(track.camera_from_base(camera)),
             known.base_frame,
             self._origins[camera].frame_id,
             frames=self._tracked[camera],

@@ -6,25 +6,26 @@ residuals. The depth scale and the camera's swelling are free too, so that neith
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dspdh_ros.estimation.depth_term import INLIER, PATCH
-from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.belief import BIAS_SPREADS
+from dspdh_ros.estimation.depth_term import pairs_at
+from dspdh_ros.estimation.fit import Fit, Problem
 from dspdh_ros.estimation.pairing import PAIRED
-from dspdh_ros.estimation.priors import SCALE_SPREAD, SWELL_SPREAD, Supplied
-from dspdh_ros.estimation.state import BIASES, State
+from dspdh_ros.estimation.state import BIASES, FOCAL, OFFSET, State, advance
 from dspdh_ros.geometry import Array
+from dspdh_ros.robot.kinematics import link_twists
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.tracking.verification import is_poor
 
 _NAMES = ("fx", "fy", "cx", "cy")
 _MOST_FRAMES, _INDEPENDENT = 8, 4
 """How many frames are fitted, and how many of them count as independent, since a sensor's own bias repeats."""
 _SLACKS = (0.03, 0.03, 0.02, 0.02, 0.01, 0.01, 0.005, 0.005, 0.0, 0.0, 0.0)
 """The metres by which the robust loss is widened at each step."""
+_INLIER = 2.5
+"""Standard deviations at which a residual's weight has fallen to a quarter."""
 _SPREAD = 0.1
 """The prior standard deviation of each correction."""
 _ENCODER_SPREAD, _OFFSET_SPREAD = np.radians(0.2), np.radians(2.0)
@@ -52,7 +53,7 @@ class LensEstimate(NamedTuple):
     @property
     def contradicted(self) -> Array:
         """Which of the four are clearly wrong. It takes more where the fit stays poor, as another robot's would."""
-        fits_well = np.mean([not (is_poor(fit) or fit.refuted) for fit in self.fits]) > 0.5
+        fits_well = np.mean([not fit.is_poor for fit in self.fits]) > 0.5
         needed = _SIGNIFICANT if fits_well else 2 * _SIGNIFICANT
         return np.asarray(abs(self.corrections) > np.maximum(_LEAST, needed * self.spreads))
 
@@ -93,12 +94,14 @@ def estimate_lens(fits: Sequence[Fit], encoders: Sequence[Array] | None = None) 
     images, space, count = [fit.problem.image for fit in fits], fits[0].fitter.space, len(fits[0].state.positions)
     # The unknowns: the corrections, the biases, the encoders' offsets, and then each frame's base and joints.
     shared = np.r_[np.zeros(4), np.median([fit.state.biases[:BIASES] for fit in fits], axis=0), np.zeros(count)]
-    priors = np.r_[[_SPREAD] * 4, SCALE_SPREAD, SWELL_SPREAD, SWELL_SPREAD, [_OFFSET_SPREAD] * count] ** -2.0
+    priors = np.r_[[_SPREAD] * 4, BIAS_SPREADS, [_OFFSET_SPREAD] * count] ** -2.0
+    held = 4 + np.array([OFFSET, FOCAL])  # The corrections take their place.
+    shared[held], priors[held] = 0, 1e12
     own = len(shared) + np.arange(len(fits) * (6 + count)).reshape(len(fits), -1)
     if encoders is not None:
         own[:, :6] = own[0, :6]
     states, offsets, size = [fit.state for fit in fits], np.arange(4 + BIASES, len(shared)), own.max() + 1
-    weight = fits[0].fitter.errors.depth_trust * min(_INDEPENDENT / len(fits), 1)
+    weight = min(_INDEPENDENT / len(fits), 1)
     for slack in _SLACKS:
         hessian, gradient = np.eye(size) * 20, np.zeros(size)  # the damping holds what nothing determines
         hessian[: len(shared), : len(shared)], gradient[: len(shared)] = np.diag(priors), -priors * shared
@@ -115,7 +118,7 @@ def estimate_lens(fits: Sequence[Fit], encoders: Sequence[Array] | None = None) 
         shared += step[: len(shared)]
         shared[:4] = shared[:4].clip(-0.7, 0.7)
         padding = np.zeros(space.size - 6 - count)
-        states = [space.advance(fit.state, np.r_[step[c], padding]) for fit, c in zip(fits, own, strict=True)]
+        states = [advance(fit.state, np.r_[step[c], padding]) for fit, c in zip(fits, own, strict=True)]
     fits = [_judged(*entry, shared) for entry in zip(fits, images, states, strict=True)]
     return LensEstimate(stated, shared[:4], np.sqrt(np.diag(covariance)[:4]), fits)
 
@@ -130,23 +133,22 @@ def _judged(fit: Fit, image: DepthImage, state: State, shared: Array) -> Fit:
     lens, pinhole = image.lens, _corrected(image.lens.pinhole, shared)
     table = ((lens.table - lens.pinhole[2:]) * np.exp(shared[:2]) + pinhole[2:]).astype(np.float32)
     image = image._replace(lens=lens._replace(pinhole=pinhole, table=table))  # type: ignore[arg-type]
-    nothing = Supplied(np.full(len(state.positions), np.nan))
-    problem = replace(fit.problem, image=image, supplied=nothing, keypoints=None, prediction=None, noise=fit.noise)
-    biases = np.resize(shared[4 : 4 + BIASES], len(state.biases))
-    return fit.fitter.refine(problem, state._replace(biases=biases), slacks=())
+    state = state._replace(biases=shared[4 : 4 + BIASES].copy())
+    return fit.fitter.refine(Problem(image, None, fit.noise), fit.prior, state, np.empty(0))
 
 
 def _depth_rows(fit: Fit, slack: float) -> tuple[Array, Array, Array]:
     """The Jacobian (corrections, biases, base, joints), the residuals and the robust weights of the paired samples."""
-    samples, pairs, noise = fit.depth.samples, fit.depth.pairs(fit.at, slack), fit.noise
+    samples, pairs, noise = fit.depth.samples, pairs_at(fit.depth, fit.poses, fit.state.biases, float(slack)), fit.noise
+    twists, patch = link_twists(fit.fitter.robot.kinematics.tree, fit.poses, len(fit.state.positions)), fit.depth.patch
     used = np.flatnonzero((pairs.outcomes == PAIRED) & (pairs.facing > 0.2) & (abs(pairs.gaps) < 0.05 + 2 * slack))
     links, rows, residuals = samples.links[used], pairs.rows[used], pairs.residuals[used]
-    poses, normals = fit.at.poses[links], rows[:, 3:5]
+    poses, normals = fit.poses[links], rows[:, 3:5]
     points = np.einsum("nij,nj->ni", poses[:, :3, :3], samples.points[used]) + poses[:, :3, 3]
-    motion = np.einsum("naj,nj->na", fit.at.twists[links], rows[:, :6])
+    motion = np.einsum("naj,nj->na", twists[links], rows[:, :6])
     on_outline = used >= samples.first_outline
-    share = np.minimum(samples.extents[used] / np.where(on_outline, PATCH, PATCH**2), 1) * pairs.facing[used]
-    reach = INLIER * np.where(on_outline, noise.outline, noise.surface) + slack
+    share = np.minimum(samples.extents[used] / np.where(on_outline, patch, patch**2), 1) * pairs.facing[used]
+    reach = _INLIER * np.where(on_outline, noise.outline, noise.surface) + slack
     weights = share / (np.where(on_outline, noise.outline, noise.patch) * (1 + (residuals / reach) ** 2)) ** 2
     return np.hstack([normals * points[:, :2], normals * points[:, 2:], rows[:, 6:], motion]), residuals, weights
 

@@ -7,6 +7,8 @@ from dspdh_ros.sensing.frames import NOMINAL_GAP
 
 MAX_GAP = 1.0
 """Seconds between stamps past which two images are unrelated."""
+_JITTER = 0.02
+"""Seconds by which one camera's stamps may go back without a restart."""
 _ALONE = 0.5
 """Seconds for which a camera on another clock must be the only one that sends, before the timeline follows it."""
 
@@ -19,6 +21,10 @@ class Clock:
         self._refused: dict[int, float] = {}
         """The first stamp of each camera that has been refused since an image was last accepted."""
         self._start = 0.0
+        self._repeats: dict[int, int] = {}
+        """How often each camera has repeated its latest stamp. Some drivers give every image the same one."""
+        self._ahead = 0.0
+        """Seconds that those repeats add to the latest image's time."""
         self.now = 0.0
         """The time of the newest image."""
 
@@ -29,7 +35,7 @@ class Clock:
 
     def time(self, stamp: float) -> float:
         """Convert a stamp to a time on this clock."""
-        return stamp - self._start
+        return stamp - self._start + self._ahead
 
     def tick(self, camera: int, stamp: float | None) -> tuple[float, bool]:
         """An image's time, and whether it continues the images before it.
@@ -44,10 +50,10 @@ class Clock:
         if not abs(stamp - newest) <= MAX_GAP:
             self._refuse_unless_all_have_jumped(camera, stamp, newest)
             return self._restart(camera, stamp)
-        if last is not None and stamp < last:
+        if last is not None and stamp < last - _JITTER:
             return self._restart(camera, stamp)
-        if stamp == last:  # Some drivers give every image the same stamp.
-            self._start -= NOMINAL_GAP
+        self._repeats[camera] = self._repeats.get(camera, 0) + 1 if stamp == last else 0
+        self._ahead = self._repeats[camera] * NOMINAL_GAP
         self._refused.clear()
         self._stamps[camera] = stamp
         self.now = max(self.now, self.time(stamp))
@@ -67,7 +73,7 @@ class Clock:
 
     def _restart(self, camera: int, stamp: float | None) -> tuple[float, bool]:
         self._stamps = {} if stamp is None else {camera: stamp}
-        self._refused = {}
+        self._refused, self._repeats, self._ahead = {}, {}, 0.0
         self._start = stamp or 0.0
         self.now = 0.0
         return 0.0, False

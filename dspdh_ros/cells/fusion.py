@@ -1,70 +1,48 @@
 """A robot's pose at any stamp, in any camera's frame, from all that the cameras know of it."""
 
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
 from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.estimation.error_model import POINT_BOUND
-from dspdh_ros.estimation.uncertainty import Bounds
-from dspdh_ros.geometry import Array, apply
+from dspdh_ros.estimation.faults import SOUND
+from dspdh_ros.geometry import apply
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.settings import MAX_FORECAST
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.knowledge import KnownParts, joint_error_bounds
 from dspdh_ros.tracking.report import tracked_pose
 from dspdh_ros.tracking.track import Track
 
-_CAUTION = 1.5
-"""The factor on the filter's bounds on a camera's pose, since a camera repeats its errors from image to image."""
-_NEGLIGIBLE_DELAY = 0.004
-"""Seconds by which a camera's stamps may be off without a correction of the pose in its image."""
-_INDIRECT_POSE_BOUNDS = np.radians(0.5), 0.012
-"""The 95% bounds, in radians and metres, on a camera's pose that TF, a calibration or other robots gave."""
+_INDIRECT_TURN, _INDIRECT_SHIFT = np.radians(0.15), 0.0035
+"""The standard deviations, in radians and metres, of a camera's pose that TF, a calibration or other robots gave."""
 
 
 def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, frame: int = 0) -> Pose:
-    """The pose at a `time` of the cell's clock, in the optical frame of the camera `frame`.
+    """The pose at a time of the cell's clock, in the optical frame of the camera `frame` and as its image shows it.
 
-    Up to the time of the newest image, a part that has become too uncertain is reported as unknown. A forecast beyond
-    that time keeps every part that was known then, with wider bounds.
+    A forecast beyond the newest image knows the same parts as that image, with wider bounds.
     """
-    tracker = cell.trackers[robot]
-    track, description = tracker.track, tracker.finder.fitter.robot
-    now = min(time, cell.clock.now)
-    reason = cell.why_not_reported(robot)
-    blank = Pose.unknown(description, Status.NO_ROBOT, stamp, reason)
+    tracker, reason = cell.trackers[robot], cell.why_not_reported(robot)
+    track = tracker.track
     if reason or not track:
-        return blank
-    witnesses = tracker.witnesses(cell.clock.now)
-    knowledge = reduce(
-        KnownParts.joined, (_transferred(cell, robot, track, seen, now, frame) for seen in witnesses.values())
-    )
-    main = max(witnesses.values(), key=lambda witness: (witness.keypoints.sum(), witness.memory.stamp))
-    if len(witnesses) > 1:
-        knowledge = knowledge.only_on(description, np.all([witness.sound for witness in witnesses.values()], axis=0))
-    if time > now:
-        knowledge = knowledge.widened(joint_error_bounds(main.fit, track.belief.drift(time - now)))
-    in_doubt = cell.rig.is_in_doubt(frame) or frame in tracker.missed_move
-    frame_from_cell = None if in_doubt else _frame_from_cell(cell, track, main.fit.problem.camera, frame)
-    pose = tracked_pose(blank, track, knowledge, main, np.eye(4) if frame_from_cell is None else frame_from_cell, time)
+        return Pose.unknown(tracker.finder.fitter.robot, Status.NO_ROBOT, stamp, reason)
+    seen = None if cell.rig.is_in_doubt(frame) or frame in tracker.missed_move else _assessed(cell, track, frame)
+    camera = frame if seen else track.camera
+    pose = tracked_pose(track, seen or track.assessment, camera, stamp, time, min(time, cell.clock.now))
     if pose.status is not Status.TRACKING:
         return pose
-    result, other = cell.results[robot], cell.other_robot_searches[robot].other
-    pose_rejected = any(witness.memory.rejected_camera_pose for witness in witnesses.values())
-    knocked = result is not None and result.knocked and result.assessment.memory.offered.camera_from_base is None
-    camera_moved = bool(pose_rejected or knocked)
-    if frame_from_cell is None:
-        return replace(_joints_only(pose), camera_moved=camera_moved)
-    return replace(
-        pose,
-        camera_moved=camera_moved,
-        depth_scale=track.cameras[frame].depth_scale if frame in track.cameras else 1.0,
-        other_robot=None if other is None else apply(frame_from_cell, other[0]),
-    )
+    posterior, result, other = track.posterior, cell.results[robot], cell.other_robot_searches[robot].other
+    bases, supplied = posterior.belief.variables.bases, posterior.sources.poses
+    knocked = result is not None and result.knocked and track.camera not in supplied
+    if knocked or any(posterior.levels[bases[index].start] != SOUND for index in supplied):
+        pose = replace(pose, camera_moved=True)
+    if not seen:
+        return _joints_only(pose)
+    if other is not None:
+        pose = replace(pose, other_robot=apply(seen.state.base @ np.linalg.inv(track.base), other[0]))
+    return pose
 
 
 def forecast(cell: CellTracker, robot: int, stamp: float) -> Pose:
@@ -79,56 +57,20 @@ def forecast(cell: CellTracker, robot: int, stamp: float) -> Pose:
     return fused_pose(cell, robot, cell.clock.time(stamp), stamp)
 
 
-def in_own_frame(cell: CellTracker, robot: int, pose: Pose, time: float, camera: int) -> Pose:
-    """A robot's `pose` at a time, which is in the first camera's frame, as another camera's image shows it."""
-    track = cell.trackers[robot].track
-    delay = track.belief.delay(camera) if track else 0.0
-    seen_by_both = track and pose.known.any() and {0, camera} <= track.views.keys()
-    if not (track and seen_by_both) or abs(delay) > _NEGLIGIBLE_DELAY or cell.rig.is_in_doubt(camera):
-        return fused_pose(cell, robot, time - delay, pose.stamp, camera)
-    moved = pose.seen_from(track.views[camera] @ np.linalg.inv(track.views[0]))
-    return replace(moved, depth_scale=track.cameras[camera].depth_scale)
-
-
-def _transferred(cell: CellTracker, robot: int, track: Track, seen: Assessment, time: float, frame: int) -> KnownParts:
-    """What one camera's latest image showed, as it stands at another time and in another camera's frame."""
-    fit, camera = seen.fit, seen.fit.problem.camera
-    age = abs(time - seen.memory.stamp + track.belief.delay(camera))
-    source, knowledge = cell.knowledge.get((robot, camera, frame), (None, None))
-    if source is not seen or knowledge is None:
-        knowledge = KnownParts.of(seen)
-        if camera != frame:
-            knowledge = knowledge.widened(_transfer_bounds(cell, track, seen, frame))
-        cell.knowledge[robot, camera, frame] = seen, knowledge
-    if age:
-        knowledge = knowledge.widened(joint_error_bounds(fit, track.belief.drift(age)))
-    return knowledge.where_precise(fit.fitter.robot) if age or camera != frame else knowledge
-
-
-def _frame_from_cell(cell: CellTracker, track: Track, camera: int, frame: int) -> Array | None:
-    """The pose of the camera `frame` as the track knows it, or else from the rig by way of `camera`, which sees it."""
-    if frame in track.views:
-        return track.views[frame]
-    ours, theirs = cell.rig.camera_from_cell(camera), cell.rig.camera_from_cell(frame)
-    return None if ours is None or theirs is None else theirs @ np.linalg.solve(ours, track.views[camera])
-
-
-def _transfer_bounds(cell: CellTracker, track: Track, seen: Assessment, frame: int) -> Bounds:
-    """The bounds on the error of moving what one camera sees into another's frame, including that camera's bias."""
-    fit, count = seen.fit, len(seen.keypoints)
-    base = track.belief.state.base[:3, 3]
-    reach = np.linalg.norm(np.vstack([fit.keypoints[:count], fit.at.poses[:, :3, 3]]) - fit.state.base[:3, 3], axis=1)
-    if memory := track.cameras.get(frame):
-        variances = np.diag(track.belief.covariance_between(fit.problem.camera, frame)).reshape(2, 3).sum(1)
-        turn, place = _CAUTION * POINT_BOUND * np.sqrt(variances.clip(0))
-        scale_error = memory.scale.error(not memory.fit.problem.supplied.nominal_scale)
-        place = np.hypot(place, fit.fitter.errors.bias_bound(memory.fit.distance, memory.fit.noise.patch, scale_error))
-    else:
-        turn, place = _INDIRECT_POSE_BOUNDS
-        pivot = cell.rig.pivot
-        reach += fit.distance if pivot is None else np.linalg.norm(base - pivot)
-    places = np.hypot(place, turn * reach)
-    return Bounds(places[:count], places[count:], np.array(turn), np.array(0.0))
+def _assessed(cell: CellTracker, track: Track, frame: int) -> Assessment | None:
+    """A track in one camera's frame: as that camera has seen it, or else by way of the rig's poses."""
+    if frame == track.camera:
+        return track.assessment
+    if frame in track.looks:
+        return track.assessed(track.posterior, frame)
+    ours, theirs = cell.rig.camera_from_cell(track.camera), cell.rig.camera_from_cell(frame)
+    if ours is None or theirs is None:
+        return None
+    lever = track.fit.distance if cell.rig.pivot is None else np.linalg.norm(track.base[:3, 3] - cell.rig.pivot)
+    spreads = np.repeat([_INDIRECT_TURN, np.hypot(_INDIRECT_SHIFT, _INDIRECT_TURN * lever)], 3)
+    belief = track.posterior.belief
+    base = theirs @ np.linalg.solve(ours, belief.bases[track.camera])
+    return track.assessed(track.posterior.with_belief(belief.with_camera(frame, track.camera, base, spreads)), frame)
 
 
 def _joints_only(pose: Pose) -> Pose:

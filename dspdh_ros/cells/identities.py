@@ -7,10 +7,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import pdist
 
 from dspdh_ros.cells.workspace import workspace_of
+from dspdh_ros.estimation.bounds import MAX_ANGLE_BOUND
 from dspdh_ros.geometry import Array, align, apply
 from dspdh_ros.robot.description import Robot
-from dspdh_ros.tracking.assessment import MAX_ANGLE_BOUND, Assessment
-from dspdh_ros.tracking.track import Observation, Phase
+from dspdh_ros.tracking.assessment import Assessment
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.track import Phase
 from dspdh_ros.tracking.tracker import Tracker
 
 _PERIOD = 0.2
@@ -58,14 +60,14 @@ def mismatch(seen: Assessment, readings: Array) -> float:
     It is NaN if a reading is missing or too few keypoints are known.
     """
     fit, known = seen.fit, np.flatnonzero(seen.keypoints)
-    robot, bounds = fit.fitter.robot, seen.bounds.keypoints[known]
+    robot, bounds = fit.fitter.robot, seen.bounds[known]
     count = len(fit.state.positions)
     readings = np.append(readings, np.full(count, np.nan))[:count]  # They may be of a twin with another gripper.
     if np.isnan(readings[robot.shaping]).any() or len(known) < 3:
         return np.nan
     shape = robot.locate(robot.kinematics.forward(np.nan_to_num(readings)))[known]
     gaps = np.linalg.norm(apply(align(shape, fit.keypoints[known], bounds**-2), shape) - fit.keypoints[known], axis=1)
-    joints = robot.shaping & seen.observable.joints & (seen.bounds.joints < MAX_ANGLE_BOUND)
+    joints = robot.shaping & seen.known[seen.results.joints]
     turns = abs(robot.kinematics.wrapped(fit.state.positions - readings)[joints]) / (MAX_ANGLE_BOUND / 2)
     return float(np.clip(max((gaps / bounds).max(), turns.max(initial=0)) - 1, 0, 10))
 
@@ -102,7 +104,7 @@ class IdentityAssignment:
         order = np.arange(len(trackers))
         tracks = [tracker.current(stamp) for tracker in trackers]
         found = np.array([bool(track and track.phase is not Phase.TENTATIVE) for track in tracks])
-        places = np.array([track.belief.state.base[:3, 3] if track else np.full(3, np.nan) for track in tracks])
+        places = np.array([track.base[:3, 3] if track else np.full(3, np.nan) for track in tracks])
         at_home = np.linalg.norm(self.homes[:, None] - places, axis=2) < trackers[0].finder.apart
         self.named &= found & np.diag(at_home)
         self._mismatches[:, ~found] = np.nan
@@ -133,10 +135,10 @@ class IdentityAssignment:
         share = 1 - np.exp(-max(observation.stamp - self._last_comparison, 0) / _TIME_CONSTANT)
         self._last_comparison = observation.stamp
         for track, tracker in enumerate(trackers):
-            if not (seen := tracker.assessments.get(observation.camera)):
+            if not (tracker.track and observation.camera in tracker.seeing):
                 continue
             for name, positions in enumerate(readings):
-                old, new = self._mismatches[name, track], mismatch(seen, positions)
+                old, new = self._mismatches[name, track], mismatch(tracker.track.assessment, positions)
                 self._mismatches[name, track] = new if np.isnan(old) else old + share * np.nan_to_num(new - old)
 
     def _supplied_costs(self, trackers: Sequence[Tracker], observations: Sequence[Observation], places: Array) -> Array:

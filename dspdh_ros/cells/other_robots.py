@@ -1,7 +1,6 @@
 """Noticing another robot like the one that is followed, and changing to it if the joint states are that one's."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,9 +8,10 @@ from dspdh_ros.cells.identities import mismatch
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.sensing.image import DepthImage, project, reading
-from dspdh_ros.tracking.assessment import assess
-from dspdh_ros.tracking.explain import Explanation
-from dspdh_ros.tracking.track import Observation, fixed_points, start_track
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.search import Finding
+from dspdh_ros.tracking.step import start_track
+from dspdh_ros.tracking.track import fixed_points
 from dspdh_ros.tracking.tracker import Result, Tracker
 
 _PERIOD = 4.9
@@ -57,18 +57,18 @@ class OtherRobotSearch:
         self, tracker: Tracker, result: Result, observation: Observation, readings: Array
     ) -> Result | None:
         """Compare the followed robot with the joint states, and drop it if it has taken the place of a hidden one."""
-        fit, stamp = result.assessment.fit, observation.stamp
+        fit, stamp = result.track.assessment.fit, observation.stamp
         home = None if self._home is None else apply(observation.camera_from_cell, self._home)
         elsewhere = home is not None and np.linalg.norm(fit.state.base[:3, 3] - home[0]) > tracker.finder.apart
         if not elsewhere and stamp - self._last_comparison < _COMPARING_PERIOD:
             return result
-        misfit = mismatch(result.assessment, readings)
+        misfit = mismatch(result.track.assessment, readings)
         self._last_comparison = stamp
         self._doubting = misfit > _MISMATCHED
         if home is not None and elsewhere and not _sees_past(observation.image, home):
             if self._doubting:
                 self._remember(fit, observation)
-                tracker.drop()
+                tracker.take_over(None, set())
                 self.on_trial_since = None
                 return None
             if self.on_trial_since is None:
@@ -94,17 +94,17 @@ class OtherRobotSearch:
 
         `rest` gives the image without the tracked robots.
         """
-        ours = result.assessment
-        if observation.stamp - self._last_look < self._period or (self._looks and ours.memory.is_checked):
+        ours = result.track.assessment
+        if observation.stamp - self._last_look < self._period or (self._looks and ours.fit.problem.keypoints):
             return result  # The second condition limits an image to one run of the network.
         self._last_look = observation.stamp
         self._looks += 1
         if not self._doubting:
             self._other_ruled_out = False
-        unaided = replace(observation, image=rest(), offered=observation.offered.nothing())
+        unaided = observation._replace(image=rest(), offered=observation.offered.nothing())
         for found in self._robots_at(tracker, ours.fit, self._next_offset(ours.fit, observation), unaided):
             self._remember(found.fit, observation)
-            theirs = mismatch(assess(start_track(found, unaided), observation.camera), readings)
+            theirs = mismatch(start_track(found, unaided).assessment, readings)
             if theirs < _MISMATCHED and mismatch(ours, readings) > theirs + _MISMATCHED:
                 self._remember(ours.fit, observation)
                 self._doubting = False
@@ -133,13 +133,13 @@ class OtherRobotSearch:
         self.other = apply(np.linalg.inv(observation.camera_from_cell), fixed_points(fit))
         self._other_camera = observation.camera
 
-    def _robots_at(self, tracker: Tracker, ours: Fit, offset: Array, observation: Observation) -> list[Explanation]:
+    def _robots_at(self, tracker: Tracker, ours: Fit, offset: Array, observation: Observation) -> list[Finding]:
         """The other robots in a wide view of the place at `offset` from ours, which stand the same way up."""
         finder, judged, base = tracker.finder, tracker.finder.fitter.judged, ours.state.base
         up = base[:3, :3] @ finder.fitter.robot.network_up
         nearest, others = finder.look_at(observation.image, ours.keypoints + offset, up, widely=True)
         sets = [found for found in (nearest, *others) if found.heights[judged].sum() > _MIN_PEAK_HEIGHT * len(judged)]
-        verified = finder.verified(finder.explain(observation, keypoints) for keypoints in sets)
+        verified = finder.verified(found for keypoints in sets for found in finder.find(observation, keypoints))
         return [found for found in verified if np.linalg.norm((found.fit.state.base - base)[:3, 3]) > finder.apart]
 
 

@@ -1,15 +1,16 @@
 """Sharing one image among several robots, so that none is fitted to another's pixels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numba import njit
 
+from dspdh_ros.estimation.state import FOCAL, OFFSET, SCALE
 from dspdh_ros.estimation.surface import Samples
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.image import DepthImage, project
-from dspdh_ros.tracking.track import Observation, Phase
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.track import Phase
 from dspdh_ros.tracking.tracker import Result, Tracker
 
 _ACROSS = 0.012
@@ -32,12 +33,12 @@ class PixelAssignment:
 
     def claim(self, index: int, tracker: Tracker, observation: Observation) -> None:
         """Give a confirmed robot the readings on its predicted surface, if this camera's last image showed it."""
-        track, seen = tracker.track, tracker.assessments.get(observation.camera)
-        if track and seen and track.phase is Phase.CONFIRMED:
-            state = track.belief.state_after(observation.stamp - track.stamp - track.belief.delay(observation.camera))
-            poses = track.belief.space.poses(state._replace(base=track.views[observation.camera] @ state.base))
-            unit = self._image.unit * seen.memory.depth_scale
-            _claim(seen.fit.depth.samples, seen.fit.supported, poses, self._image, unit, index, self._owner, self._gap)
+        track, camera = tracker.track, observation.camera
+        if track and camera in tracker.seeing and track.phase is Phase.CONFIRMED:
+            fit, poses = track.looks[camera].fit, track.poses(camera, observation.stamp)
+            _claim(
+                fit.depth.samples, fit.scores > 0, poses, self._image, fit.state.biases, index, self._owner, self._gap
+            )
             self.claimed.add(index)
 
     def image_for(self, index: int) -> DepthImage:
@@ -60,10 +61,10 @@ def track_together(trackers: Sequence[Tracker], observations: Sequence[Observati
     # Tracked robots go first. Then come those with a network of their own, which is surer than the general one.
     for index in sorted(range(len(trackers)), key=lambda i: (i not in owners.claimed, trackers[i].finder.is_general)):
         tracker, observation = trackers[index], observations[index]
-        results[index] = tracker.update(replace(observation, image=owners.image_for(index)))
+        results[index] = tracker.update(observation._replace(image=owners.image_for(index)))
         if index not in owners.claimed:
             if any(_took_the_place(tracker, other) for other in trackers if other is not tracker):
-                tracker.drop()
+                tracker.take_over(None, set())
                 results[index] = None
             owners.claim(index, tracker, observation)
     return results
@@ -74,12 +75,12 @@ def _took_the_place(tracker: Tracker, other: Tracker) -> bool:
     ours, theirs = tracker.track, other.track
     if not (ours and theirs and theirs.phase is not Phase.TENTATIVE and theirs.at_rest_since <= ours.at_rest_since):
         return False
-    return bool(np.linalg.norm((ours.belief.state.base - theirs.belief.state.base)[:3, 3]) < tracker.finder.apart)
+    return bool(np.linalg.norm((ours.base - theirs.base)[:3, 3]) < tracker.finder.apart)
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _claim(
-    samples: Samples, links: Array, poses: Array, image: DepthImage, unit: float, index: int, owner: Array, gap: Array
+    samples: Samples, links: Array, poses: Array, image: DepthImage, biases: Array, index: int, owner: Array, gap: Array
 ) -> None:
     """Mark the pixels in a square round every few samples of the masked links, unless another robot is nearer."""
     points = samples.points[::_STRIDE]
@@ -93,6 +94,8 @@ def _claim(
         z[n] = max(pose[2, 0] * a + pose[2, 1] * b + pose[2, 2] * c + pose[2, 3], 1e-3)
         u[n] = (pose[0, 0] * a + pose[0, 1] * b + pose[0, 2] * c + pose[0, 3]) / z[n]
         v[n] = (pose[1, 0] * a + pose[1, 1] * b + pose[1, 2] * c + pose[1, 3]) / z[n]
+    u, v, z = u * np.exp(biases[FOCAL]), v * np.exp(biases[FOCAL]), z - biases[OFFSET]
+    unit = image.unit * np.exp(biases[SCALE])
     project(image.lens, u, v)
     for n in range(count):
         if not links[carriers[n]] or z[n] < 0.1:

@@ -9,10 +9,9 @@ import numpy as np
 from dspdh_ros.cells.identities import group_alike
 from dspdh_ros.cells.ownership import track_together
 from dspdh_ros.geometry import Array, align, apply
-from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.knowledge import joint_error_bounds
-from dspdh_ros.tracking.track import Observation
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.track import Track
 from dspdh_ros.tracking.tracker import Tracker
 
 _IMAGES = 5
@@ -42,7 +41,7 @@ class CameraLocaliser:
 
     def sees(self, robot: int) -> bool:
         """Whether this camera's latest image showed a robot of that one's model."""
-        return bool(self._own[robot].assessments)
+        return bool(self._own[robot].seeing)
 
     def update(self, observations: Sequence[Observation], trackers: Sequence[Tracker]) -> Array | None:
         """Take in an image, and return `camera_from_cell` once one pose explains the robots better than any other."""
@@ -54,25 +53,22 @@ class CameraLocaliser:
             for index in alike:
                 pairs = self._pairs[own, index]
                 same_model = trackers[index].finder.fitter is self._own[own].finder.fitter
-                if not (result and tracked[index] and same_model):
+                if not (result and tracked[index] and same_model and (theirs := trackers[index].track)):
                     pairs.clear()
                     continue
-                pairs.append(_paired(result.assessment, trackers[index], stamp))
+                pairs.append(_paired(result.track, theirs, stamp))
                 # While a like robot is missing, this camera may be seeing that one, parked in the same pose.
                 if pose := _matched(pairs, needs_motion=not all(tracked[i] for i in alike)):
                     found.append(pose)
         return _consensus(found)
 
 
-def _paired(ours: Assessment, tracker: Tracker, stamp: float) -> Array:
+def _paired(own: Track, track: Track, stamp: float) -> Array:
     """(K, 7) in metres: each keypoint's place in this camera, its place in the cell, and its bound (NaN if unknown)."""
-    assert tracker.track
-    belief, count = tracker.track.belief, len(ours.keypoints)
-    theirs = max(tracker.witnesses(stamp).values(), key=lambda witness: witness.keypoints.sum())
-    seconds, robot = stamp - tracker.track.stamp, ours.fit.fitter.robot
-    in_cell, later = (robot.locate(belief.space.poses(belief.state_after(seconds + s))) for s in (0, _STAMP_ERROR))
-    drift = joint_error_bounds(theirs.fit, belief.drift(abs(seconds))).keypoints
-    parts = ours.bounds.keypoints, theirs.bounds.keypoints, np.linalg.norm(later - in_cell, axis=1), drift
+    ours, theirs, robot = own.assessment, track.assessment, own.fit.fitter.robot
+    cell_from_camera, count = track.base @ np.linalg.inv(track.fit.state.base), len(robot.names)
+    in_cell, later = (robot.locate(cell_from_camera @ track.poses(track.camera, stamp + s)) for s in (0, _STAMP_ERROR))
+    parts = ours.bounds, theirs.bounds, np.linalg.norm(later - in_cell, axis=1), track.drift(theirs, stamp)
     bounds = np.linalg.norm([part[:count] for part in parts], axis=0)
     bounds[~(ours.keypoints & theirs.keypoints)] = np.nan
     return np.column_stack([ours.fit.keypoints[:count], in_cell[:count], bounds])

@@ -101,17 +101,21 @@ class Rig:
         self.place(0, np.eye(4))
 
     def refit(self, tracks: Sequence[Track], time: float) -> None:
-        """Fit each camera's pose to those of the tracks that it shares with another camera."""
-        shared = [track for track in tracks if len(track.views) > 1]
+        """Fit each camera's pose to the tracks that it shares with the cameras before it."""
+        shared = [track for track in tracks if len(track.looks) > 1]
         if not shared or time - self._last_refit < _REFIT_PERIOD:
             return
         self._last_refit = time
-        self.pivot = np.mean([track.belief.state.base[:3, 3] for track in shared], axis=0)
+        self.pivot = np.mean([track.base[:3, 3] for track in shared], axis=0)
         for camera, mount in enumerate(self._mounts):
-            if own := [track for track in shared if camera in track.views]:
-                points = [track.belief.state.base[:3, 3] + _CORNERS for track in own]
-                seen = np.vstack([apply(track.views[camera], p) for track, p in zip(own, points, strict=True)])
-                mount.camera_from_cell = align(np.vstack(points), seen, np.ones(len(seen)))
+            in_cell, seen = [], []
+            for track in shared:
+                first = min(track.looks)
+                if camera in track.looks and first < camera and (known := self.camera_from_cell(first)) is not None:
+                    in_cell.append(apply(np.linalg.solve(known, track.camera_from_base(first)), _CORNERS))
+                    seen.append(apply(track.camera_from_base(camera), _CORNERS))
+            if seen:
+                mount.camera_from_cell = align(np.vstack(in_cell), np.vstack(seen), np.ones(len(seen) * len(_CORNERS)))
 
     def note(self, camera: int, time: float, displaced: bool, blind: bool) -> bool:
         """Record what an image showed. Return whether the camera now counts as knocked, and so has no pose.

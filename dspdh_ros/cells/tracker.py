@@ -6,21 +6,19 @@ from functools import cache, partial
 import numpy as np
 
 from dspdh_ros.cells.clock import Clock
-from dspdh_ros.cells.empty_image import why_empty
 from dspdh_ros.cells.identities import IdentityAssignment, group_alike
 from dspdh_ros.cells.other_robots import OtherRobotSearch
 from dspdh_ros.cells.ownership import PixelAssignment, track_together
 from dspdh_ros.cells.placement import CameraLocaliser
 from dspdh_ros.cells.rig import CameraState, Rig
 from dspdh_ros.cells.workspace import workspace_of
-from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.tracking.assessment import Assessment
+from dspdh_ros.tracking.empty_image import why_empty
 from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.knowledge import KnownParts
-from dspdh_ros.tracking.track import Observation
+from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.tracker import MAX_COAST_SECONDS, Result, Tracker
 
 
@@ -42,8 +40,6 @@ class CellTracker:
         self.other_robot_searches = [OtherRobotSearch() for _ in self.finders]
         self.results: list[Result | None] = [None] * len(self.finders)
         """Each robot's result in the latest image."""
-        self.knowledge: dict[tuple[int, int, int], tuple[Assessment, KnownParts]] = {}
-        """A cache for `fusion`, by robot, camera and the camera whose frame it is in."""
         self._namings = [IdentityAssignment(len(group)) for group in self._groups]
         self._placers: dict[int, CameraLocaliser] = {}
         self._image: DepthImage | None = None
@@ -104,11 +100,7 @@ class CellTracker:
     ) -> None:
         """Track every robot in the image of a camera whose pose is known, and then check that pose."""
         offered = [self._usable_measurements(robot, supplied) for robot, supplied in enumerate(offered)]
-        tracks = [tracker.current(time) for tracker in self.trackers]
-        views = [track.views.get(camera, camera_from_cell) if track else camera_from_cell for track in tracks]
-        observations = [
-            Observation(image, time, supplied, camera, view) for supplied, view in zip(offered, views, strict=True)
-        ]
+        observations = [Observation(image, time, given, camera, camera_from_cell, len(self.rig)) for given in offered]
         self._update_workspace_frames(camera_from_cell)
         self.results = track_together(self.trackers, observations)
         self._assign_names(observations, readings)
@@ -149,7 +141,7 @@ class CellTracker:
         needs_them = not len(finder.fitter.judged)
         if self._is_named(robot) or needs_them or offered.camera_from_base is not None or workspace_of(finder):
             return offered
-        return offered.without_encoders(offered.has_encoder)
+        return offered.nothing()
 
     def _update_workspace_frames(self, camera_from_cell: Array) -> None:
         first = self.rig.camera_from_cell(0)
@@ -187,14 +179,11 @@ class CellTracker:
 
     def _hand_over(self, group: list[int], order: Array) -> None:
         """Give each robot of a group the track at its place in `order`. One of another model must be found anew."""
-        held = [(self.trackers[i].track, self.trackers[i].assessments, self.results[i]) for i in group]
+        held = [(self.trackers[i].track, self.trackers[i].seeing, self.results[i]) for i in group]
         for index, source in zip(group, order, strict=True):
-            tracker = self.trackers[index]
-            if tracker.finder.fitter is self.finders[group[source]].fitter:
-                tracker.track, tracker.assessments, self.results[index] = held[source]
-            else:
-                tracker.drop()
-                self.results[index] = None
+            same_model = self.finders[index].fitter is self.finders[group[source]].fitter
+            track, seeing, self.results[index] = held[source] if same_model else (None, set(), None)
+            self.trackers[index].take_over(track, seeing)
 
     def _mark_look_alikes(self) -> None:
         """Tell each tracker where robots stand that look like its own and are not."""
@@ -234,8 +223,8 @@ class CellTracker:
     def _is_in_view(self, tracker: Tracker, observation: Observation) -> bool:
         if not (tracker.track and tracker.witnesses(observation.stamp)):
             return False
-        belief, robot = tracker.track.belief, tracker.finder.fitter.robot
-        poses = robot.kinematics.forward(belief.state.positions, observation.camera_from_cell @ belief.state.base)
+        track, robot = tracker.track, tracker.finder.fitter.robot
+        poses = robot.kinematics.forward(track.fit.state.positions, observation.camera_from_cell @ track.base)
         return bool(observation.image.sees(robot.locate(poses)).mean() > 0.5)
 
     def _may_be_misplaced(self, image: DepthImage) -> bool:

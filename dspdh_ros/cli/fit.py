@@ -1,4 +1,4 @@
-"""Fit a model's error model: its verification, its bounds, and the trust in its network's peaks."""
+"""Fit a model's error model: how far its network's keypoints are off at each height of their peaks."""
 
 import argparse
 

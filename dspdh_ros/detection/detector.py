@@ -28,8 +28,9 @@ _FAINTEST = 0.15
 class Detector:
     """Runs the network, and sorts its peaks by the distances that the robot allows between its keypoints."""
 
-    def __init__(self, model: Model, errors: ErrorModel, runtime: Runtime, stopwatch: Stopwatch) -> None:
-        self.model, self._errors, self._runtime, self._stopwatch = model, errors, runtime, stopwatch
+    def __init__(self, model: Model, runtime: Runtime, stopwatch: Stopwatch, errors: ErrorModel | None = None) -> None:
+        self._errors = errors or model.errors
+        self.model, self._runtime, self._stopwatch = model, runtime, stopwatch
         self._channels = np.array(model.channels, int)
         gaps = model.robot.keypoint_distance_range[:, self._channels][:, :, self._channels]
         self._gaps = np.ascontiguousarray(gaps + np.array([-_SLACK, _SLACK])[:, None, None])
@@ -76,10 +77,6 @@ class Detector:
         every_point, every_height = np.zeros((len(model.robot.keypoints), 3)), np.zeros(len(model.robot.keypoints))
         every_point[self._channels[channels]], every_height[self._channels[channels]] = points, heights
         return Keypoints(every_point, self._errors.spreads(every_height) / model.scale, every_height)
-
-    def nothing(self) -> Keypoints:
-        """The result of a look that found no keypoint."""
-        return self._keypoints(np.empty(0, int), np.empty((0, 3)), np.empty(0))
 
     def strength(self, keypoints: Keypoints) -> float:
         """The mean peak height."""

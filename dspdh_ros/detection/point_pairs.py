@@ -13,6 +13,7 @@ import numpy as np
 from numba import njit
 
 from dspdh_ros.detection.oriented_points import OrientedPoints, reduced, robot_points, scene_points
+from dspdh_ros.detection.view import View
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.image import DepthImage
@@ -21,11 +22,15 @@ _DISTANCE_BINS, _ANGLE_BINS, _TURN_BINS = 20, 10, 32
 _ANGLE_BIN = (np.arccos(np.linspace(-1, 1, 513)) / np.pi * _ANGLE_BINS).clip(0, _ANGLE_BINS - 1).astype(np.int64)
 """The bin of an angle, by its cosine."""
 _REFERENCES, _PEAKS, _MAX_SCENE_POINTS = 400, 3, 8000
+_MOVED = 30.0
+"""How much likelier a point is to be a reference if the camera saw past it before."""
 _MATCH = 1.0
 """A reading this close to the robot's surface matches it."""
 _OUTLINE_FACING, _OUTLINE_MARGIN = 0.3, 1.2
 """Points that face the camera by a smaller cosine are on the outline, and there should be free space this far out."""
 _SEEN_THROUGH_COST, _HIDDEN_COST, _OUTLINE_WEIGHT = 1.0, 0.2, 0.5
+_BY_CHANCE = 0.35
+"""The score of a point in view that any wall or table can give."""
 _DISTINCT = 1.5
 """Poses are one candidate if they place the robot's points closer than this, as a root mean square."""
 _SCORE_SPREAD = 0.05
@@ -37,16 +42,16 @@ class Candidate(NamedTuple):
 
     camera_from_base: Array
     score: float
-    """At most 1: the robot's matched area and free outline, less what is seen through or hidden."""
+    """At most 1: the robot's matched area and free outline, less what is seen through, hidden or due to chance."""
 
 
 def find_candidates(
-    robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0
+    robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0, earlier: DepthImage | None = None
 ) -> list[Candidate]:
     """Up to `count` distinct poses, best first.
 
     There are candidates in most scenes, with or without the robot: the caller must verify them. Another `seed`
-    draws other reference points.
+    draws other reference points. Most of those are drawn from what has moved since an `earlier` image.
     """
     if not np.isfinite(positions).all():
         raise ValueError("point-pair voting needs the position of every joint")
@@ -55,7 +60,11 @@ def find_candidates(
     scene = scene_points(depth, camera, spacing)
     if len(scene.points) < 2:
         return []
-    poses = _voted_poses(model, scene, spacing, np.random.default_rng(seed))
+    chances = scene.points[:, 2] ** -2.0  # Far clutter has many more voxels for its pixels.
+    if earlier and earlier.pixels.shape == image.pixels.shape:
+        u, v = np.floor(camera.project(scene.points) + 0.5).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
+        chances *= np.where(View().resample(earlier, camera)[v, u] > scene.points[:, 2] + 2 * spacing, _MOVED, 1)
+    poses = _voted_poses(model, scene, spacing, np.random.default_rng(seed).exponential(size=len(chances)) / chances)
     intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy])
     probes = OrientedPoints(model.points[::2].copy(), model.normals[::2].copy())
     scores = _projection_scores(poses, probes.points, probes.normals, depth, intrinsics, spacing)
@@ -64,10 +73,9 @@ def find_candidates(
     return [Candidate(pose, float(score)) for pose, score in zip(poses, scores, strict=True)]
 
 
-def _voted_poses(model: OrientedPoints, scene: OrientedPoints, spacing: float, rng: np.random.Generator) -> Array:
-    """(N, 4, 4): the best few `camera_from_base` of each reference point."""
-    # A random order in which near points tend to come first. Far clutter has many more voxels for its pixels.
-    order = np.argsort(rng.exponential(size=len(scene.points)) * scene.points[:, 2] ** 2)[:_MAX_SCENE_POINTS]
+def _voted_poses(model: OrientedPoints, scene: OrientedPoints, spacing: float, ranks: Array) -> Array:
+    """(N, 4, 4): the best few `camera_from_base` of each reference point. The lowest `ranks` are taken as those."""
+    order = np.argsort(ranks)[:_MAX_SCENE_POINTS]
     scene = OrientedPoints(scene.points[order], scene.normals[order])
     model_frames, scene_frames = _frames(model), _frames(scene)[:_REFERENCES]
     keys, turns = _describe_pairs(model_frames, model.points, model.normals, spacing)
@@ -173,6 +181,8 @@ def _projection_scores(
                 continue
             own = _reading(depth, intrinsics, p[0], p[1], p[2])
             gap = (own - p[2]) / tolerance
+            if own >= 0:  # What is out of view counts neither way.
+                total -= _BY_CHANCE * (facing if facing > _OUTLINE_FACING else _OUTLINE_WEIGHT)
             if facing > _OUTLINE_FACING:
                 mass += facing
                 if own > 0:

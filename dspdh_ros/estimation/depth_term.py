@@ -1,104 +1,149 @@
-"""A depth image as a measurement."""
+"""The likelihood of a depth image, and its normal equations.
+
+Each sample of the robot's surface and outline scores
+
+    weight * log(floor + peak / (1 + r² / 3s²)²),
+
+the logarithm of p(reading | robot) / p(reading | something else that looks much like it). The peak is the inlier, a
+Student's t in the residual r. The floor is the outlier, and depends on its kind: things often hide a robot, but a
+camera hardly ever sees through one. What is out of view or has no reading scores zero. The weight is the number of
+independent readings that the sample stands for, which is small because neighbouring errors are alike.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from dspdh_ros.estimation.pairing import PAIRED, Pairs, pair
-from dspdh_ros.estimation.solver import Linearisation
-from dspdh_ros.estimation.state import BIASES, StateSpace
+from dspdh_ros.estimation.linear import inverse
+from dspdh_ros.estimation.noise import Noise
+from dspdh_ros.estimation.pairing import BLANK, COLUMNS, FREE, NO_EDGE, PAIRED, Pairs, pair
+from dspdh_ros.estimation.state import BIASES
 from dspdh_ros.estimation.surface import Samples
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.image import DepthImage
 
-PATCH = 0.03
-"""Depth errors are alike over about this many metres, so a patch of that width counts as one reading."""
-_GRAZING = 0.2
-"""The cosine below which a surface is seen too obliquely to be read."""
-INLIER = 2.5
-"""Standard deviations at which a residual's weight has fallen to a quarter."""
-_RUN = 264
+MATCHED, HIDDEN, SEEN_THROUGH, UNSEEN, SCORE = range(5)
+"""The columns of `tally`. The first four split the surface that faces the camera, in patches: the image shows it,
+something before it, something behind it, or nothing."""
+SURFACE_READINGS = 0.25
+OUTLINE_READINGS = 0.45
+"""The independent readings in a patch of surface, and in a patch's width of outline."""
+THROUGH, TOUCHING, BULGING = 0.17, 0.65, 0.3
+"""The floors: where the camera sees through the robot, where something touches it, and where its edge lies further
+out than the model's, as it does beside a hose."""
+SURFACE_LIKENESS, OUTLINE_LIKENESS = 0.2, 0.6
+"""In patch widths, how much further than the robot's own a look-alike's readings lie. This sets the peaks."""
+_OCCLUDER = 3.0
+"""Patch widths before the surface from which a reading is of an unrelated thing, and says nothing."""
+MISFIT = 0.3
+"""How far a whole link may lie from its model, as a share of the noise: covers, hoses, a camera's uneven bias."""
+_RUN = 216
 """The most samples whose products are summed at once. They then stay in the first-level cache."""
 
 
-class Noise(NamedTuple):
-    """How far the readings lie from the fitted robot: standard deviations, in metres."""
+class DepthTerm(NamedTuple):
+    """Point-to-plane residuals on the surface, and residuals across the line of sight on the outline."""
 
-    surface: float = 0.005
-    """Of one reading."""
-    patch: float = 0.004
-    """Of the mean over a patch. It is small for time of flight, and nearly all of `surface` for stereo."""
-    outline: float = 0.006
-
-
-class DepthTerm:
-    """Point-to-plane residuals on the surface, and residuals across the line of sight on the outline.
-
-    A Geman-McClure loss gives no weight to what lies more than a few times the noise away, so things that merely
-    touch the robot do not drag it. The residuals are summed for each link, and carried to the state by its twists.
-    """
-
-    def __init__(self, space: StateSpace, camera: int, image: DepthImage, samples: Samples, noise: Noise) -> None:
-        self.image, self.samples, self.noise = image, samples, noise
-        self._column, first = space.bias(camera), BIASES * camera
-        self._biases = slice(first, first + BIASES)
-
-    def pairs(self, at: Linearisation, slack: float = 0.0) -> Pairs:
-        """What the image shows at each sample."""
-        reach, depth = 3 * self.noise.outline + 2 * slack, 0.025 + 2 * self.noise.surface
-        return pair(self.samples, at.poses, self.image, at.state.biases[self._biases], reach, depth, _stride(slack))
-
-    def add(self, at: Linearisation, slack: float, hessian: Array, gradient: Array) -> None:
-        self.add_pairs(self.pairs(at, slack), at, slack, np.ones(len(at.poses), bool), hessian, gradient)
-
-    def add_pairs(
-        self, pairs: Pairs, at: Linearisation, slack: float, links: Array, hessian: Array, gradient: Array
-    ) -> None:
-        """The same from pairs that are at hand, and only for the masked links."""
-        blocks = _link_blocks(self.samples, pairs, *self.noise, slack, _stride(slack), links)
-        _carry(blocks, at.twists, self._column, hessian, gradient)
+    image: DepthImage
+    samples: Samples
+    noise: Noise
+    patch: float
+    """Metres over which depth errors are alike. It is also the scale of the robot's details."""
 
 
-def _stride(slack: float) -> int:
-    """The solver's first, coarse steps need only some of the samples."""
-    return 3 if slack else 1
+@njit(cache=True, nogil=True)
+def pairs_at(term: DepthTerm, poses: Array, biases: Array, slack: float) -> Pairs:
+    """What the image shows at each sample. `slack` is in metres, and widens the reach for the solver's first steps."""
+    reach, depth = 3 * term.noise.outline + 2 * slack, 0.8 * term.patch + 2 * term.noise.surface
+    return pair(term.samples, poses, term.image, biases, reach, depth)
+
+
+@njit(cache=True, inline="always")
+def _shapes(noise: Noise, patch: float) -> tuple[tuple[float, float, float], tuple[float, float, float]]:
+    """The weight per unit of extent, the peak and the spread: of the surface, and of the outline."""
+    # What changes from pixel to pixel averages out over a patch, and so gives more readings.
+    averaging, ragged = (noise.surface / noise.patch) ** 2, max(noise.outline / (1.5 * noise.patch), 1.0) ** 2
+    ragged = min(ragged, 3.0)
+    return (
+        (SURFACE_READINGS * averaging / patch**2, np.hypot(1, SURFACE_LIKENESS * patch / noise.surface), noise.surface),
+        (OUTLINE_READINGS * ragged / patch, np.hypot(1, OUTLINE_LIKENESS * patch / noise.outline), noise.outline),
+    )
+
+
+@njit(cache=True, inline="always")
+def _mixture(
+    residual: float, gap: float, on_surface: bool, patch: float, peak: float, spread: float
+) -> tuple[float, float, float]:
+    """A sample's floor, its inlier term, and 1 / (1 + r² / 3s²)."""
+    floor = THROUGH if residual < -2 * spread else BULGING
+    if on_surface:  # Where the surface is seen edge-on, a reading far behind it still has a small residual.
+        residual = max(abs(residual), 0.3 * abs(gap))
+        floor = THROUGH if gap > 2 * spread else TOUCHING if gap > -_OCCLUDER * patch else 1.0
+    closeness = 1 / (1 + residual * residual / (3 * spread * spread))
+    return floor, peak * closeness * closeness, closeness
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _link_blocks(
-    samples: Samples, pairs: Pairs, surface: float, patch: float, outline: float, slack: float, stride: int, used: Array
-) -> Array:
-    """(L, 9, 10): each link's Hessian, and its gradient as the last column."""
-    _, _, links, extents, first_outline = samples
+def tally(term: DepthTerm, pairs: Pairs, link_count: int) -> Array:
+    """(L, 5), as told at `MATCHED`. Only the base, and a link with a moving joint, has a row of its own."""
+    _, _, links, extents, first_outline = term.samples
+    outcomes, residuals, _, gaps, facing, _ = pairs
+    table, patch, shapes = np.zeros((link_count, SCORE + 1)), term.patch, _shapes(term.noise, term.patch)
+    tolerance = 0.25 * patch + max(2.2 * term.noise.surface, 0.2 * patch)
+    for n in range(len(links)):
+        link, on_surface = links[n], n < first_outline
+        weight, peak, spread = shapes[0] if on_surface else shapes[1]
+        if outcomes[n] == PAIRED:
+            floor, inlier, _ = _mixture(residuals[n], gaps[n], on_surface, patch, peak, spread)
+            table[link, SCORE] += weight * extents[n] * np.log(np.float32(floor + inlier))
+        elif outcomes[n] == NO_EDGE or outcomes[n] == FREE:
+            table[link, SCORE] += weight * extents[n] * np.log(THROUGH if outcomes[n] == FREE else TOUCHING)
+        if on_surface:
+            kind = (
+                MATCHED if abs(gaps[n]) * max(facing[n], 0.5) < tolerance else HIDDEN if gaps[n] < 0 else SEEN_THROUGH
+            )
+            table[link, UNSEEN if outcomes[n] == BLANK else kind] += extents[n] / patch**2
+    return table
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def add_depth(term: DepthTerm, pairs: Pairs, twists: Array, slack: float, hessian: Array, gradient: Array) -> None:
+    """Add the score's Gauss-Newton terms. They are summed for each link, and carried to the state by its twists."""
+    _, _, links, extents, first_outline = term.samples
     outcomes, residuals, rows, gaps, facing, _ = pairs
-    blocks, reach = np.zeros((len(used), 9, 10)), INLIER * surface + slack
+    blocks = np.zeros((len(twists), COLUMNS + 1, COLUMNS + 1))
+    shapes = _shapes(term.noise, term.patch)
     # The weighted rows of one link's run of samples are gathered as columns, so that their products vectorise.
-    gathered, count, current = np.empty((10, _RUN)), 0, 0
-    for n in range(0, len(links), stride):
-        link, residual = links[n], residuals[n]
-        if outcomes[n] != PAIRED or not used[link] or facing[n] < _GRAZING or abs(gaps[n]) > 0.02 + 2 * reach:
+    gathered, count, current = np.empty((COLUMNS + 1, _RUN)), 0, 0
+    for n in range(len(links)):
+        if outcomes[n] != PAIRED:
             continue
-        if link != current or count == _RUN:
+        if links[n] != current or count == _RUN:
             _add_products(gathered, count, blocks[current])
-            current, count = link, 0
-        if n < first_outline:
-            share, spread = facing[n] * min(extents[n] / PATCH**2, 1.0), patch * (1 + (residual / reach) ** 2)
-        else:
-            share, spread = min(extents[n] / PATCH, 1.0), outline * (1 + (residual / (INLIER * outline + slack)) ** 2)
-        root_weight, slot = np.sqrt(stride * share) / spread, np.uint32(count)
-        for i in range(9):
+            current, count = links[n], 0
+        weight, peak, spread = shapes[0] if n < first_outline else shapes[1]
+        floor, inlier, closeness = _mixture(
+            residuals[n], gaps[n], n < first_outline, term.patch, peak, spread + slack / 2
+        )
+        # A reading is less sure the more obliquely the surface is seen.
+        share = weight * extents[n] * max(facing[n], 0.0) * inlier / (floor + inlier)
+        root_weight, slot = np.sqrt(4 / 3 * share * closeness) / spread, np.uint32(count)
+        for i in range(COLUMNS):
             gathered[i, slot] = root_weight * rows[n, i]
-        gathered[9, slot], count = root_weight * residual, count + 1
+        gathered[COLUMNS, slot], count = root_weight * residuals[n], count + 1
     _add_products(gathered, count, blocks[current])
-    return blocks
+    for link in range(len(blocks)):
+        if blocks[link, 3, 3] + blocks[link, 5, 5] > 0:
+            _allow_misfit(blocks[link], MISFIT * term.noise.patch)
+            _carry(blocks[link], twists[link], hessian, gradient)
 
 
 @njit(cache=True, fastmath=True)
 def _add_products(columns: Array, count: int, block: Array) -> None:
-    """Add the products of the first nine rows with all ten, over so many columns."""
-    for i in range(0, 9, 3):
-        for j in range(i, 10):
+    """Add the products of all the rows with each other, over so many columns."""
+    for i in range(0, COLUMNS + 1, 3):
+        for j in range(i, COLUMNS + 1):
             first = second = third = 0.0
             for n in range(count):
                 first += columns[i, n] * columns[j, n]
@@ -106,35 +151,43 @@ def _add_products(columns: Array, count: int, block: Array) -> None:
                 third += columns[i + 2, n] * columns[j, n]
             for k, product in enumerate((first, second, third)):
                 block[i + k, j] += product
-                if i + 3 <= j < 9:
+                if j >= i + 3:
                     block[j, i + k] += product
 
 
 @njit(cache=True, fastmath=True)
-def _carry(blocks: Array, twists: Array, first_bias: int, hessian: Array, gradient: Array) -> None:
-    """Add T' H T and T' g for each link, where T takes an increment to the link's twist and the camera's biases."""
-    moving, columns, factors = twists.shape[1], np.empty(len(gradient), np.int64), np.empty((len(gradient), 9))
-    carried = np.empty(9)
-    for link in range(len(blocks)):
-        if blocks[link, 3, 3] + blocks[link, 5, 5] == 0:
+def _allow_misfit(block: Array, spread: float) -> None:
+    """Marginalise a shift of the link that has this standard deviation along each axis."""
+    shifts = block[3:6].copy()
+    covariance = inverse(shifts[:, 3:6] + np.eye(3) / spread**2)
+    for a in range(3):
+        for i in range(COLUMNS + 1):
+            factor = covariance[a, 0] * shifts[0, i] + covariance[a, 1] * shifts[1, i] + covariance[a, 2] * shifts[2, i]
+            for j in range(COLUMNS + 1):
+                block[i, j] -= factor * shifts[a, j]
+
+
+@njit(cache=True, fastmath=True)
+def _carry(block: Array, twists: Array, hessian: Array, gradient: Array) -> None:
+    """Add T' H T and T' g, where T takes an increment to one link's twist and the camera's biases."""
+    moving, carried = len(twists), np.empty(COLUMNS + 1)
+    for a in range(moving):
+        if twists[a, 0] == twists[a, 1] == twists[a, 2] == twists[a, 3] == twists[a, 4] == twists[a, 5] == 0:
             continue
-        count = 0
-        for a in range(moving + BIASES):
-            size = 0.0
-            for i in range(9):
-                factors[count, i] = (twists[link, a, i] if i < 6 else 0.0) if a < moving else i - 6 == a - moving
-                size += abs(factors[count, i])
-            columns[count] = a if a < moving else first_bias + a - moving
-            count += size > 0
-        for a in range(count):
-            for i in range(9):
-                carried[i] = 0.0
-                for j in range(9):
-                    carried[i] += factors[a, j] * blocks[link, i, j]
-                gradient[columns[a]] += factors[a, i] * blocks[link, i, 9]
-            for b in range(a + 1):
-                entry = 0.0
-                for i in range(9):
-                    entry += carried[i] * factors[b, i]
-                hessian[columns[a], columns[b]] += entry
-                hessian[columns[b], columns[a]] += entry * (b < a)
+        carried[:] = 0.0
+        for i in range(6):
+            for j in range(COLUMNS + 1):
+                carried[j] += twists[a, i] * block[i, j]
+        gradient[a] += carried[COLUMNS]
+        for b in range(moving):
+            entry = 0.0
+            for i in range(6):
+                entry += carried[i] * twists[b, i]
+            hessian[a, b] += entry
+        for b in range(BIASES):
+            hessian[a, moving + b] += carried[6 + b]
+            hessian[moving + b, a] += carried[6 + b]
+    for a in range(BIASES):
+        gradient[moving + a] += block[6 + a, COLUMNS]
+        for b in range(BIASES):
+            hessian[moving + a, moving + b] += block[6 + a, 6 + b]

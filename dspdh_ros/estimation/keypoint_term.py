@@ -1,86 +1,109 @@
-"""Keypoints as measurements."""
+"""The likelihood of the network's keypoints, and its normal equations.
+
+A peak of the height h at the distance r from the state's keypoint scores
+
+    weight * log(floor * (1 - h) + peak * h / (1 + r² / (3.5s)²)²).
+
+So a high peak speaks for the state if it is near and against it if it is not, and a missing one speaks against it.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from dspdh_ros.estimation.solver import Linearisation
-from dspdh_ros.estimation.state import StateSpace
+from dspdh_ros.estimation.state import BIASES, FOCAL, OFFSET, SCALE
 from dspdh_ros.geometry import Array
-from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.kinematics import point_jacobians
 
-_OUTLIER = 2.5
-"""A keypoint's weight halves at this many times its spread."""
-_NOT_FOUND = 100.0
-"""The spread, in metres, of a keypoint that has no say."""
+WEIGHT = 1.0
+"""The network sees the same image as the depth term, so its word counts only in part."""
+FLOOR, PEAK = 0.3, 8.0
+_OUTLIER = 3.5
+_SUREST = 0.95
+"""The highest peak is still wrong now and then."""
 
 
 class Keypoints(NamedTuple):
-    """Where a robot's keypoints were found, helpers included, in the camera's optical frame."""
+    """Where a robot's keypoints were found, helpers included, in the camera's optical frame and as it reads depth."""
 
     points: Array
     spreads: Array
-    """The standard deviation along each axis, in metres. It is huge for a keypoint that was not found."""
+    """The standard deviation along each axis, in metres."""
     heights: Array
-    """The network's peaks, from 0 to 1."""
-
-    def without(self, keypoints: Array) -> "Keypoints":
-        """The same, as if the masked ones had not been found."""
-        return Keypoints(self.points, np.where(keypoints, _NOT_FOUND, self.spreads), self.heights * ~keypoints)
+    """The network's peaks, from 0 to 1. One of 0 was not found."""
 
 
-class KeypointTerm:
-    """The residual is `scale * found - predicted`, under a Cauchy loss. `scale` corrects the camera's depth."""
+class KeypointTerm(NamedTuple):
+    """The residual is the point that was found, corrected for the camera's biases, less the state's."""
 
-    def __init__(self, robot: Robot, space: StateSpace, camera: int, found: Keypoints) -> None:
-        self._robot, self.found = robot, found
-        self._column, self._bias = space.bias(camera), space.bias(camera) - space.biases.start
-
-    def add(self, at: Linearisation, slack: float, hessian: Array, gradient: Array) -> None:
-        robot, (points, spreads, _), log_scale = self._robot, self.found, at.state.biases[self._bias]
-        links, offsets = robot.keypoint_links, robot.keypoint_offsets
-        _add(links, offsets, at.poses, at.twists, points, spreads, log_scale, self._column, slack, hessian, gradient)
-
-    def losses(self, poses: Array, biases: Array) -> Array:
-        """Each keypoint's loss at these link poses."""
-        residuals = self.found.points * np.exp(biases[self._bias]) - self._robot.locate(poses)
-        return np.log1p(np.square(residuals).sum(1) / (_OUTLIER * self.found.spreads) ** 2)
+    links: Array
+    offsets: Array
+    """Of each keypoint, in its link's frame."""
+    found: Keypoints
 
 
 @njit(cache=True, fastmath=True)
-def _add(
-    links: Array,
-    offsets: Array,
-    poses: Array,
-    twists: Array,
-    found: Array,
-    spreads: Array,
-    log_scale: float,
-    scale_column: int,
-    slack: float,
-    hessian: Array,
-    gradient: Array,
-) -> None:
-    points, scale, row = np.empty((len(links), 3)), np.exp(log_scale), np.zeros(len(gradient))
-    for k in range(len(points)):
+def locate(term: KeypointTerm, poses: Array) -> Array:
+    """The state's keypoints (K, 3)."""
+    points = np.empty((len(term.links), 3))
+    for k, link in enumerate(term.links):
         for i in range(3):
-            points[k, i] = poses[links[k], i, 3]
+            points[k, i] = poses[link, i, 3]
             for j in range(3):
-                points[k, i] += poses[links[k], i, j] * offsets[k, j]
-    jacobians = point_jacobians(twists, links, points)
+                points[k, i] += poses[link, i, j] * term.offsets[k, j]
+    return points
+
+
+@njit(cache=True, inline="always")
+def _mixture(
+    found: Keypoints, k: int, points: Array, biases: Array, slack: float, residual: Array
+) -> tuple[float, float, float]:
+    """Write a keypoint's residual, and return its floor, its inlier term, and 1 / (1 + r² / (3.5s)²)."""
+    factor = np.exp(biases[SCALE]) + biases[OFFSET] / max(found.points[k, 2], 0.1)
+    for i in range(3):
+        residual[i] = found.points[k, i] * factor * (np.exp(-biases[FOCAL]) if i < 2 else 1.0) - points[k, i]
+    square = residual[0] ** 2 + residual[1] ** 2 + residual[2] ** 2
+    closeness, height = 1 / (1 + square / (_OUTLIER * found.spreads[k] + slack) ** 2), _SUREST * found.heights[k]
+    return FLOOR * (1 - height), PEAK * height * closeness * closeness, closeness
+
+
+@njit(cache=True, fastmath=True)
+def keypoint_scores(term: KeypointTerm, points: Array, biases: Array) -> Array:
+    """Each keypoint's score, if the state has them at `points`."""
+    scores, residual = np.empty(len(points)), np.empty(3)
     for k in range(len(points)):
-        square = 0.0
+        floor, inlier, _ = _mixture(term.found, k, points, biases, 0.0, residual)
+        scores[k] = WEIGHT * np.log(floor + inlier)
+    return scores
+
+
+@njit(cache=True, fastmath=True)
+def add_keypoints(
+    term: KeypointTerm, poses: Array, twists: Array, biases: Array, slack: float, hessian: Array, gradient: Array
+) -> None:
+    """Add the score's Gauss-Newton terms. With a `slack`, in metres, distant peaks pull too."""
+    found = term.found
+    if not found.heights.any():
+        return
+    points, row, residual = locate(term, poses), np.zeros(len(gradient)), np.empty(3)
+    jacobians, of_biases = point_jacobians(twists, term.links, points), row[-BIASES:]
+    for k in np.flatnonzero(found.heights):
+        floor, inlier, closeness = _mixture(found, k, points, biases, slack, residual)
+        weight = WEIGHT * 4 * closeness / (_OUTLIER * found.spreads[k]) ** 2
+        weight *= 1.0 if slack else inlier / (floor + inlier)
         for i in range(3):
-            square += (scale * found[k, i] - points[k, i]) ** 2
-        weight = 1 / ((1 + square / (_OUTLIER * spreads[k] + slack) ** 2) * spreads[k] ** 2)
-        for i in range(3):
-            for a in range(twists.shape[1]):
-                row[a] = jacobians[k, i, a]
-            row[scale_column] = -scale * found[k, i]
+            row[:-BIASES] = jacobians[k, i]
+            of_biases[SCALE], of_biases[OFFSET] = -points[k, i], -points[k, i] / max(points[k, 2], 0.1)
+            of_biases[FOCAL] = points[k, i] if i < 2 else 0.0
             for a in range(len(row)):
                 if row[a] != 0:
-                    gradient[a] += weight * row[a] * (scale * found[k, i] - points[k, i])
+                    gradient[a] += weight * row[a] * residual[i]
                     for b in range(len(row)):
                         hessian[a, b] += weight * row[a] * row[b]
+
+
+def as_read(points: Array, biases: Array) -> Array:
+    """Where a camera with these biases has true points (N, 3), which is where the network finds them."""
+    z = points[:, 2:]
+    return np.asarray(points * np.exp(biases[FOCAL] * np.array([1, 1, 0]) - biases[SCALE]) * (1 - biases[OFFSET] / z))

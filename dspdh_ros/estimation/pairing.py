@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from dspdh_ros.estimation.state import OUTLINE_SWELL, SCALE, SURFACE_SWELL
+from dspdh_ros.estimation.state import BIASES, FOCAL, OFFSET, OUTLINE_SWELL, SCALE, SURFACE_SWELL
 from dspdh_ros.estimation.surface import Samples
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.image import DepthImage, project, reading
 
-PAIRED, OCCLUDED, NO_EDGE, BLANK = range(4)
-"""What became of a sample. `BLANK` is a hole in the image, or a place outside it."""
+PAIRED, OCCLUDED, NO_EDGE, FREE, BLANK = range(5)
+"""What became of a sample. `FREE` is an outline with only empty space round it.
+`BLANK` is a hole in the image, or a place outside it."""
+COLUMNS = 6 + BIASES
 _THICKEST = 0.12
 """Metres by which a link's surface can lie before its own outline. What is nearer still hides the outline."""
 _EDGE_STEP = 0.003
@@ -25,7 +27,7 @@ class Pairs(NamedTuple):
     residuals: Array
     """Metres along the sample's normal, from the swollen robot to what was measured."""
     rows: Array
-    """(N, 9): how the prediction changes with the link's twist (6) and with the camera's biases (3)."""
+    """(N, COLUMNS): how the prediction changes with the link's twist and with the camera's biases."""
     gaps: Array
     """Of the surface: the reading's depth less the sample's."""
     facing: Array
@@ -36,29 +38,27 @@ class Pairs(NamedTuple):
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def pair(
-    samples: Samples, poses: Array, image: DepthImage, biases: Array, edge_reach: float, edge_depth: float, stride: int
+    samples: Samples, poses: Array, image: DepthImage, biases: Array, edge_reach: float, edge_depth: float
 ) -> Pairs:
     """Each surface sample takes the reading in its own pixel, point to plane. Each outline sample takes the nearest
-    edge within `edge_reach` metres along its normal, where the depth falls away by more than `edge_depth`.
-
-    With a `stride`, only every so many samples are paired.
-    """
+    edge within `edge_reach` metres along its normal, where the depth falls away by more than `edge_depth`."""
     points, normals, links, _, first_outline = samples
     count, pixels, lens, unit = len(links), image.pixels, image.lens, image.unit * np.exp(biases[SCALE])
-    outcomes, residuals, rows = np.full(count, BLANK, np.int8), np.zeros(count), np.empty((count, 9))
+    outcomes, residuals, rows = np.full(count, BLANK, np.int8), np.zeros(count), np.empty((count, COLUMNS))
     gaps, facing, roughness = np.zeros(count), np.ones(count), np.full(count, -1.0)
-    fx, fy, _, _ = lens.pinhole
+    zoom, offset = np.exp(biases[FOCAL]), biases[OFFSET]
+    fx, fy = lens.pinhole[0] * zoom, lens.pinhole[1] * zoom
     placed, columns, lines = np.empty((count, 6)), np.zeros(count), np.zeros(count)
-    for n in range(0, count, stride):
+    for n in range(count):
         link = np.uint64(links[n])
         for i in range(3):
             x, y, z = poses[link, i, 0], poses[link, i, 1], poses[link, i, 2]
             placed[n, i] = x * points[n, 0] + y * points[n, 1] + z * points[n, 2] + poses[link, i, 3]
             placed[n, 3 + i] = x * normals[n, 0] + y * normals[n, 1] + z * normals[n, 2]
-        inverse = 1 / max(placed[n, 2], 1e-3)
+        inverse = zoom / max(placed[n, 2], 1e-3)
         columns[n], lines[n] = placed[n, 0] * inverse, placed[n, 1] * inverse
     project(lens, columns, lines)
-    for n in range(0, count, stride):
+    for n in range(count):
         x, y, z, a, b, c = placed[n, 0], placed[n, 1], placed[n, 2], placed[n, 3], placed[n, 4], placed[n, 5]
         if z < 0.05:
             continue
@@ -68,13 +68,14 @@ def pair(
             seen = reading(pixels, u, v)
             if seen <= 0:
                 continue
-            cosine, depth = -along / np.sqrt(square), seen * unit
+            cosine, depth = -along / np.sqrt(square), seen * unit + offset
             # The reading lies on the ray through its pixel's centre, which is not quite the sample's ray.
             ray_x, ray_y = x / z + (np.floor(u + 0.5) - u) / fx, y / z + (np.floor(v + 0.5) - v) / fy
             measured = (a * ray_x + b * ray_y + c) * depth
             outcomes[n], gaps[n], facing[n] = PAIRED, depth - z, cosine
             residuals[n] = measured - along - biases[SURFACE_SWELL] * (1 - cosine * cosine)
-            rows[n, 6 + SCALE], rows[n, 6 + SURFACE_SWELL], rows[n, 6 + OUTLINE_SWELL] = -along, 1 - cosine * cosine, 0
+            rows[n, 6 + SCALE], rows[n, 6 + OFFSET] = -along, -along / z
+            rows[n, 6 + SURFACE_SWELL], rows[n, 6 + OUTLINE_SWELL] = 1 - cosine * cosine, 0
             if n % 4 == 0:
                 left, right = reading(pixels, u - step, v), reading(pixels, u + step, v)
                 if min(left, right) > 0:
@@ -88,16 +89,16 @@ def pair(
             du, dv = du / length * step, dv / length * step
             metres = z * (a * du / fx + b * dv / fy) + 1e-9
             start = biases[OUTLINE_SWELL] / metres
-            near, far = (z - _THICKEST) / unit, (z + edge_depth) / unit
+            near, far = (z - offset - _THICKEST) / unit, (z - offset + edge_depth) / unit
             most = int(edge_reach / metres) + 2
             u, v = u + start * du, v + start * dv
             outcomes[n], last = _find_edge(pixels, u, v, du, dv, most, near, far)
             # The edge lies between the centre of the last pixel on the robot and the next step.
             across, down = np.floor(u + last * du + 0.5) - u, np.floor(v + last * dv + 0.5) - v
             residuals[n] = ((across * du + down * dv) / step**2 + 0.5) * metres
-            rows[n, 6 + SCALE], rows[n, 6 + SURFACE_SWELL], rows[n, 6 + OUTLINE_SWELL] = 0, 0, 1
+            rows[n, 6 + SCALE], rows[n, 6 + OFFSET], rows[n, 6 + SURFACE_SWELL], rows[n, 6 + OUTLINE_SWELL] = 0, 0, 0, 1
         rows[n, 0], rows[n, 1], rows[n, 2] = y * c - z * b, z * a - x * c, x * b - y * a
-        rows[n, 3], rows[n, 4], rows[n, 5] = a, b, c
+        rows[n, 3], rows[n, 4], rows[n, 5], rows[n, 6 + FOCAL] = a, b, c, a * x + b * y
     return Pairs(outcomes, residuals, rows, gaps, facing, roughness)
 
 
@@ -124,4 +125,4 @@ def _find_edge(
             # Where the camera sees past the outline, the robot must lie behind whatever comes next.
             return (OCCLUDED, 0) if seen < near and not beyond else (PAIRED, -steps)
         beyond = beyond or seen > far
-    return NO_EDGE if beyond else BLANK, 0
+    return FREE if beyond else BLANK, 0

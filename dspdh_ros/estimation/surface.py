@@ -12,6 +12,7 @@ from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.image import Lens
 
 _SURFACE_SAMPLES = 1600
+_THINNING = 3
 _STEP = 0.07
 """Metres by which the robot must lie before another of its parts for that edge to count as an outline."""
 _LARGEST = 320
@@ -34,6 +35,11 @@ class Samples(NamedTuple):
     """What each stands for, across the line of sight: square metres of surface, or metres of outline."""
     first_outline: int
 
+    def thinned(self) -> "Samples":
+        """Every few of them, which is enough for the solver's first steps."""
+        points, normals, links, extents = (np.ascontiguousarray(array[::_THINNING]) for array in self[:4])
+        return Samples(points, normals, links, extents * _THINNING, -(-self.first_outline // _THINNING))
+
 
 class Sampler:
     """Draws a robot at a resolution that suits its size, whatever the camera's, and samples the drawing."""
@@ -46,17 +52,16 @@ class Sampler:
         normals = robot.surface.normals()
         self._normals = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-20)
         clouds = [pieces[link][0].astype(float) for link in self.drawn]
-        self._centres = np.array([(cloud.min(0) + cloud.max(0)) / 2 for cloud in clouds])
-        self._radii = np.array(
-            [np.linalg.norm(c - m, axis=1).max() for c, m in zip(clouds, self._centres, strict=True)]
-        )
+        self.centres = np.array([(cloud.min(0) + cloud.max(0)) / 2 for cloud in clouds])
+        """The middle of each drawn link, in its own frame."""
+        self._radii = np.array([np.linalg.norm(c - m, axis=1).max() for c, m in zip(clouds, self.centres, strict=True)])
         self.spacing = 0.0075 * robot.surface.areas().sum() ** 0.2
         """Metres between the drawing's pixels on the robot."""
 
     def visible(self, poses: Array, lens: Lens) -> Samples:
         """What faces the camera with the links at these poses, in its image or just outside."""
         drawn = poses[self.drawn]
-        camera = Camera(*_framing(apply(drawn, self._centres), self._radii, self.spacing, lens.pinhole[0], lens.field))
+        camera = Camera(*_framing(apply(drawn, self.centres), self._radii, self.spacing, lens.pinhole[0], lens.field))
         drawing = render(self._mesh, drawn, camera, self.drawn)
         return Samples(*_sample(drawing, drawn, self._carriers, poses, self._normals, camera.fx, camera.cx, camera.cy))
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from dspdh_ros.detection.scan import UP
 from dspdh_ros.detection.view import View
-from dspdh_ros.estimation.fit import Problem
-from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array, look_at
 from dspdh_ros.inference.heatmaps import decode
@@ -63,8 +62,8 @@ class Stages:
         found = {name: view.to_camera(points) for name, points in found.items()}
         found["fit"] = np.full_like(final.keypoints, np.nan)
         for keypoints in sets[:1]:
-            problem = Problem(image, 0, Supplied(np.full(len(final.joint_names), np.nan)), keypoints)
-            state = estimator.finder.explainer.search.candidates(problem)[0]
+            proposer = estimator.finder.proposer
+            state = proposer.best(proposer.shapes(keypoints, Supplied(np.full(len(final.joint_names), np.nan))))
             found["fit"] = estimator.robot.locate(estimator.fitter.space.poses(state))[:count]
         blank = Pose.unknown(estimator.robot, Status.TRACKING, final.stamp)
         poses = {name: replace(blank, keypoints=points) for name, points in found.items()}

@@ -56,7 +56,7 @@ class Model(ModelFolder):
         shipped = GENERAL if self.general else "xarm7"
         try:
             return ErrorModel.load(own if own.exists() else find_folder(shipped) / ERROR_MODEL)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, KeyError) as error:
             raise ModelError(f"{own} is damaged ({error}): make it again with `dspdh fit`") from error
 
     @classmethod

@@ -28,7 +28,7 @@ _MOST_NAMES = 3
 
 def draw(robot: Robot, depth: Array, camera: Camera, pose: Pose | None, truth: Array | None = None) -> Array:
     """One robot's pose, its true keypoints, or both."""
-    canvas = Canvas(depth, camera)
+    canvas = Canvas(depth, pose.corrected_camera(camera) if pose else camera)
     if pose:
         _draw_robot(canvas, robot, pose, 0)
     if truth is not None:
@@ -43,7 +43,7 @@ def draw_result(
     robots: Sequence[Robot], look: MonitorResult, clearances: Sequence[Clearance] | None, names: Sequence[str] = ()
 ) -> Array:
     """One camera's image with all that was found in it. A robot without a name in the cell goes by its model's."""
-    canvas, lines = Canvas(look.depth, look.camera), list[Caption]()
+    canvas, lines = Canvas(look.depth, look.corrected_camera), list[Caption]()
     for kind, segments in look.outlines():
         canvas.lines(segments, OUTLINES[kind])
     for index, (robot, pose) in enumerate(zip(robots, look.poses, strict=True)):

@@ -12,9 +12,9 @@ import numpy as np
 from dspdh_ros import resources
 from dspdh_ros.calibration.intrinsics import wrong_intrinsics
 from dspdh_ros.detection.detector import Detector
+from dspdh_ros.estimation.depth_term import MATCHED, SEEN_THROUGH
 from dspdh_ros.estimation.fit import Fitter
-from dspdh_ros.estimation.priors import Supplied
-from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
+from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.inference.folder import GENERAL
 from dspdh_ros.inference.model import Model
@@ -26,11 +26,11 @@ from dspdh_ros.sensing.frames import Frame
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import FARTHEST, NEAREST
 from dspdh_ros.stopwatch import Stopwatch
-from dspdh_ros.tracking.assessment import assess
-from dspdh_ros.tracking.explain import Explanation
+from dspdh_ros.tracking.evidence import CERTAIN, SURE
 from dspdh_ros.tracking.finder import Finder
-from dspdh_ros.tracking.track import Observation, start_track
-from dspdh_ros.tracking.verification import CERTAIN, TO_FIND, is_poor
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.search import Finding
+from dspdh_ros.tracking.step import start_track
 
 UNITS = {
     MILLIMETRE: "most drivers",
@@ -116,17 +116,20 @@ class _Diagnosis:
             hypotheses.reverse()
         candidates = []
         for views in _ROUNDS:
-            if own := self._search(self._own, views):
+            own, mirrored = (self._search(self._own, views, mirrored=mirrored) for mirrored in (False, True))
+            if mirrored and mirrored.presence > max(own.presence if own else 0, 0) + CERTAIN:
+                return "the images are mirrored, left to right: turn the driver's mirroring off"
+            if own:
                 candidates.append(own)
-                if own.fit.agreement > _WORTH_FITTING and (complaint := wrong_intrinsics([own.fit])):
+                if complaint := wrong_intrinsics([own.fit]):
                     return complaint
-                if own.evidence > TO_FIND and not is_poor(own.fit):
+                if own.presence > SURE and not own.fit.is_poor:
                     break
             for hypothesis in hypotheses:
                 if found := hypothesis(views):
                     return found
-        if best := max(candidates, key=lambda candidate: candidate.evidence, default=None):
-            return self._found_but_not_reported(best) if best.evidence > TO_FIND else self._why_refused(best)
+        if best := max(candidates, key=lambda candidate: candidate.presence, default=None):
+            return self._found_but_not_reported(best) if best.presence > SURE else self._why_refused(best)
         return f"{self._range_text}; {self._units_in_range()}" if self._in_range(1.0) < 0.2 else self._odd_intrinsics()
 
     def _out_of_range(self) -> str:
@@ -178,20 +181,20 @@ class _Diagnosis:
     def _other_unit(self, views: slice) -> str:
         found = {unit: self._search(self._own, views, unit) for unit in self._likely_units()}
         # The fit corrects a scale that is somewhat wrong, so a neighbouring unit can be verified too.
-        fitting = {unit: abs(e.scale.mean) for unit, e in found.items() if e and e.evidence > TO_FIND}
+        fitting = {unit: -e.presence for unit, e in found.items() if e and e.presence > SURE}
         if not fitting:
             return ""
         unit = min(fitting, key=fitting.__getitem__)
         return f"it is found if a count of depth is {unit:g} m ({UNITS[unit]}): give --depth-unit {unit:g}"
 
     def _other_model(self, views: slice, unit: float | None = None) -> str:
-        best, best_evidence = "", TO_FIND
+        best, best_evidence = "", SURE
         for name in dict.fromkeys([*reversed(resources.shipped("models", "*")), *shipped_robots()]):
             if name not in (GENERAL, self._estimator.settings.model) and best_evidence < CERTAIN and self._has_time:
                 found = self._search(self._shipped(name), views, unit)
                 if not found:
                     continue
-                evidence = found.evidence - CERTAIN if is_poor(found.fit) else found.evidence
+                evidence = min(found.presence, CERTAIN) / 2 if found.fit.is_poor else found.presence
                 if evidence > best_evidence:
                     best, best_evidence = name, evidence
         if not best:
@@ -204,38 +207,42 @@ class _Diagnosis:
             model = Model.load(name)
             if model.folder not in self._runtimes:
                 self._runtimes[model.folder] = CpuRuntime(model, False, self._estimator.settings.threads)
-            detector = Detector(model, model.errors, self._runtimes[model.folder], Stopwatch())
-            self._others[name] = _Searcher(Finder(Fitter(model.robot, model.errors, model.judged), detector), detector)
+            detector = Detector(model, self._runtimes[model.folder], Stopwatch())
+            self._others[name] = _Searcher(Finder(Fitter(model.robot, model.judged), detector), detector)
         return self._others[name]
 
     @property
     def _has_time(self) -> bool:
         return time.thread_time() < self._deadline
 
-    def _search(self, searcher: _Searcher, views: slice, unit: float | None = None) -> Explanation | None:
+    def _search(
+        self, searcher: _Searcher, views: slice, unit: float | None = None, mirrored: bool = False
+    ) -> Finding | None:
         """The fit to the strongest keypoints in some of the scan's views, with the depth in another unit if given."""
         finder, detector = searcher
         frame = self._frame
-        depth = frame.depth
+        depth = frame.depth[:, ::-1].copy() if mirrored else frame.depth
         if unit and self._unit:
             depth = np.minimum(metres(depth) * np.float32(unit / self._unit), np.float32(60))
         nothing = Supplied(np.full(len(finder.fitter.robot.kinematics.variables), np.nan))
         observation = Observation(DepthImage.of(depth, frame.camera), 0.0, nothing)
-        scan = filter(None, chain.from_iterable(zip_longest(*finder.rounds(observation))))
+        scan = filter(None, chain.from_iterable(zip_longest(*finder.scan.rounds(observation.image))))
         best, strongest = None, _WORTH_FITTING
         for view in islice(scan, views.start, views.stop):
             if self._has_time and strongest < _RECOGNISED:
                 for keypoints in detector.detect(observation.image, view())[:1]:
                     if detector.strength(keypoints) > strongest:
                         best, strongest = keypoints, detector.strength(keypoints)
-        return finder.explain(observation, best) if best and self._has_time else None
+        return finder.find(observation, best, scan_from=np.inf)[0] if best and self._has_time else None
 
-    def _found_but_not_reported(self, found: Explanation) -> str:
+    def _found_but_not_reported(self, found: Finding) -> str:
         problem, base = found.fit.problem, found.fit.state.base
         if not self._estimator.finder.in_workspace(base):
             x, y, z = base[:3, 3]
             return f"it is found with its base at ({x:.2f}, {y:.2f}, {z:.2f}) m, outside the box of --workspace"
-        if assess(start_track(found, Observation(problem.image, 0.0, problem.supplied)), 0).keypoints.any():
+        if start_track(
+            found, Observation(problem.image, 0.0, Supplied(np.nan * found.fit.state.positions))
+        ).assessment.keypoints.any():
             return ""
         pixel = 1000 * found.fit.distance / found.fit.problem.image.lens.pinhole[0]
         return (
@@ -244,12 +251,12 @@ class _Diagnosis:
             "resolution, or give --encoders"
         )
 
-    def _why_refused(self, found: Explanation) -> str:
+    def _why_refused(self, found: Finding) -> str:
         fit = found.fit
         seen_through = fit.total[SEEN_THROUGH] / max(fit.total[[MATCHED, SEEN_THROUGH]].sum(), 1e-9)
         if fit.hidden_share > 0.5:
             why, fix = f"{fit.hidden_share:.0%} of it is hidden or out of view", "clear the view, or give --encoders"
-        elif is_poor(fit):
+        elif fit.is_poor:
             why = f"the camera sees through {seen_through:.0%} of the model's surface there"
             fix = "give your robot's own URDF as --model"
         else:

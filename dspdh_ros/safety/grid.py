@@ -61,9 +61,9 @@ class Grid:
 
 
 @lru_cache(maxsize=16)
-def coarse_grid(camera: Camera) -> Grid:
-    """The clearance's grid for a camera."""
-    return Grid(camera, max(round(camera.fx / _CELLS_PER_RADIAN), 1))
+def coarse_grid(camera: Camera, corrected: Camera | None = None) -> Grid:
+    """The clearance's grid for a camera. Its cells stay the same if their rays are those of a `corrected` one."""
+    return Grid(corrected or camera, max(round(camera.fx / _CELLS_PER_RADIAN), 1))
 
 
 @lru_cache(maxsize=8)

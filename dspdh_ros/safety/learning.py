@@ -16,7 +16,7 @@ from dspdh_ros.safety.background import FEWEST_VIEWS, Background, background
 from dspdh_ros.safety.changes import SCENE_TOLERANCE
 from dspdh_ros.safety.envelope import Body, Envelope, PlacedEnvelope
 from dspdh_ros.safety.fixed_scene import FAR, FixedScene, SceneView
-from dspdh_ros.safety.grid import coarse_grid, grown, opened
+from dspdh_ros.safety.grid import Grid, grown, opened
 from dspdh_ros.safety.self_filter import OFF_ROBOT, RobotDistances, nearness, robot_cover
 from dspdh_ros.safety.shadows import STANDING
 from dspdh_ros.safety.solid import GAP_UNIT, SLICES
@@ -37,6 +37,7 @@ class Sample(NamedTuple):
     depth: Array
     """Raw metres on the coarse grid."""
     scale: float
+    grid: Grid
     poses: Sequence[Pose]
     bases: Array
     """(R, 4, 4): each robot's `camera_from_base`."""
@@ -84,7 +85,12 @@ class _Footage:
     """One camera's frames, with the robots placed in each."""
 
     def __init__(self, samples: Samples, envelopes: Sequence[Envelope], tools: Sequence[Sequence[Body]]) -> None:
-        self._samples, self._envelopes, self._grid = samples.kept, envelopes, coarse_grid(samples.camera)
+        self._samples, self._envelopes, self._camera, self._grid = (
+            samples.kept,
+            envelopes,
+            samples.camera,
+            samples.kept[-1].grid,
+        )
         self._robots = [
             list(map(Envelope.place, envelopes, sample.poses, tools, sample.bases)) for sample in self._samples
         ]
@@ -135,7 +141,7 @@ class _Footage:
     def view(self, limit: float) -> SceneView:
         """The camera's part of the scene."""
         bases = np.median([sample.bases[:, :3, 3] / sample.scale for sample in self._samples], axis=0)
-        return SceneView(self._grid.camera, *self._background, self._close(limit), bases, self._scatter())
+        return SceneView(self._camera, *self._background, self._close(limit), bases, self._scatter())
 
     def _scatter(self) -> tuple[dict[str, float], ...]:
         """How far from each body its readings reach as a patch, in all but the worst twentieth of the frames."""

@@ -10,7 +10,7 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.safety.changes import BLANK, FIXED, HOLE, IN_MARGIN, Changes, classify, find_changes
 from dspdh_ros.safety.envelope import PlacedEnvelope
 from dspdh_ros.safety.fixed_scene import SceneView
-from dspdh_ros.safety.grid import coarse_grid, opened
+from dspdh_ros.safety.grid import Grid, opened
 from dspdh_ros.safety.segments import FreeSpace, Limit, Segments, segments_of
 from dspdh_ros.safety.self_filter import nearness, robot_cover
 from dspdh_ros.safety.shadows import STANDING, ShadowWatch
@@ -26,6 +26,7 @@ class Occupancy:
         self,
         depth: Array,
         scale: float,
+        grid: Grid,
         view: SceneView,
         robots: Sequence[PlacedEnvelope],
         scatter: Sequence[float],
@@ -36,7 +37,7 @@ class Occupancy:
 
         `scatter` is by solid, `zones` take points to boxes of -1 to 1, and nothing further than `limit` matters.
         """
-        self.grid, self._depth, self._scale, self._view = coarse_grid(view.camera), depth, np.float32(scale), view
+        self.grid, self._depth, self._scale, self._view = grid, depth, np.float32(scale), view
         depths = np.concatenate([robot.spheres[:, 2] for robot in robots if robot.solids])
         self._robot_depth = max(float(depths.mean()), 0.3)
         self._range = np.array([max(depths.min() - limit - 0.05, 0), depths.max() + limit + 0.05], float)

@@ -11,7 +11,7 @@ from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
 from dspdh_ros.safety.clearance import Clearance, Limit, gather, measure
 from dspdh_ros.safety.envelope import PlacedEnvelope
-from dspdh_ros.safety.grid import coarse_grid, full_grid, grown
+from dspdh_ros.safety.grid import Grid, coarse_grid, full_grid, grown
 from dspdh_ros.safety.learning import Sample
 from dspdh_ros.safety.monitor_state import LatestImage, MonitorState
 from dspdh_ros.safety.occupancy import Occupancy
@@ -51,7 +51,9 @@ class MonitorResult:
         self._state, self._history = state, state.cameras[index]
         self._camera_from_cell, self._stamp = camera_from_cell, stamp
         self._frozen, self._age = self._history.freeze.update(depth, stamp), self._history.freeze.age
-        self._scale = next((pose.depth_scale for pose in poses if pose.status == Status.TRACKING), 1.0)
+        tracked = next((pose for pose in poses if pose.status == Status.TRACKING), poses[0])
+        self.scale, self.corrected_camera = tracked.depth_factor, tracked.corrected_camera(camera)
+        """The corrections of the depth and of the intrinsics that the robots' sizes have shown."""
         bases = np.array([pose.fitted_poses[0] for pose in poses])
         self._bases = self._history.bases = np.where(np.isfinite(bases), bases, self._history.bases)
         self._filled, self._strays = zip(*map(self._bridge, range(len(poses))), strict=True)
@@ -75,8 +77,8 @@ class MonitorResult:
     @cached_property
     def mask(self) -> Array:
         """uint8 of the image's size: 255 on the robots and within their margins, but for what is seen to intrude."""
-        grid = full_grid(self.camera)
-        corrected = self.metres if self._scale == 1 else self.metres * np.float32(self._scale)
+        grid = full_grid(self.corrected_camera)
+        corrected = self.metres if self.scale == 1 else self.metres * np.float32(self.scale)
         near = nearness(self._robots, corrected, grid)
         mask, occupancy = robot_mask(near, corrected, grid), self._occupancy
         if isinstance(occupancy, Occupancy) and len(occupancy.touched):
@@ -159,11 +161,15 @@ class MonitorResult:
         """What the scene is learnt from, if this image will do for that."""
         if self._frozen or any(self._strays) or not all(robot.whole for robot in self._place_robots()):
             return None
-        return Sample(self._cells, self._scale, self.poses, self._bases)
+        return Sample(self._cells, self.scale, self._grid, self.poses, self._bases)
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return coarse_grid(self.camera, self.corrected_camera)
 
     @cached_property
     def _cells(self) -> Array:
-        return metres(coarse_grid(self.camera).sample(self.depth))
+        return metres(self._grid.sample(self.depth))
 
     @cached_property
     def _robots(self) -> list[PlacedEnvelope]:
@@ -197,7 +203,7 @@ class MonitorResult:
         if not any(robot.whole for robot in self._robots):
             return Reason.ROBOT_NOT_WHOLE
         for pose, learnt_base in zip(self.poses, view.bases, strict=True):
-            shift = np.linalg.norm(pose.camera_from_base[:3, 3] / self._scale - learnt_base)  # NaN while it is hidden
+            shift = np.linalg.norm(pose.camera_from_base[:3, 3] / self.scale - learnt_base)  # NaN while it is hidden
             if shift > np.fmax(_BASE_MOVED, 3 * np.sqrt(np.trace(pose.base_covariance[:3, :3]))):
                 return Reason.SCENE_MOVED
         scatter = [
@@ -207,4 +213,6 @@ class MonitorResult:
         ]
         boxes = [p @ zone.shape.parent_from_unit for zone, p in zip(state.zones, self._zone_parents, strict=True)]
         zones = np.array([np.linalg.inv(box) for box in boxes if np.isfinite(box).all()]).reshape(-1, 4, 4)
-        return Occupancy(self._cells, self._scale, view, self._robots, scatter, zones, state.settings.max_clearance)
+        return Occupancy(
+            self._cells, self.scale, self._grid, view, self._robots, scatter, zones, state.settings.max_clearance
+        )

@@ -52,6 +52,12 @@ class DepthImage(NamedTuple):
         pixels.flags.writeable = False  # Numba would compile every kernel twice, for both kinds of array
         return cls(pixels, 0.001, _lens(camera))
 
+    def copied(self) -> "DepthImage":
+        """The same with pixels of its own, since the caller may reuse its buffer."""
+        pixels = self.pixels.copy()
+        pixels.flags.writeable = False
+        return self._replace(pixels=pixels)
+
     def sees(self, points: Array) -> Array:
         """Which points (N, 3) of the optical frame fall inside the image."""
         return _inside(self, np.ascontiguousarray(points))

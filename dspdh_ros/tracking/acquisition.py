@@ -4,16 +4,17 @@ from collections.abc import Callable
 from itertools import chain, zip_longest
 
 from dspdh_ros.reasons import Reason
-from dspdh_ros.tracking.explain import Explanation
+from dspdh_ros.tracking.empty_image import why_empty
+from dspdh_ros.tracking.evidence import CERTAIN, PRIOR, SURE
 from dspdh_ros.tracking.finder import Finder, best_of
-from dspdh_ros.tracking.track import Observation
-from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.search import WEAK, Finding
 from dspdh_ros.tracking.voter import Voter
 
 _LIKELIEST_EVERY = 3
 """Every so many images of a stream, the scan returns to its likeliest view."""
-_LOOKS_ALIKE = 0.4
-"""The agreement with the network above which a refused fit is given as the reason why there is no robot."""
+_LOOKS_ALIKE = 0.45
+"""The mean peak height above which a refused fit is given as the reason why there is no robot."""
 _REMEMBERED = 2.0
 """Seconds for which that reason is kept, because most of the following images are searched in other views."""
 
@@ -29,47 +30,56 @@ class Acquisition:
         self._voter = Voter(finder.fitter, background=live)
         self._images = 0
         self._view = 0
-        self.tried: list[Explanation] = []
+        self.tried: list[Finding] = []
         """Every candidate from the latest image, verified or not."""
         self.why_nothing = Reason.NOT_FOUND
         self._reason_stamp = 0.0
-        self._accept: Callable[[Explanation], bool] = bool
+        self._accept: Callable[[Finding], bool] = bool
 
-    def find(self, observation: Observation, accept: Callable[[Explanation], bool] = bool) -> Explanation | None:
-        """The best verified robot that `accept` allows.
+    def find(self, observation: Observation, accept: Callable[[Finding], bool] = bool) -> Finding | None:
+        """The best robot that is worth following, and that `accept` allows.
 
         Point-pair voting is tried before the general network, but after a network that was trained for this robot.
         """
         self._accept = accept
         by_network = self._in_one_view if self._live or self._images else self._in_every_view
         methods: list[Callable[[Observation], None]] = [by_network, self._by_voting]
-        if self._finder.is_general and observation.offered.camera_from_base is None:
+        if self._finder.is_general:
             methods.reverse()
         self._images += 1
-        self.tried = []
+        offered = observation.offered
+        self.tried = [] if offered.camera_from_base is None else self._where_supplied(observation)
         for method in methods:
-            method(observation)
-            if self._accepted:
-                break
-        best = best_of(self._accepted)
-        self._note_reason([] if best else self.tried, observation.stamp)
+            if not self._accepted(CERTAIN) and not why_empty(observation.image):
+                method(observation)
+        best = best_of(self._accepted(WEAK / 2))
+        if best and best.presence <= PRIOR and self._voter.is_on_first_vote:
+            return None  # Only the supplied pose speaks for it, and the image may yet show the robot elsewhere.
+        self._note_reason([] if best and best.presence > SURE else self.tried, observation.stamp)
         return best
 
-    @property
-    def _accepted(self) -> list[Explanation]:
-        return list(filter(self._accept, self._finder.verified(self.tried)))
+    def _accepted(self, least: float) -> list[Finding]:
+        return list(filter(self._accept, self._finder.verified(self.tried, least)))
 
-    def _note_reason(self, refused: list[Explanation], stamp: float) -> None:
-        if any(explanation.evidence > TO_FIND for explanation in refused):
+    def _note_reason(self, refused: list[Finding], stamp: float) -> None:
+        peaks = [found.fit.problem.keypoints for found in refused]
+        if any(found.presence > SURE for found in refused):
             self.why_nothing, self._reason_stamp = Reason.OUTSIDE_WORKSPACE, stamp
-        elif any(explanation.check.agreement > _LOOKS_ALIKE for explanation in refused):
+        elif any(found.heights[self._finder.fitter.judged].mean() > _LOOKS_ALIKE for found in peaks if found):
             self.why_nothing, self._reason_stamp = Reason.REFUSED, stamp
         elif stamp - self._reason_stamp > _REMEMBERED:
             self.why_nothing = Reason.NOT_FOUND
 
-    def voted(self, observation: Observation) -> list[Explanation]:
+    def voted(self, observation: Observation) -> list[Finding]:
         """The best of what voting proposes, if a vote has ended."""
-        return self._finder.posed(observation, self._voter.bases(observation))
+        bases = list(filter(self._finder.in_workspace, self._voter.bases(observation)))
+        return self._finder.find(observation, None, bases) if bases else []
+
+    def _where_supplied(self, observation: Observation) -> list[Finding]:
+        finder = self._finder
+        state = observation.offered.imposed_on(finder.fitter.space.neutral)
+        keypoints = finder.look_at(observation.image, *finder.target(state), widely=True)[0]
+        return finder.find(observation, keypoints if keypoints.heights.any() else None)
 
     def _by_voting(self, observation: Observation) -> None:
         self.tried += self.voted(observation)
@@ -77,17 +87,17 @@ class Acquisition:
     def _in_every_view(self, observation: Observation) -> None:
         """Stop when a robot is certain, or when one is verified and all views at its distance have been searched."""
         finder = self._finder
-        for views in finder.rounds(observation):
+        for views in finder.scan.rounds(observation.image):
             for view in views:
-                self.tried += finder.explanations(observation, view(), self.tried)
-                if any(explanation.evidence > CERTAIN for explanation in self._accepted):
+                self.tried += finder.in_view(observation, view(), self.tried, WEAK / 2)
+                if self._accepted(CERTAIN):
                     break
-            if self._accepted:
+            if self._accepted(PRIOR):
                 break
 
     def _in_one_view(self, observation: Observation) -> None:
-        views = list(filter(None, chain.from_iterable(zip_longest(*self._finder.rounds(observation)))))
+        views = list(filter(None, chain.from_iterable(zip_longest(*self._finder.scan.rounds(observation.image)))))
         returning = self._images % _LIKELIEST_EVERY == 1
         if not returning:
             self._view += 1
-        self.tried += self._finder.explanations(observation, views[0 if returning else self._view % len(views)]())
+        self.tried += self._finder.in_view(observation, views[0 if returning else self._view % len(views)]())

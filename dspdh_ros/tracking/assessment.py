@@ -1,109 +1,121 @@
-"""What is known of a track at one image, and how well."""
+"""What is known of a robot, and how well: one bound for each result, from all the modes of its posterior."""
 
-from functools import reduce
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from dspdh_ros.estimation import uncertainty
-from dspdh_ros.estimation.error_model import POINT_BOUND
-from dspdh_ros.estimation.fit import Fit
-from dspdh_ros.estimation.support import MATCHED
-from dspdh_ros.estimation.uncertainty import Bounds, Observable
-from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.track import CameraMemory, Track
+from dspdh_ros.estimation.bounds import POINT_BOUND, Results, results_of, tail
+from dspdh_ros.estimation.fit import Fit, Fitter
+from dspdh_ros.estimation.posterior import Posterior
+from dspdh_ros.estimation.state import OFFSET, SCALE, State
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.tracking.evidence import FIXED, SURE, sides_of
+from dspdh_ros.tracking.modes import Rival
 
-MAX_BOUND, MAX_ANGLE_BOUND = 0.05, np.radians(12)
-"""A position or an angle whose 95% bound is larger, in metres or radians, is not known."""
-MAX_FIT_BOUND = 0.028
-"""Metres. What is bounded more tightly than this, without the camera's bias, counts as closely followed."""
-_MAX_INFERRED_BOUND = 0.02
-"""The limit, in place of the error model's, for a keypoint whose body the image does not show. Its errors have
-longer tails, since it rests on the turn of a nearly round link or on the network's guess."""
-_MAIN_PART = 0.75
-"""The share of the matched surface with which a part of the robot stands by itself, whatever the links above it do."""
+POINTING = 0.0008, 0.8
+"""The bound, in radians, on the error of a camera's rays that no robot can show, and what each metre of noise adds."""
+ANGLE_FLOOR = np.radians(0.3), 1.5
+"""The same for every angle."""
 
 
 class Assessment(NamedTuple):
-    """Masks and bounds for the keypoints, the links and the joints."""
+    """The vectors are laid out as `results` says."""
 
-    memory: CameraMemory
+    results: Results
+    fit: Fit
+    """That of the latest image."""
+    state: State
     covariance: Array
-    bounds: Bounds
-    sound: Array
-    """See `sound_links`."""
-    keypoints: Array
-    origins: Array
-    """The published keypoints, and the links' origins, that are known."""
-    observable: Observable
-    anchored: Array
-    """The joints that have an encoder; or that sit on a body whose place is roughly known, and move a known keypoint
-    or none."""
+    jacobians: Array
+    own: Array
+    """The bounds that leave out the rivals and the lost links."""
+    bounds: Array
+    limits: Array
+    """The largest bounds that are reported. A bias that shifts the whole robot raises them by as much as the bounds."""
     lost: Array
-    """The keypoints whose place has been unknown, until the network confirms them or their body is seen beyond doubt.
-    A weaker match may be anything that is near: a person, or another part of the robot."""
+    """A mask of the links that are likelier than negligible to be somewhere else."""
 
     @property
-    def fit(self) -> Fit:
-        return self.memory.fit
+    def known(self) -> Array:
+        return np.asarray(self.bounds < self.limits)
+
+    @property
+    def keypoints(self) -> Array:
+        """A mask of the published keypoints that are known."""
+        return self.known[self.results.keypoints]
 
 
-def assess(track: Track, camera: int, earlier: Assessment | None = None) -> Assessment:
-    """What was observable in the `earlier` image stays so for as long as it is followed closely."""
-    memory = track.cameras[camera]
-    fit, robot = memory.fit, memory.fit.fitter.robot
-    covariance = uncertainty.given_scale(track.belief.state_covariance(), fit.fitter.space.bias(camera))
-    bounds = uncertainty.bounds(fit, covariance, memory.check.heights)
-    observable = uncertainty.observable(fit, memory.check.skeleton(fit))
-    if earlier:
-        observable.keypoints[earlier.observable.keypoints & (bounds.keypoints < MAX_FIT_BOUND) & fit.in_view] = True
-        observable.orientations[earlier.observable.orientations & (bounds.orientations < MAX_ANGLE_BOUND / 2)] = True
-        observable.joints[earlier.observable.joints & (bounds.joints < MAX_ANGLE_BOUND / 2)] = True
-    lost = _lost(memory, covariance, earlier)
-    bounds = reduce(Bounds.widened, (rival.doubt for rival in track.rivals), bounds)
-    sound, keypoint_links, count = sound_links(fit), robot.keypoint_links, len(robot.names)
-    supplied, given = fit.problem.supplied, fit.given
-    # A supplied camera pose fixes the distance, whatever the depth's scale.
-    scale_error = (
-        memory.scale.error(not supplied.nominal_scale, wary=True) if supplied.camera_from_base is None else 0.0
+def assess(
+    fit: Fit, posterior: Posterior, camera: int, rivals: Sequence[Rival], sides: Array, unscanned: Array
+) -> Assessment:
+    """A bound covers every mode that is not negligible: each hypothesis about the faults, each rival, and each side
+    of a joint being lost. `sides` are the log-odds against the last."""
+    fitter, results = fit.fitter, results_of(fit.fitter)
+    state, covariance = posterior.as_seen(camera, posterior.best)
+    jacobians, rolls = (
+        results.jacobians(state),
+        6 + fitter.tool_rolls[~posterior.sources.has_encoder[fitter.tool_rolls]],
     )
-    bias = fit.fitter.errors.bias_bound(fit.distance, fit.noise.patch, scale_error)
-    limit = min(fit.fitter.errors.fit_limit, np.sqrt(max(MAX_BOUND**2 - bias**2, 0)))
-    origins = sound & (given | (bounds.origins < limit))
-    # A keypoint on a joint's axis is in place if the link beyond that joint is.
-    placed = (sound[keypoint_links] | sound[fit.fitter.outermost_tied]) & observable.keypoints & ~lost
-    shown = fit.seen_keypoints | fit.supported[fit.fitter.keypoint_carriers] | fit.measured[keypoint_links]
-    limits = np.where(shown, limit, min(limit, _MAX_INFERRED_BOUND))
-    known = (placed & (given[keypoint_links] | (bounds.keypoints < limits)))[:count]
-    origins[keypoint_links[:count][~known & (keypoint_links[:count] > 0)]] = False
-    bounds = bounds._replace(keypoints=np.hypot(bounds.keypoints, bias), origins=np.hypot(bounds.origins, bias))
-    parents = fit.fitter.before[robot.kinematics.variable_link]
-    on_placed_body = (bounds.origins[parents] < 2 * MAX_BOUND) & sound[parents] & ~fit.contradicted[parents]
-    anchored = supplied.has_encoder | (on_placed_body & ((robot.shifts @ known) | ~robot.shaping))
-    return Assessment(memory, covariance, bounds, sound, known, origins, observable, anchored, lost)
+    covariance[rolls, rolls] += 1.0
+    own = results.bounds(jacobians, covariance)
+    along = np.zeros(fitter.space.size)  # How the robot's distance changes with the state.
+    along[fitter.space.biases][[SCALE, OFFSET]] = fit.distance, 1
+    bias = POINT_BOUND * np.sqrt(along @ covariance @ along)
+    for probability, levels in posterior.hypotheses[1:]:
+        other, spread = posterior.as_seen(camera, posterior.given(levels))
+        share, shift = tail(probability), along[fitter.space.biases] @ (other.biases - state.biases)
+        own = np.maximum(
+            own, np.hypot(results.shifts(jacobians, state, other), share * results.bounds(jacobians, spread))
+        )
+        bias = max(bias, np.hypot(shift, share * POINT_BOUND * np.sqrt(along @ spread @ along)))
+    noise = posterior.sources.noises[camera]
+    floors = np.full(results.size, np.hypot(ANGLE_FLOOR[0], ANGLE_FLOOR[1] * noise))
+    floors[results.joints] *= fitter.space.units
+    floors[results.places] = pointing = pointing_bound(fit.distance, noise)
+    limits = results.limits.copy()
+    limits[results.places] = np.hypot(limits[0], np.hypot(bias, pointing))
+    bounds = own
+    for rival in rivals:
+        bounds = np.maximum(bounds, rival.reach)
+    bounds, ties = np.hypot(bounds, floors), _ties(fitter)
+    lost = sides_of(fitter.robot.kinematics).links[sides < SURE].any(0)
+    pending = unscanned & (posterior.joint_spreads < FIXED)
+    if lost.any() or pending.any():
+        bounds[~(ties.any_of @ ~lost) | ties.all_of @ lost | ties.scanned @ pending] = np.inf
+    return Assessment(results, fit, state, covariance, jacobians, np.hypot(own, floors), bounds, limits, lost)
 
 
-def sound_links(fit: Fit) -> Array:
-    """The links that no contradiction puts in doubt.
-
-    The moving links through which the camera sees cut the robot into parts, and only one of those is believed. It is
-    the base's part, unless another one holds most of the matched surface, as it does where an arm hides its own base.
-    """
-    kinematics = fit.fitter.robot.kinematics
-    cuts = fit.contradicted & (kinematics.carrier > 0)
-    if not cuts.any():
-        return ~cuts
-    parts, intact = (kinematics.below * cuts * np.arange(len(cuts))).max(1), ~cuts[kinematics.carrier]
-    areas = np.bincount(parts, fit.tally[:, MATCHED] * intact)
-    main = areas.argmax() if areas.max() > _MAIN_PART * fit.total[MATCHED] else 0
-    return np.asarray(intact & (parts == main))
+def pointing_bound(distance: float, noise: float) -> float:
+    """Metres that the error of a camera's rays adds to the bound on every place."""
+    return float(distance * np.hypot(POINTING[0], POINTING[1] * noise))
 
 
-def _lost(memory: CameraMemory, covariance: Array, earlier: Assessment | None) -> Array:
-    """See `Assessment.lost`. A keypoint that the network does not give goes with the nearest one that it does."""
-    fit, fitter = memory.fit, memory.fit.fitter
-    unknown = POINT_BOUND * uncertainty.spread(fit.jacobians.keypoints, covariance) > MAX_BOUND
-    if earlier is None or not earlier.lost.any():
-        return unknown
-    confirmed = memory.check.confirms(fit)[fitter.nearest_judged[: len(unknown)]]
-    return np.asarray(unknown | (earlier.lost & ~confirmed & ~fit.beyond_doubt[fitter.keypoint_carriers]))
+class _Ties(NamedTuple):
+    """A row for each result."""
+
+    any_of: Array
+    """The links of which it needs one. A point on a joint's axis stands still in both of that joint's links."""
+    all_of: Array
+    """The links that it needs."""
+    scanned: Array
+    """The joints whose other positions could change it, although the keypoints stay."""
+
+
+@lru_cache(maxsize=32)
+def _ties(fitter: Fitter) -> _Ties:
+    robot, results, kinematics = fitter.robot, results_of(fitter), fitter.robot.kinematics
+    rng, links = np.random.default_rng(0), np.eye(len(kinematics.links), dtype=bool)
+    poses = [kinematics.forward(kinematics.random_positions(rng)) for _ in range(4)]
+    origins = [apply(np.linalg.inv(frames), frames[:, None, :3, 3]) for frames in poses]
+    any_of, all_of = links[results.links], np.zeros((results.size, len(links)), bool)
+    any_of[results.keypoints] = robot.tied[results.keypoints]
+    any_of[results.origins] = np.ptp(origins, axis=0).max(2) < 0.002
+    children = kinematics.variable_link
+    parents = kinematics.carrier[kinematics.tree.parent[children]]
+    all_of[results.joints] = links[parents]
+    bodies = kinematics.carrier[results.links, None]
+    scanned = (bodies == children) | ((bodies == parents) & (parents == 0) & fitter.space.turns_with_base)
+    scanned[results.places] = scanned[results.tools] = False
+    return _Ties(any_of, all_of, scanned)

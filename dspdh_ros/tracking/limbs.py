@@ -40,6 +40,11 @@ class Limb(NamedTuple):
     keypoints: Array
     mirrors: tuple[Mirror, ...]
 
+    @property
+    def held(self) -> Array:
+        """A mask of the coordinates of the base and the joints that are not this limb's."""
+        return np.append([not self.links[0]] * 6, ~self.joints)
+
     def grafted(self, state: State, source: State) -> State:
         """A state with this limb taken from another."""
         return (

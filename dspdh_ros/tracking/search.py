@@ -1,207 +1,201 @@
-"""Finding the robot's state in one image, with no earlier state to start from."""
+"""Finding the modes of one image: each proposal is fitted as if nothing were known before, and then weighed."""
 
-from dataclasses import replace
-from itertools import product, zip_longest
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from dspdh_ros.estimation.depth_term import Noise
-from dspdh_ros.estimation.fit import FROM_AFAR, FROM_NEARBY, OUT_OF_FREE_SPACE, Fit, Fitter, Problem
+from dspdh_ros.estimation.belief import Belief, variables_of
+from dspdh_ros.estimation.encoders import Encoders
+from dspdh_ros.estimation.faults import GROSS
+from dspdh_ros.estimation.fit import FROM_AFAR, FROM_BESIDE, FROM_NEARBY, Fit, Fitter, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
+from dspdh_ros.estimation.posterior import Conditional, Mode, Sources, Supplied, assimilate
 from dspdh_ros.estimation.state import State
-from dspdh_ros.geometry import Array, align
-from dspdh_ros.tracking.hypotheses import PLAUSIBLE, are_distinct, lead, mirrored
-from dspdh_ros.tracking.limbs import Limb, find_limbs
-from dspdh_ros.tracking.verification import SURE, evidence
+from dspdh_ros.geometry import Array
+from dspdh_ros.tracking.evidence import CERTAIN, FIXED, presence
+from dspdh_ros.tracking.limbs import Limb, whole_robot
+from dspdh_ros.tracking.modes import Modes, Rival
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.proposals import Proposer
 
-_STARTS, _CANDIDATES = 14, 4
-"""How many starts are fitted to the keypoints, and how many of the results are tried against the depth image.
-As many again are tried if the camera sees through a link of the best, or if the keypoints are vague."""
-_FEW_STARTS = 5
-"""The same for one limb of a robot that is being followed."""
-_WRIST_GRID = np.array(list(product(np.linspace(0.1, 0.9, 5), repeat=2)))
-"""The shares of their ranges at which a limb's last two joints are tried."""
-_VAGUE = 0.02
-"""The typical spread of keypoints, in metres, beyond which a fit to them may lie outside the depth term's reach."""
-_HOPELESS = -12.0
-"""The log-odds of a first fit below which no other shape would make it the robot."""
-_REFUTED = 0.5
-"""The loss above which a keypoint disagrees with a fit that was made without it."""
+SHAPES = 4
+"""How many other shapes of a limb are tried against the depth image."""
+HOPELESS, WEAK = -22.0, -8.0
+"""The log-odds below which no other shape would make a first fit the robot, and below which none has."""
 
 
 class Finding(NamedTuple):
-    """The best fit, and the distinct states of each limb that it does not rule out, each with its lead over them."""
+    """What a search of one place found."""
 
-    fit: Fit
-    rivals: list[tuple[Limb, State, float]]
+    mode: Mode
+    rivals: tuple[Rival, ...]
+    presence: float
+    scanned: Array
+    """A mask of the joints whose other positions were tried."""
+
+    @property
+    def fit(self) -> Fit:
+        return self.mode.fit
+
+    @property
+    def rank(self) -> float:
+        """By which findings at different places compete. Of two robots, the one that needs no fault is ours."""
+        return min(self.presence, CERTAIN) - self.mode.posterior.cost + 0.01 * self.presence
 
 
 class Search:
-    """Keypoints leave several states open, such as a wrist that is rolled half a turn and bent the other way.
+    """One image, and the modes that have been found in it."""
 
-    All that can be found are tried against the depth image. Each try changes every limb at once, and the best
-    shape of each limb is taken from whichever try had it.
-    """
+    def __init__(self, fitter: Fitter, proposer: Proposer, observation: Observation, problem: Problem) -> None:
+        self._fitter, self._proposer, self._observation, self._problem = fitter, proposer, observation, problem
+        self._variables = variables_of(fitter.space, observation.cameras)
+        self._lens_levels = np.zeros(self._variables.size, np.int64)
+        self.modes: Modes
 
-    def __init__(self, fitter: Fitter) -> None:
-        self._fitter, robot = fitter, fitter.robot
-        self.limbs = find_limbs(robot, fitter.landmarks)
-        low, high = robot.kinematics.span
-        # Joints that move no keypoint, such as fingers, start half-way; the others are spread over their range.
-        shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0.1, 0.9, _STARTS), (len(low), 1)), axis=1).T
-        shares[0], shares[:, ~robot.kinematics.moves[robot.keypoint_links].any(0)] = 0.5, 0.5
-        self._starts = low + (high - low) * shares
-        self._steadiness = 1 / (robot.keypoint_samples.var(0).sum(1) + 0.03**2)
+    @property
+    def offered(self) -> Supplied:
+        return self._observation.offered
 
-    def __call__(self, problem: Problem) -> Finding:
-        """Search from the keypoints and the supplied measurements."""
-        fitter, (first, *others) = self._fitter, self.candidates(problem)
-        assert problem.keypoints
-        vague = np.median(problem.keypoints.spreads[fitter.judged]) > _VAGUE if len(fitter.judged) else True
-        refine = fitter.refine_from_afar if vague else fitter.refine
-        fit = refine(problem, first)
-        problem = replace(problem, noise=fit.noise)
-        fits = [fitter.refine(problem, fit.state, fit)]
-        if evidence(fits[0], fits[0].agreement) < _HOPELESS * (1 + vague):
-            return Finding(fits[0], [])
-        fits += [refine(problem, state) for state in others[: _CANDIDATES - 1]]
-        if vague or self._is_contradicted(fits):
-            fits += [refine(problem, state) for state in others[_CANDIDATES - 1 :]]
-        if (
-            fitter.space.turns_with_base
-            and problem.supplied.camera_from_base is None
-            and not problem.supplied.has_encoder[0]
-        ):
-            leader = self._best(fits)
-            fits += [fitter.refine(problem, fitter.space.base_turned(leader, turns * np.pi / 2)) for turns in (1, 2, 3)]
-        if self._is_contradicted(fits):
-            problem, fits = self._repaired(problem, fits)
-        for limb, fit in zip(self.limbs, self._leaders(fits), strict=True):
-            fits += self._with_wrist_swept(problem, self._best(fits), limb, fit)
-        self._try_mirrors(problem, fits)
-        noise = Noise(*np.min([fit.noise for fit in fits], axis=0))
-        best = fitter.refine(replace(problem, noise=noise), self._best(fits))
-        return Finding(best, self._rivals(best, fits))
+    def fitted(self, start: State, trusting: bool, slacks: Array = FROM_AFAR, earlier: Fit | None = None) -> Mode:
+        """The mode near a start. Unless `trusting`, the fit begins as if all that is supplied were wrong."""
+        at, camera, levels = self._variables, self._observation.camera, self._lens_levels.copy()
+        if not trusting:
+            levels[at.offsets] = levels[at.bases[camera]] = GROSS
+        return assimilate(self._fitter, self._problem, camera, self._before(start), levels, slacks, start, earlier)
 
-    def _with_wrist_swept(self, problem: Problem, best: State, limb: Limb, leader: Fit) -> list[Fit]:
-        """The best fits from a grid over a limb's last two joints, unless the network is sure of the `leader`'s tip.
-
-        A faint peak may be anywhere, and a tip is small enough to find some support in a wrong place.
-        """
-        fitter, robot, found = self._fitter, self._fitter.robot, problem.keypoints
-        assert found
-        wrist = np.flatnonzero(limb.joints & robot.shaping)[-2:]
-        if len(wrist) < 2 or problem.supplied.has_encoder[wrist].any():
-            return []
-        tip = robot.kinematics.moves[:, wrist[-1]]
-        is_sure = (found.heights > SURE) & (leader.losses < _REFUTED)
-        if (is_sure & tip[robot.keypoint_links])[fitter.judged].any():
-            return []
-        (low, high), trials = np.array(robot.kinematics.span)[:, wrist], []
-        for shares in _WRIST_GRID:
-            positions = best.positions.copy()
-            positions[wrist] = low + (high - low) * shares
-            trials.append(fitter.refine(problem, best._replace(positions=positions), slacks=OUT_OF_FREE_SPACE[-3:]))
-        trials.sort(key=lambda fit: -fit.score(limb.links, limb.keypoints))
-        return [fitter.refine_from_afar(problem, fit.state) for fit in trials[:_CANDIDATES]]
-
-    def _try_mirrors(self, problem: Problem, fits: list[Fit]) -> None:
-        """Add each mirror image of the leader. A second round covers a leader that changed during the first."""
-        fitter, tried = self._fitter, [self._best(fits)]
-        free = [[(limb, m) for m in limb.mirrors if not problem.supplied.has_encoder[m.roll]] for limb in self.limbs]
-        for mirrors in 2 * list(zip_longest(*free)):
-            state = mirrored(fitter, problem, self._best(fits), list(filter(None, mirrors)))
-            if all(are_distinct(fitter, state, earlier) for earlier in tried):
-                fits.append(fitter.refine(problem, state))
-                tried += [state, fits[-1].state]
-
-    def _is_contradicted(self, fits: list[Fit]) -> bool:
-        return any(
-            (fit.contradicted & limb.links).any() for limb, fit in zip(self.limbs, self._leaders(fits), strict=True)
+    def trusting(self, start: State) -> Mode:
+        """The mode near a start if all that is supplied is sound, whatever the image says of that, at its own noise."""
+        sound = np.zeros(self._variables.size, np.int64)
+        prior = self._before(start).prior(self._observation.camera, sound)
+        fit = self._fitter.refine(self._problem, prior, start, FROM_AFAR)
+        return self.weighed(
+            self._fitter.refine(self._problem._replace(noise=fit.noise), prior, fit.state, earlier=fit), sound
         )
 
-    def _repaired(self, problem: Problem, fits: list[Fit]) -> tuple[Problem, list[Fit]]:
-        """A wrong keypoint can hold a link where the camera sees through it. Without it, the outline draws the link
-        back. If that explains the image better, the keypoint stays left out, or it would pull the link out again."""
-        fitter, found, leaders = self._fitter, problem.keypoints, zip(self.limbs, self._leaders(fits), strict=True)
-        assert found
-        doubted = np.any([limb.keypoints & ~fit.supported[fitter.keypoint_carriers] for limb, fit in leaders], 0)
-        freed = replace(problem, keypoints=found.without(doubted))
-        repaired = fitter.refine(freed, fitter.refine_from_afar(freed, self._best(fits), 2).state)
-        repaired = repaired.under(keypoints=found)
-        refuted = doubted & (repaired.losses > _REFUTED)
-        if not refuted.any() or repaired.score() < max(map(Fit.score, fits)):
-            return problem, [*fits, fitter.refine(problem, repaired.state)]
-        found = found.without(refuted)
-        return replace(problem, keypoints=found), [fit.under(keypoints=found) for fit in (*fits, repaired)]
+    def weighed(self, fit: Fit, levels: Array) -> Mode:
+        """A fit from elsewhere, as a mode of this image alone."""
+        return Mode(fit, self._before(fit.state).after(self._observation.camera, fit, levels))
 
-    def candidates(self, problem: Problem) -> list[State]:
-        """The state that explains the keypoints best, and others of another shape that come near it."""
-        assert problem.keypoints
-        fitter, supplied = self._fitter, problem.supplied
-        starts = [supplied.imposed_on(fitter.space.neutral._replace(positions=start)) for start in self._starts]
-        starts = starts[: 1 if supplied.has_encoder[fitter.robot.shaping].all() else None]
-        if supplied.camera_from_base is None:
-            found = problem.keypoints
-            given = None if found.heights.any() else problem.start
-            starts = [s._replace(base=self.base_for(s.positions, found) if given is None else given) for s in starts]
-        results = [(fitter.keypoint_losses(problem, s), s) for s in fitter.to_keypoints(problem, starts, FROM_AFAR)]
-        best, options = min(results, key=lambda result: result[0].sum())[1], []
-        for limb in self.limbs:
-            ranked = sorted(((losses[limb.keypoints].sum(), state) for losses, state in results), key=lambda r: r[0])
-            best = limb.grafted(best, ranked[0][1])
-            options.append([state for loss, state in ranked if loss < ranked[0][0] + PLAUSIBLE])
-        states = [best]
-        while len(states) < 2 * _CANDIDATES:
-            state = best
-            for limb, shapes in zip(self.limbs, options, strict=True):
-                shapes[:] = [shape for shape in shapes if are_distinct(fitter, shape, states[-1], limb.links)]
-                state = limb.grafted(state, shapes[0] if shapes else best)
-            if not all(are_distinct(fitter, state, old) for old in states):
-                break
-            states.append(state)
-        return fitter.to_keypoints(problem, states, FROM_NEARBY)
+    def _before(self, start: State) -> Conditional:
+        (_, _, offered, camera, _, cameras), noise = self._observation, self._problem.noise.patch
+        belief = Belief.wide(self._variables, camera, start)
+        if offered.has_encoders:
+            belief = belief.with_encoders(Encoders.first(0.0, offered.encoders))
+        poses = {} if offered.camera_from_base is None else {camera: offered.camera_from_base}
+        return Conditional(belief, Sources(offered.has_encoder, poses, np.full(cameras, noise)))
 
-    def alternatives(self, fit: Fit, limb: Limb, turn: int) -> list[State]:
-        """Other shapes of one limb of a followed fit that explain the keypoints, best first.
+    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = ()) -> None:
+        """Make a mode the leader, and assume its faults of the camera in all further fits."""
+        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals)
+        biases = self._variables.biases[self._observation.camera]
+        self._lens_levels[biases] = mode.posterior.doubts[biases]
 
-        Only a few starts are fitted, and `turn` chooses which, so that repeated calls try them all.
-        """
-        fitter, problem = self._fitter, replace(fit.problem, prediction=None)
-        shapes = np.roll(self._starts, -turn * _FEW_STARTS, axis=0)[:_FEW_STARTS]
-        starts = [fit.state._replace(positions=np.where(limb.joints, shape, fit.state.positions)) for shape in shapes]
-        results = fitter.to_keypoints(problem, [fit.state, *starts], FROM_AFAR)
-        losses = [fitter.keypoint_losses(problem, state)[limb.keypoints].sum() for state in results]
-        states = [fit.state]
-        for index in np.argsort(losses):
-            state = limb.grafted(fit.state, results[index])
-            if losses[index] < min(losses) + PLAUSIBLE and all(are_distinct(fitter, state, old) for old in states):
-                states.append(state)
-        return states[1:]
+    def try_all(self, starts: Iterable[State], limb: Limb, handicap: float = 0.0, slacks: Array = FROM_AFAR) -> None:
+        """Let each start that is new challenge the leader in one limb."""
+        for start in starts:
+            start = limb.grafted(self.modes.leader.fit.state, start)
+            if self.modes.is_new(start):
+                self.modes.challenge(self.fitted(start, False, slacks), limb, handicap)
 
-    def base_for(self, positions: Array, found: Keypoints) -> Array:
-        """The base pose that best lays the keypoints, above all those that move little, on the ones that were found."""
-        robot = self._fitter.robot
-        return align(
-            robot.locate(robot.kinematics.forward(positions)), found.points, self._steadiness / found.spreads**2
+    def try_supplied(self) -> None:
+        """Let the state that is supplied challenge the leader, and the leader as the supplied values would turn it."""
+        leader, whole = self.modes.leader.fit.state, whole_robot(self._fitter.robot)
+        for start in (self.offered.imposed_on(leader), self._proposer.aligned(leader, self.offered)):
+            self.modes.challenge(self.fitted(start, trusting=True), whole)
+
+    def compare(self, rival: Rival) -> None:
+        """Let a rival from an earlier image challenge the leader again."""
+        start = rival.beside(self._fitter, self.modes.leader.fit.state)
+        self.modes.challenge(self.fitted(start, False, FROM_NEARBY), rival.limb, known=rival)
+
+    def scan(self, joint: int, handicap: float = 0.0) -> None:
+        """Try the other positions of one joint."""
+        proposer = self._proposer
+        limb = next((limb for limb in proposer.limbs if limb.joints[joint]), whole_robot(self._fitter.robot))
+        self.try_all(
+            proposer.turned(self.modes.leader, self._observation.camera, limb, joint), limb, handicap, FROM_BESIDE
         )
 
-    def _leaders(self, fits: list[Fit]) -> list[Fit]:
-        return [max(fits, key=lambda fit: fit.score(limb.links, limb.keypoints)) for limb in self.limbs]
+    def find(self, bases: Sequence[Array] = (), scan_from: float = np.inf) -> Finding | None:
+        """Search from the keypoints, from what is supplied, and from each `camera_from_base` in `bases`.
 
-    def _best(self, fits: list[Fit]) -> State:
-        state = max(fits, key=Fit.score).state
-        for limb, leader in zip(self.limbs, self._leaders(fits), strict=True):
-            state = limb.grafted(state, leader.state)
-        return state
+        The joints are scanned if the log-odds are over `scan_from`. It is None if there is nothing to start from.
+        """
+        fitter, proposer, offered, found = (
+            self._fitter,
+            self._proposer,
+            self._observation.offered,
+            self._problem.keypoints,
+        )
+        found = found if found and found.heights.any() else None
+        shapes, whole = proposer.shapes(found, offered) if found else [], whole_robot(fitter.robot)
+        starts = [(start, True) for start in self._trusting_starts(found, bases)]
+        if found:
+            if starts and offered.has_encoders:
+                starts += [(state, False) for state in proposer.one_encoder_off(found, starts[0][0], offered)[:SHAPES]]
+            starts.append((proposer.best(shapes), False))
+        if not starts:
+            return None
+        self.lead_with(self.fitted(*starts[0]))
+        for start in starts[1:]:
+            self.modes.challenge(self.fitted(*start), whole)
+        if self._presence > HOPELESS:
+            self._adopt_noise()
+            for limb in proposer.limbs if found else ():
+                self.try_all(proposer.plausible(shapes, self.modes.leader.fit.state, limb)[:SHAPES], limb)
+            self._adopt_noise()
+        scanned = np.zeros_like(proposer.scanned)
+        if self._presence > scan_from:
+            scanned = self._scan_all(bool(found))
+        return Finding(self.modes.leader, self.modes.rivals, self._presence, scanned)
 
-    def _rivals(self, best: Fit, fits: list[Fit]) -> list[tuple[Limb, State, float]]:
-        rivals = []
-        for limb, leader in zip(self.limbs, self._leaders(fits), strict=True):
-            kept = [best.state]
-            for fit in sorted(fits, key=lambda fit: -fit.score(limb.links, limb.keypoints)):
-                if all(are_distinct(self._fitter, fit.state, state, limb.links) for state in kept):
-                    kept.append(fit.state)
-                    rivals.append((limb, fit.state, lead(leader, fit, limb)))
-        return [rival for rival in rivals if rival[2] < 1]
+    def _trusting_starts(self, found: Keypoints | None, bases: Sequence[Array]) -> list[State]:
+        fitter, offered = self._fitter, self._observation.offered
+        posed, has_pose = offered.imposed_on(fitter.space.neutral), offered.camera_from_base is not None
+        starts = [posed._replace(base=base) for base in bases]
+        if has_pose and (found or offered.has_encoders):
+            starts.insert(0, posed)
+        if found and offered.has_encoders:
+            starts.append(self._proposer.placed(posed.positions, found))
+        if found:
+            starts = [
+                fitter.to_keypoints(found, start, np.r_[[start is posed] * 6, offered.has_encoder]) for start in starts
+            ]
+        return starts
+
+    def _scan_all(self, with_wrists: bool) -> Array:
+        """Scan each joint that seems to be known, and again those that a later scan has moved. Return their mask."""
+        space, proposer, first = self._fitter.space, self._proposer, self.modes.leader
+        for limb in proposer.limbs if with_wrists else ():
+            self.try_all(proposer.wrists(self.modes.leader, limb), limb, slacks=FROM_BESIDE)
+        scanned_at = np.full(len(space.units), np.nan)
+
+        def is_scanned() -> Array:
+            moves = space.kinematics.wrapped(self.modes.leader.fit.state.positions - scanned_at)
+            return np.asarray(abs(moves) < 3 * FIXED * space.units)
+
+        for joint in 2 * np.flatnonzero(proposer.scanned).tolist():
+            if not is_scanned()[joint] and self.modes.leader.posterior.joint_spreads[joint] < FIXED:
+                self.scan(joint)
+                scanned_at[joint] = self.modes.leader.fit.state.positions[joint]
+        if self.modes.leader is not first:
+            self._adopt_noise()
+        return is_scanned()
+
+    def _adopt_noise(self) -> None:
+        """Fit the leader again with the noise that it shows once no fault is left to add to that."""
+        fit, camera, doubting = self.modes.leader.fit, self._observation.camera, np.full(self._variables.size, GROSS)
+        for _ in range(2):
+            self._problem = self._problem._replace(noise=fit.noise)
+            prior = self._before(fit.state).prior(camera, doubting)
+            fit = self._fitter.refine(self._problem, prior, fit.state, FROM_NEARBY, fit)
+        self._problem = self._problem._replace(noise=fit.noise)
+        mode = assimilate(
+            self._fitter, self._problem, camera, self._before(fit.state), doubting, FROM_NEARBY, fit.state, fit
+        )
+        self.lead_with(mode, self.modes.rivals)
+
+    @property
+    def _presence(self) -> float:
+        return presence(self.modes.leader, self._observation.camera)

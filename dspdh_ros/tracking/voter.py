@@ -7,11 +7,12 @@ import numpy as np
 from dspdh_ros.detection.point_pairs import Candidate, find_candidates
 from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.track import Observation
+from dspdh_ros.sensing.image import DepthImage
+from dspdh_ros.tracking.observation import Observation
 
 _PERIOD = 0.5
 """Seconds between votes. A vote takes about half as long."""
-_CANDIDATES = 8
+_CANDIDATES = 20
 
 
 class Voter:
@@ -26,6 +27,12 @@ class Voter:
         self._votes: Future[list[Candidate]] | None = None
         self._last_vote = -np.inf
         self._count = 0
+        self._earlier: DepthImage | None = None
+
+    @property
+    def is_on_first_vote(self) -> bool:
+        """Whether a vote has begun, and none has ended."""
+        return self._count == 1 and self._votes is not None
 
     def bases(self, observation: Observation) -> list[Array]:
         """Candidates for `camera_from_base`, best first; none if no vote has ended, or if an encoder is missing."""
@@ -36,7 +43,8 @@ class Voter:
             and offered.has_encoder[robot.shaping].all()
         ):
             positions = offered.imposed_on(self._fitter.space.neutral).positions
-            arguments = robot, positions, observation.image, _CANDIDATES, self._count
+            arguments = robot, positions, observation.image, _CANDIDATES, self._count, self._earlier
+            self._earlier = observation.image.copied()
             self._last_vote = observation.stamp
             self._count += 1
             if self._thread is None:

@@ -73,10 +73,10 @@ def take_snapshot(pipeline: Pipeline, outcome: Outcome, before: Snapshot | None)
     clearances, outlines = None, []
     if look:
         step = math.ceil(math.sqrt(look.depth.size / _MOST_POINTS))
-        depth, scale = millimetres(look.depth[::step, ::step].copy()), look.pose.depth_scale
+        depth, scale = millimetres(look.depth[::step, ::step].copy()), look.scale
         on_robots = np.packbits(np.zeros_like(depth) if cell.settings.keypoints_only else look.mask[::step, ::step])
         learnt = pipeline.monitor.learnt_points(outcome.camera)
-        clouds[outcome.camera] = Cloud(depth, on_robots, step, look.camera, scale, learnt)
+        clouds[outcome.camera] = Cloud(depth, on_robots, step, look.corrected_camera, scale, learnt)
         first_from_camera = camera_poses[outcome.camera]
         if not cell.settings.keypoints_only:
             clearances = [_moved(clearance, first_from_camera) for clearance in look.clearances]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from dspdh_ros.estimation.motion import Belief
+
 from dspdh_ros.estimation.state import StateSpace, difference
 
 

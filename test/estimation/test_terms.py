@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from dspdh_ros.estimation.priors import Supplied
 
 from dspdh_ros import Camera
 from dspdh_ros.estimation.depth_term import DepthTerm, Noise
 from dspdh_ros.estimation.keypoint_term import Keypoints, KeypointTerm
 from dspdh_ros.estimation.pairing import PAIRED
-from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimation.solver import Linearisation, inverse, normal_equations, solve
 from dspdh_ros.estimation.state import State, StateSpace, difference
 from dspdh_ros.estimation.surface import Sampler

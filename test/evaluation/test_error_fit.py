@@ -2,11 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
+from dspdh_ros.estimation.caution import SIGNS
 from support import ROOT, dspdh, errors
 
 from dspdh_ros import Estimator
 from dspdh_ros.errors import ModelError
-from dspdh_ros.estimation.caution import SIGNS
 from dspdh_ros.inference.model import Model
 from dspdh_ros.simulation.simulator import Simulator
 

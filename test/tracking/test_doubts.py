@@ -4,26 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from dspdh_ros.estimation.caution import SIGNS, signs
+from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
+from dspdh_ros.tracking.alternatives import search_nearby
+from dspdh_ros.tracking.explain import Explanation
+from dspdh_ros.tracking.hypotheses import are_distinct
+from dspdh_ros.tracking.verification import Check, is_poor
 from support import all_errors, track
 
-from dspdh_ros.estimation.caution import SIGNS, signs
 from dspdh_ros.estimation.fit import Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
-from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimation.state import State
-from dspdh_ros.estimation.support import MATCHED, SEEN_THROUGH
 from dspdh_ros.geometry import look_at
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.simulator import Simulator
-from dspdh_ros.tracking.alternatives import search_nearby
 from dspdh_ros.tracking.assessment import assess, sound_links
-from dspdh_ros.tracking.explain import Explanation
-from dspdh_ros.tracking.hypotheses import are_distinct
 from dspdh_ros.tracking.search import Finding
 from dspdh_ros.tracking.track import Observation, start_track
-from dspdh_ros.tracking.verification import Check, is_poor
 
 CAMERA = Camera(512, 424, 365, 365, 255.5, 211.5)
 NOTHING = Supplied(np.full(7, np.nan))

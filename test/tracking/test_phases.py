@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
 from support import errors
 
 from dspdh_ros.estimation.fit import Fitter
@@ -11,7 +12,6 @@ from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.tracking.finder import Finder
 from dspdh_ros.tracking.track import Phase
 from dspdh_ros.tracking.tracker import CHECK_PERIOD, MAX_COAST_SECONDS
-from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
 
 
 class Feed:

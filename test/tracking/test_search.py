@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from dspdh_ros.estimation.priors import Supplied
+from dspdh_ros.tracking.hypotheses import lead
 
 from dspdh_ros.estimation.fit import Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
-from dspdh_ros.estimation.priors import Supplied
 from dspdh_ros.estimation.state import State
 from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.simulation.simulator import Simulator
-from dspdh_ros.tracking.hypotheses import lead
 
 
 def shot(estimator, seed):

@@ -1,0 +1,91 @@
+"""The log-odds of a mode: what the image scores, less what the mode needs in order to score it.
+
+Something that merely looks like a robot scores a little too, because the fit bends to it. So each coordinate that the
+image had to fix has a cost. Where the score does not pay for that, the robot, or that part of it, is likelier to be
+somewhere else and unseen.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dspdh_ros.estimation.bounds import NEGLIGIBLE
+from dspdh_ros.estimation.faults import GROSS
+from dspdh_ros.estimation.fit import Fit
+from dspdh_ros.estimation.posterior import Mode, Posterior
+from dspdh_ros.geometry import Array
+from dspdh_ros.robot.kinematics import Kinematics
+
+SURE = float(np.log(1 / NEGLIGIBLE - 1))
+"""The log-odds from which the alternative is negligible."""
+PRIOR = SURE + 1.0
+"""The log-odds of what needed no fit, and of which the image says nothing: encoders and a camera pose are believed."""
+CERTAIN = 12.0
+"""The most log-odds that are kept. Beyond them a twin or a fault of the model is likelier than chance."""
+BASE_COST, _OTHER_ROBOT_COST, JOINT_COST = 17.0, 9.0, 1.2
+_NOISE_COST = 8.0
+"""For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
+LOOK = 0.25
+"""Seconds of images that count as one independent look."""
+FIXED = np.radians(8)
+"""The standard deviation below which a joint counts as fixed."""
+_LIMIT_SPREAD, _WRONG_LIMIT = 0.05, 6.0
+"""Radians by which a joint may well pass its limit, and the log-odds against the limit being wrong altogether."""
+
+
+def _fixed_by_image(posterior: Posterior) -> Array:
+    """From 0 to 1, how far each joint is."""
+    free = ~posterior.sources.has_encoder | (posterior.levels[posterior.belief.variables.offsets] == GROSS)
+    return np.asarray(free / (1 + (posterior.joint_spreads / FIXED) ** 2))
+
+
+def joint_costs(posterior: Posterior) -> Array:
+    """For each joint, the log-odds against it for being fixed by the image alone."""
+    return JOINT_COST * _fixed_by_image(posterior)
+
+
+def limit_costs(posterior: Posterior) -> Array:
+    """For each joint, the log-odds against it for lying beyond a limit. A description's limits may be wrong."""
+    at = posterior.belief.variables
+    excess = at.space.beyond_limits(posterior.best[0][at.positions]) / (_LIMIT_SPREAD * at.space.units)
+    return np.asarray(np.minimum(excess**2 / 2, _WRONG_LIMIT) * _fixed_by_image(posterior))
+
+
+def base_cost(posterior: Posterior, camera: int, has_moved: bool = False) -> float:
+    """The same for the base. Clutter stands still, so a fit that `has_moved` can only be mistaken for another robot,
+    and not even for that if it has followed the encoders."""
+    if posterior.trusts_pose(camera):
+        return 0.0
+    return BASE_COST if not has_moved else 0.0 if not _fixed_by_image(posterior).any() else _OTHER_ROBOT_COST
+
+
+def noise_cost(fit: Fit) -> float:
+    """The log-odds against the noise that a fit needs."""
+    return _NOISE_COST * max(math.log(fit.noise.patch / fit.expected_noise), 0.0)
+
+
+def presence(mode: Mode, camera: int) -> float:
+    """The log-odds, from one image, that a mode is the robot. What it implies of faults is not counted."""
+    costs = joint_costs(mode.posterior).sum() + base_cost(mode.posterior, camera) + noise_cost(mode.fit)
+    return float(PRIOR + mode.fit.scores.sum() - costs)
+
+
+class Sides(NamedTuple):
+    """Each joint cuts the robot in two. Either side may be where the fit has it, or lost.
+
+    The first J rows are the sides that the joints carry, and the others those that hold the base.
+    """
+
+    links: Array
+    """(2J, L)"""
+    joints: Array
+    """(2J, J): those that place the side relative to the other."""
+
+
+@lru_cache(maxsize=32)
+def sides_of(kinematics: Kinematics) -> Sides:
+    below = kinematics.moves.T
+    joints = below[:, kinematics.variable_link]
+    return Sides(np.vstack([below, ~below]), np.vstack([joints, ~joints | np.eye(len(joints), dtype=bool)]))

@@ -1,0 +1,157 @@
+"""A leading mode and its rivals, each with its log-odds against the leader."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dspdh_ros.estimation.bounds import results_of, tail
+from dspdh_ros.estimation.fit import Fitter
+from dspdh_ros.estimation.keypoint_term import Keypoints
+from dspdh_ros.estimation.posterior import Mode
+from dspdh_ros.estimation.state import State
+from dspdh_ros.geometry import Array, apply
+from dspdh_ros.tracking.evidence import LOOK, SURE, base_cost, joint_costs, limit_costs
+from dspdh_ros.tracking.limbs import Limb
+
+ANCHOR = 0.012
+"""The spread, in metres, with which a proposal is held to given keypoints."""
+_SAME = 0.5
+"""Two states are one mode if no result differs by this share of the largest bound at which it is reported."""
+_DROPPED, _OVERTAKES = -SURE - 1.5, 0.5
+"""The log-odds below which a rival is forgotten, and above which it takes the lead."""
+_LOOKS = 2.5
+"""The most looks whose evidence adds up. Without a limit, a small steady error would add up to certainty."""
+
+
+def held_to(fitter: Fitter, points: Array, start: State, anchored: Array, held: Array | None = None) -> State:
+    """The state near `start` that puts the keypoints of the mask `anchored` at these points."""
+    anchors = Keypoints(points, np.full(len(points), ANCHOR), anchored.astype(float))
+    unbiased = start._replace(biases=fitter.space.neutral.biases)
+    return fitter.to_keypoints(anchors, unbiased, held)._replace(biases=start.biases)
+
+
+def differences(fitter: Fitter, state: State, other: State, bounds: Array | float = 0.0) -> Array:
+    """How far each result of another state lies from this one's, or 0 if it is small or within `bounds`."""
+    results = results_of(fitter)
+    positions = other.positions.copy()
+    positions[fitter.tool_rolls] = state.positions[fitter.tool_rolls]  # Those are never known from the image.
+    distances = results.distances(state, other._replace(positions=positions))
+    return np.asarray(distances * (distances > np.maximum(_SAME * results.limits, bounds)) * results.shown)
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """Another mode of one limb, as it was at its last comparison with the leader."""
+
+    limb: Limb
+    state: State
+    leader: State
+    distances: Array
+    bounds: Array
+    """How far each result was from the leader's, and its own bound there."""
+    prior: float
+    evidence: float
+    """Its log-odds against the leader: from the costs of the two, and from the images so far."""
+    since: float
+    compared: float
+    """The stamps of the first comparison and of the last."""
+
+    @property
+    def odds(self) -> float:
+        return self.prior + self.evidence
+
+    @property
+    def due(self) -> float:
+        """The stamp of the next comparison. The longer they have been undecided, the rarer they are."""
+        return self.compared + min(max((self.compared - self.since) / 2, 0.8 * LOOK), 8 * LOOK)
+
+    @property
+    def reach(self) -> Array | float:
+        """The least bounds that cover it."""
+        share = tail(1 / (1 + np.exp(-self.odds)))
+        return np.hypot(self.distances, share * self.bounds * (self.distances > 0)) if share else 0.0
+
+    def beside(self, fitter: Fitter, leader: State) -> State:
+        """Where it would be now that the leader has moved on."""
+        if leader is self.leader:
+            return self.state
+        motion = leader.base @ np.linalg.inv(self.leader.base)
+        own, old, new = (fitter.robot.locate(fitter.space.poses(s)) for s in (self.state, self.leader, leader))
+        positions = self.state.positions + leader.positions - self.leader.positions
+        start = self.limb.grafted(leader, State(motion @ self.state.base, positions, leader.biases))
+        return held_to(fitter, new + apply(motion, own) - apply(motion, old), start, fitter.is_landmark, self.limb.held)
+
+
+class Modes:
+    """The modes in one image. Every proposal, whoever made it, is weighed by `challenge`."""
+
+    def __init__(self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = ()) -> None:
+        self.leader, self.rivals = leader, rivals
+        self._fitter, self._camera, self._stamp = leader.fit.fitter, camera, stamp
+        self._spread = self._bounds(leader, leader.fit.state)
+        """States that differ by less than the leader's own bounds are one mode."""
+
+    def is_new(self, state: State) -> bool:
+        """Whether a state is neither the leader's nor that of a rival that this image has judged."""
+        known = [self.leader.fit.state, *(rival.state for rival in self.rivals if rival.compared == self._stamp)]
+        return all(self._differences(old, state).any() for old in known)
+
+    def challenge(self, mode: Mode, limb: Limb, handicap: float = 0.0, known: Rival | None = None) -> None:
+        """Weigh a mode that differs from the leader in one limb. It is a `known` rival, or else a new one, which
+        starts that many log-odds behind because earlier images have led to the leader."""
+        leader, stamp = self.leader, self._stamp
+        self.rivals = tuple(rival for rival in self.rivals if rival is not known)
+        prior = self._cost(leader, limb) - self._cost(mode, limb)
+        evidence = float((mode.fit.scores - leader.fit.scores)[limb.links].sum())
+        if not self._differences(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)).any():
+            if prior + evidence > handicap + SURE:  # It is the same mode, but the leader had not converged.
+                self.leader, self._spread = mode, self._bounds(mode, mode.fit.state)
+            return
+        if known:
+            looks = min((stamp - known.compared) / LOOK, 1.0)
+            evidence = (1 - looks / _LOOKS) * known.evidence + looks * evidence
+        if prior + evidence - handicap < _DROPPED:
+            return
+        rival = self._rival(mode, limb, prior, evidence - handicap, known.since if known else stamp)
+        twins = [old for old in self.rivals if not self._differences(self._now(old), rival.state).any()]
+        if any(old.odds > rival.odds for old in twins):
+            return
+        self.rivals = tuple(old for old in self.rivals if old not in twins)
+        if rival.odds > _OVERTAKES:
+            self._overtake(mode, rival)
+        else:
+            self.rivals += (rival,)
+
+    def _cost(self, mode: Mode, limb: Limb) -> float:
+        posterior = mode.posterior
+        joints = joint_costs(posterior) + limit_costs(posterior)
+        return float(joints[limb.joints].sum() + posterior.cost + base_cost(posterior, self._camera))
+
+    def _now(self, rival: Rival) -> State:
+        return rival.state if rival.compared == self._stamp else rival.beside(self._fitter, self.leader.fit.state)
+
+    def _differences(self, state: State, other: State) -> Array:
+        return differences(self._fitter, state, other, self._spread)
+
+    def _bounds(self, mode: Mode, state: State) -> Array:
+        results, posterior = results_of(self._fitter), mode.posterior
+        return results.bounds(results.jacobians(state), posterior.as_seen(self._camera, posterior.best)[1])
+
+    def _rival(self, mode: Mode, limb: Limb, prior: float, evidence: float, since: float) -> Rival:
+        leader = self.leader.fit.state
+        state = limb.grafted(leader, mode.fit.state)
+        distances, bounds = self._differences(leader, state), self._bounds(mode, state)
+        return Rival(limb, state, leader, distances, bounds, prior, evidence, since, self._stamp)
+
+    def _overtake(self, mode: Mode, winner: Rival) -> None:
+        """The old leader becomes a rival, and the others of that limb are measured from the new one."""
+        limb, old, state = winner.limb, self.leader, mode.fit.state
+        same = [(rival, self._now(rival)) for rival in self.rivals if (rival.limb.joints & limb.joints).any()]
+        others = [rival for rival in self.rivals if not (rival.limb.joints & limb.joints).any()]
+        self.leader, self._spread = mode, self._bounds(mode, state)
+        others.append(self._rival(old, limb, -winner.prior, -winner.evidence, winner.since))
+        for rival, own in same:
+            prior, evidence = rival.prior - winner.prior, rival.evidence - winner.evidence
+            distances = self._differences(state, own)
+            others.append(replace(rival, state=own, leader=state, distances=distances, prior=prior, evidence=evidence))
+        self.rivals = tuple(rival for rival in others if rival.odds > _DROPPED)

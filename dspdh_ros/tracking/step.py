@@ -1,0 +1,206 @@
+"""Carrying a track to the next image: predict, fit and correct, and add up the evidence."""
+
+import numpy as np
+
+from dspdh_ros.estimation.belief import DISTURBED, Belief
+from dspdh_ros.estimation.depth_term import SCORE
+from dspdh_ros.estimation.encoders import Encoders
+from dspdh_ros.estimation.faults import GROSS
+from dspdh_ros.estimation.fit import FROM_NEARBY, FROM_PREDICTION, Fit, Problem
+from dspdh_ros.estimation.keypoint_term import Keypoints
+from dspdh_ros.estimation.noise import Noise
+from dspdh_ros.estimation.posterior import Conditional, Mode, Posterior, Sources, assimilate
+from dspdh_ros.estimation.solver import gain_of_release
+from dspdh_ros.estimation.state import State, pose_difference
+from dspdh_ros.geometry import Array
+from dspdh_ros.tracking.evidence import (
+    CERTAIN,
+    FIXED,
+    LOOK,
+    PRIOR,
+    SURE,
+    base_cost,
+    joint_costs,
+    noise_cost,
+    sides_of,
+)
+from dspdh_ros.tracking.observation import Observation
+from dspdh_ros.tracking.search import WEAK, Finding
+from dspdh_ros.tracking.track import Look, Phase, Support, Track
+
+_RESTLESS = np.repeat([np.radians(0.15), 0.001], 3)
+"""How far a resting base seems to shift as arms and people change what is seen of it: radians and metres."""
+_MOVED = 30.0
+"""The chi-squared that a base must gain by leaving its place."""
+_UNKNOWN = 3 * FIXED
+"""The standard deviation beyond which a joint is no longer being followed, so that its past counts for nothing."""
+_SIDE_RANGE = 1.0, 2 * SURE
+"""The log-odds that a side of a joint can carry over to the next image."""
+_MOTION = 0.06
+"""The share of the robot's reach by which a link must move for it to be no clutter."""
+_MOSTLY = 0.8
+_CHANGED = np.radians(3)
+"""By how much another mode must differ in a joint for the filter to forget that joint."""
+
+
+def start_track(found: Finding, observation: Observation, presence: float | None = None) -> Track:
+    """A tentative track from what a search found."""
+    (fit, posterior), (_, stamp, offered, camera, camera_from_cell, _) = found.mode, observation
+    looks = {camera: Look(fit, stamp, fit, stamp, fit.noise)}
+    sides = PRIOR + _side_evidence(posterior, fit.scores, joint_costs(posterior))
+    support = Support(
+        min(found.presence if presence is None else presence, CERTAIN),
+        sides.clip(*_SIDE_RANGE),
+        sides,
+        ~found.scanned,
+        _link_places(fit),
+    )
+    base, encoders = np.linalg.solve(camera_from_cell, fit.state.base), Encoders.first(stamp, offered.encoders)
+    return Track(posterior, stamp, camera, base, looks, found.rivals, support, encoders, Phase.TENTATIVE, stamp)
+
+
+def _link_places(fit: Fit) -> Array:
+    """(L, 3) in the base's frame: each link's origin."""
+    return np.asarray((fit.poses[:, :3, 3] - fit.state.base[:3, 3]) @ fit.state.base[:3, :3])
+
+
+def _side_evidence(posterior: Posterior, scores: Array, costs: Array) -> Array:
+    """What one look says of each side of each joint. Its sound encoder speaks for both, and a sound camera pose vouches
+    for the one that holds the base."""
+    sides = sides_of(posterior.belief.variables.space.kinematics)
+    evidence = sides.links @ scores - sides.joints @ costs + np.tile(posterior.trusted_encoders, 2) * SURE / 2
+    if any(posterior.trusts_pose(camera) for camera in posterior.sources.poses):
+        evidence[len(costs) :] = CERTAIN
+    return np.asarray(evidence)
+
+
+class Step:
+    """One track and one image. Each method gives the track after it, and whether the image shows the robot."""
+
+    def __init__(self, track: Track, observation: Observation, witnesses: list[int]) -> None:
+        """`witnesses` are the other cameras that have just seen the robot."""
+        self.track, self.observation, self._witnesses = track, observation, witnesses
+        self._fitter, self._at = track.fit.fitter, track.posterior.belief.variables
+        self.look = track.looks.get(observation.camera)
+        self.seconds = min(max(observation.stamp - track.stamp, -1.0), 1.0)
+        self._belief, self._levels = track.posterior.belief.predicted(self.seconds), track.posterior.doubts
+        self._sources = self._with_camera(track.posterior.sources)
+        self._encoders = self._with_encoders(track.encoders)
+
+    def _with_camera(self, before: Sources) -> Sources:
+        """Add a camera that is new to the track, and move the base as far as its supplied pose has moved."""
+        track, (_, _, offered, camera, camera_from_cell, _) = self.track, self.observation
+        poses = {other: pose for other, pose in before.poses.items() if other != camera}
+        if camera not in self._belief.bases:
+            self._belief = self._belief.with_camera(camera, track.camera, camera_from_cell @ track.base)
+        if offered.camera_from_base is not None:
+            poses[camera] = offered.camera_from_base
+            if camera not in before.poses:
+                self._levels = self._doubting(self._at.bases[camera])
+            elif track.posterior.trusts_pose(camera) and not np.array_equal(poses[camera], before.poses[camera]):
+                motion = np.linalg.solve(before.poses[camera], poses[camera])
+                self._belief = self._belief.moved(motion, abs(pose_difference(np.eye(4), motion)) / 2, [camera])
+        return Sources(offered.has_encoder, poses, before.noises)
+
+    def _with_encoders(self, before: Encoders) -> Encoders:
+        """An encoder that jumps has slipped, so the filter forgets its offset."""
+        (_, stamp, offered, *_), space = self.observation, self._fitter.space
+        if not offered.has_encoders:
+            return before
+        slipped = self._belief.slipped(offered.encoders, before)
+        if slipped.any():
+            self._levels = self._doubting(self._at.offsets.start + np.flatnonzero(slipped))
+        # Without a rate, the last image could not tell an offset from a lag.
+        if (unexplained := slipped | (offered.has_encoder & np.isnan(before.rates) & (not before.step))).any():
+            self._belief = self._belief.forgetting(self._at.offsets.start + np.flatnonzero(unexplained))
+        changes = space.kinematics.wrapped(offered.encoders - before.readings)
+        return before.followed_by(stamp, np.where(slipped, np.nan, changes), offered.encoders)
+
+    def _doubting(self, variables: Array | slice) -> Array:
+        levels = self._levels.copy()
+        levels[variables] = GROSS
+        return levels
+
+    @property
+    def predicted(self) -> State:
+        """Where the robot should be in this image."""
+        mean, _ = Conditional(self._belief, self._sources).given(self.track.posterior.levels)
+        return self._belief.state(self.observation.camera, mean)
+
+    def follow(self, keypoints: Keypoints | None = None) -> tuple[Track, bool]:
+        """Fit from the prediction, and again with the base let go if the image pulls it away."""
+        noise = (self.look or self.track.looks[self.track.camera]).noise
+        problem, earlier = Problem(self.observation.image, keypoints, noise), self.look.fit if self.look else None
+        slacks = FROM_PREDICTION if self.look and not keypoints else FROM_NEARBY
+        mode = self._assimilated(self._belief, problem, self._levels, slacks, None, earlier)
+        fit = mode.fit
+        pulled = gain_of_release(fit.state, fit.hessian, fit.gradient, fit.prior, _RESTLESS, DISTURBED) > _MOVED
+        if pulled:
+            # While other cameras see the base in its place, it is this camera that has moved.
+            cameras = [self.observation.camera] if self._witnesses else list(self._belief.bases)
+            belief = self._belief.moved(np.eye(4), DISTURBED, cameras)
+            levels = self._doubting(self._at.bases[self.observation.camera])
+            mode = self._assimilated(belief, problem, levels, FROM_NEARBY, fit.state, fit)
+        return self._after(mode, self.track.support, pulled)
+
+    def adopt(self, fit: Fit, rescan: bool) -> tuple[Track, bool]:
+        """Change to another mode. The filter forgets what differs, and with `rescan` those joints are to be scanned."""
+        at, camera, old, new = self._at, self.observation.camera, self.predicted, fit.state
+        moves = at.space.kinematics.wrapped(new.positions - old.positions)
+        changed, positions = abs(moves) > _CHANGED * at.space.units, old.positions + moves
+        joints = np.flatnonzero(changed)
+        belief = self._belief.forgetting(np.r_[at.velocities.start + joints, at.offsets.start + joints])
+        belief = belief.forgetting(joints, positions[joints])
+        if (abs(pose_difference(old.base, new.base)) > 3 * _RESTLESS).any():
+            belief = belief.moved(np.linalg.solve(old.base, new.base), 3 * DISTURBED, list(belief.bases))
+        levels = self._doubting(np.r_[at.offsets, at.bases[camera]])
+        mode = self._assimilated(belief, fit.problem, levels, FROM_NEARBY, new._replace(positions=positions), fit)
+        support = self.track.support
+        sides = np.where(sides_of(at.space.kinematics).joints @ changed, PRIOR, support.sides)
+        return self._after(mode, support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan)), False)
+
+    def _assimilated(
+        self, belief: Belief, problem: Problem, levels: Array, slacks: Array, start: State | None, earlier: Fit | None
+    ) -> Mode:
+        offered, belief = self.observation.offered, belief.opened(self.seconds)
+        if offered.has_encoders:
+            belief = belief.with_encoders(self._encoders)
+        before = Conditional(belief, self._sources)
+        return assimilate(self._fitter, problem, self.observation.camera, before, levels, slacks, start, earlier)
+
+    def _after(self, mode: Mode, support: Support, pulled: bool) -> tuple[Track, bool]:
+        (fit, posterior), track, (_, stamp, _, camera, camera_from_cell, _) = mode, self.track, self.observation
+        looks, look = min(abs(self.seconds) / LOOK, 1.0), Look(fit, stamp, fit, stamp, fit.noise)
+        if self.look:
+            # The noise rises slowly, so that a fit that is going wrong does not excuse itself.
+            pairs = zip(self.look.noise, fit.noise, strict=True)
+            noise = Noise(*(old + (new - old) * (looks / 2 if new > old else max(looks, 0.5)) for old, new in pairs))
+            look = Look(fit, stamp, *(look if fit.problem.keypoints else self.look)[2:4], noise)
+        costs, scores = joint_costs(posterior), look.scores
+
+        presence, first_seen = support.presence, support.first_seen
+        if first_seen is not None:
+            moves = np.linalg.norm(_link_places(fit) - first_seen, axis=1)
+            if (moves[fit.tally[:, SCORE] > 1] > _MOTION * self._fitter.size).any():
+                presence, first_seen = (
+                    presence + base_cost(posterior, camera) - base_cost(posterior, camera, True),
+                    None,
+                )
+        # A track that is confirmed pays for its base only as far as the robot is in sight.
+        owed = 0.0 if self._witnesses else base_cost(posterior, camera, first_seen is None) + noise_cost(look.checked)
+        owed *= 1.0 if track.phase is Phase.TENTATIVE else 1 - fit.hidden_share
+        given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
+        evidence = float(scores.sum() - costs.sum()) - owed + (0 if given else PRIOR - SURE / 2)
+        is_shown = given or fit.total[SCORE] > costs.sum() or fit.hidden_share < _MOSTLY
+        seen = is_shown and presence + evidence > (WEAK if track.phase is Phase.TENTATIVE else SURE)
+        presence = min(presence + looks * evidence, CERTAIN)
+
+        for other in self._witnesses:
+            scores = scores + track.looks[other].scores
+        sides, unknown = _side_evidence(posterior, scores, costs), posterior.joint_spreads > _UNKNOWN
+        before = np.where(np.concatenate([unknown, unknown]), PRIOR, support.sides)
+        later = (before + looks * sides).clip(*_SIDE_RANGE)
+        support = Support(presence, later, before + sides, support.unscanned | unknown, first_seen)
+        base = np.linalg.solve(camera_from_cell, fit.state.base)
+        rest = track.rivals, support, self._encoders, track.phase, track.at_rest_since, pulled
+        return Track(posterior, stamp, camera, base, track.looks | {camera: look}, *rest), bool(seen)

@@ -1,0 +1,149 @@
+"""Proposing other modes while a robot is tracked, a few in each image, so that no image is slow."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dspdh_ros.estimation.depth_term import SCORE
+from dspdh_ros.estimation.faults import SOUND
+from dspdh_ros.estimation.posterior import Supplied
+from dspdh_ros.geometry import Array
+from dspdh_ros.tracking.evidence import FIXED, LOOK, SURE
+from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking.proposals import STARTS
+from dspdh_ros.tracking.search import Search
+from dspdh_ros.tracking.step import Step
+from dspdh_ros.tracking.track import Look, Track
+
+_CONTRADICTED = -2.0
+"""The score below which a body is in doubt: the camera sees through it, or the network has its keypoint elsewhere."""
+_REPEAT = 0.99
+"""Seconds between searches for a doubt that stays, and between routine tries of a mirror image. It is no whole number
+of frames, so that the rounding of a stamp does not decide on which one they fall."""
+_FOLLOWED = SURE + 2.0
+"""The log-odds that a state has over another for having been followed from the start."""
+_FEW_STARTS, _FEW_SHAPES, _FEW_JOINTS = 5, 2, 2
+"""How much fits into one image's time."""
+
+
+def doubts(look: Look) -> Array:
+    """A mask of the bodies that the image speaks against, or that have no support where the network sees one."""
+    depth, peaks = look.fit.tally[:, SCORE], look.checked.keypoint_scores
+    return np.asarray((depth < _CONTRADICTED) | ((peaks < _CONTRADICTED) & (depth < SURE)))
+
+
+def faults(track: Track) -> Array:
+    """A mask of the filter's variables: the encoders' offsets and the base's poses whose supplied values are wrong."""
+    at, levels = track.posterior.belief.variables, track.posterior.levels
+    wrong = levels != SOUND
+    wrong[at.lag] = False
+    for biases in at.biases:
+        wrong[biases] = False
+    return np.asarray(wrong)
+
+
+class Upkeep:
+    """Decides what is proposed in each image of one track."""
+
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+        self._mirrors = [(limb, mirror) for limb in finder.proposer.limbs for mirror in limb.mirrors]
+        self._searched = self._mirrored = -np.inf
+        self._turn = 0
+        self._tolerated = np.zeros(len(finder.fitter.robot.kinematics.links), bool)
+        """The bodies that stayed in doubt after a search. A real robot may lack a cover that its description has."""
+
+    def wants_network(self, track: Track, before: Track) -> bool:
+        """Whether something has changed since the network last ran that calls for a search."""
+        look = track.looks[track.camera]
+        faded = look.fit.total[SCORE] < look.checked.total[SCORE] / 2 - 1
+        return bool(faded or (doubts(look) & ~self._tolerated).any() or (faults(track) & ~faults(before)).any())
+
+    def run(self, track: Track, step: Step) -> Track:
+        """The track after this image's proposals."""
+        look, stamp = track.looks[track.camera], track.stamp
+        is_checked, doubted = look.checked_at == stamp, doubts(look)
+        repeat = is_checked and stamp - self._searched > _REPEAT
+        if is_checked and (faults(track) & ~faults(step.track)).any():
+            return self._reconsider(track, step)
+        if (is_checked and (doubted & ~self._tolerated).any()) or (repeat and doubted.any()):
+            self._searched, self._tolerated = stamp, doubted | (self._tolerated & ~np.bool_(repeat))
+            return self._try_shapes(track, step, doubted)
+        if (
+            regained := track.support.unscanned & self._finder.proposer.scanned & ~track.posterior.trusted_encoders
+        ).any():
+            regained &= track.posterior.joint_spreads < FIXED
+        if regained.any():
+            return self._scan(track, step, np.flatnonzero(regained)[:_FEW_JOINTS])
+        images = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
+        due = sorted((rival for rival in track.rivals if rival.due <= stamp), key=lambda rival: rival.due)
+        if is_checked and not images:
+            return track
+        if due:
+            search = self._search(track, step)
+            for rival in due[: images + 1]:
+                if rival in search.modes.rivals:
+                    search.compare(rival)
+            return self._outcome(search, track, step, rescan=False)
+        return (
+            self._try_mirror(track, step)
+            if stamp - self._mirrored > min(_REPEAT * (self._turn + 1) / 4, 2 * _REPEAT)
+            else track
+        )
+
+    def _reconsider(self, track: Track, step: Step) -> Track:
+        """A measurement has just been rejected, but the fault may be the track's own."""
+        search = self._search(track, step, step.observation.offered)
+        search.try_supplied()
+        return self._outcome(search, track, step, rescan=True)
+
+    def _try_shapes(self, track: Track, step: Step, doubted: Array) -> Track:
+        """Let the other shapes that the network's keypoints suggest challenge each limb that is in doubt."""
+        search, proposer, found = self._search(track, step), self._finder.proposer, track.fit.problem.keypoints
+        self._turn += 1
+        first = self._turn * _FEW_STARTS % STARTS
+        starts = slice(first, first + _FEW_STARTS)
+        shapes = (
+            proposer.shapes(found, search.offered, starts, track.fit.state) if found and found.heights.any() else []
+        )
+        for limb in (limb for limb in proposer.limbs if (limb.links & doubted).any()):
+            leader = search.modes.leader.fit.state
+            search.modes.challenge(search.fitted(leader, trusting=False), limb, SURE / 2)
+            search.try_all(proposer.plausible(shapes, leader, limb)[:_FEW_SHAPES] if shapes else [], limb, SURE / 2)
+        return self._outcome(search, track, step, rescan=True)
+
+    def _scan(self, track: Track, step: Step, joints: Array) -> Track:
+        """A joint that has come back into sight may have come back mirrored."""
+        search, unscanned = self._search(track, step), track.support.unscanned.copy()
+        for joint in joints.tolist():
+            search.scan(joint)
+        track, unscanned[joints] = self._outcome(search, track, step, rescan=False), False
+        return replace(track, support=track.support._replace(unscanned=unscanned))
+
+    def _try_mirror(self, track: Track, step: Step) -> Track:
+        self._mirrored, self._turn = track.stamp, self._turn + 1
+        free = [(limb, mirror) for limb, mirror in self._mirrors if not track.posterior.trusted_encoders[mirror.roll]]
+        if not free:
+            return track
+        (limb, mirror), search = free[self._turn % len(free)], self._search(track, step)
+        search.try_all(self._finder.proposer.mirrored(search.modes.leader, track.camera, limb, mirror), limb, _FOLLOWED)
+        return self._outcome(search, track, step, rescan=False)
+
+    def _search(self, track: Track, step: Step, offered: Supplied | None = None) -> Search:
+        """A search that the followed state leads. By default, what is supplied is corrected for its known faults."""
+        fit, posterior = track.fit, track.posterior
+        if offered is None:
+            pose = step.observation.offered.camera_from_base if posterior.trusts_pose(track.camera) else None
+            offered = Supplied(np.where(posterior.sources.has_encoder, fit.state.positions, np.nan), pose)
+        search = self._finder.search(step.observation._replace(offered=offered), fit.problem)
+        search.lead_with(search.weighed(fit, posterior.levels), track.rivals)
+        return search
+
+    def _outcome(self, search: Search, track: Track, step: Step, rescan: bool) -> Track:
+        modes = search.modes
+        if modes.leader.fit is not track.fit:
+            adopted, seen = step.adopt(modes.leader.fit, rescan)
+            if not seen:
+                return track
+            track = adopted
+        return replace(track, rivals=modes.rivals)
