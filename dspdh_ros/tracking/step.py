@@ -190,10 +190,11 @@ class Step:
         owed = 0.0 if self._witnesses else base_cost(posterior, camera, first_seen is None) + noise_cost(look.checked)
         owed *= 1.0 if track.phase is Phase.TENTATIVE else 1 - fit.hidden_share
         given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
-        evidence = float(scores.sum() - costs.sum()) - owed + (0 if given else PRIOR - SURE / 2)
+        evidence = float(scores.sum() - costs.sum()) + (0 if given else PRIOR - SURE / 2)
         is_shown = given or fit.total[SCORE] > costs.sum() or fit.hidden_share < _MOSTLY
         seen = is_shown and presence + evidence > (WEAK if track.phase is Phase.TENTATIVE else SURE)
-        presence = min(presence + looks * evidence, CERTAIN)
+        presence = min(presence + looks * (evidence - owed), CERTAIN)
+        seen = seen and presence > WEAK
 
         for other in self._witnesses:
             scores = scores + track.looks[other].scores
