@@ -20,6 +20,8 @@ class Encoders(NamedTuple):
     accelerations: Array
     step: float = 0.0
     """The seconds over which the rates were measured."""
+    unused: tuple[float, Array | float] = 0.0, 0.0
+    """The seconds and the changes since then."""
 
     @classmethod
     def first(cls, stamp: float, readings: Array) -> "Encoders":
@@ -27,9 +29,9 @@ class Encoders(NamedTuple):
 
     def followed_by(self, stamp: float, changes: Array, readings: Array) -> "Encoders":
         """The next readings. `changes` lead to them from these, and are NaN for an encoder that has slipped."""
-        step = stamp - self.stamp
+        step, changes = stamp - self.stamp + self.unused[0], changes + self.unused[1]
         if abs(step) < _SHORTEST_STEP:
-            return self._replace(stamp=stamp, readings=readings)
+            return self._replace(stamp=stamp, readings=readings, unused=(step, changes))
         rates = changes / step
         between = max(abs(step + self.step) / 2, abs(step)) * np.sign(step)
         return Encoders(stamp, readings, rates, (rates - self.rates) / between, step)

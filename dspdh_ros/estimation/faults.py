@@ -17,7 +17,7 @@ from dspdh_ros.estimation.state import FOCAL, OFFSET, SCALE
 from dspdh_ros.geometry import Array
 
 SOUND, MILD, GROSS = range(3)
-LENS = {SCALE: (1e-6, 0.7, 0.04), OFFSET: (1e-6, 0.5, 0.02), FOCAL: (0.001, 0.0, 0.15)}
+LENS = {SCALE: (1e-6, 0.7, 0.08), OFFSET: (1e-6, 0.5, 0.02), FOCAL: (0.001, 0.0, 0.15)}
 """The spread of a sound bias, what each metre of the camera's noise adds to it, and the probability of a wrong one.
 Drivers' default intrinsics are often some per cent off, and a camera's depth seldom is."""
 _POSE_SPREADS, _POSE_SPREADS_PER_NOISE = np.repeat([np.radians(0.3), 0.003], 3), 0.8

@@ -2,7 +2,7 @@
 
 A peak of the height h at the distance r from the state's keypoint scores
 
-    weight * log(floor * (1 - h) + peak * h / (1 + r² / (3.5s)²)²).
+    log(floor * (1 - h) + peak * h / (1 + r² / (3.5s)²)²).
 
 So a high peak speaks for the state if it is near and against it if it is not, and a missing one speaks against it.
 """
@@ -16,8 +16,6 @@ from dspdh_ros.estimation.state import BIASES, FOCAL, OFFSET, SCALE
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.kinematics import point_jacobians
 
-WEIGHT = 1.0
-"""The network sees the same image as the depth term, so its word counts only in part."""
 FLOOR, PEAK = 0.3, 8.0
 _OUTLIER = 3.5
 _SUREST = 0.95
@@ -74,7 +72,7 @@ def keypoint_scores(term: KeypointTerm, points: Array, biases: Array) -> Array:
     scores, residual = np.empty(len(points)), np.empty(3)
     for k in range(len(points)):
         floor, inlier, _ = _mixture(term.found, k, points, biases, 0.0, residual)
-        scores[k] = WEIGHT * np.log(floor + inlier)
+        scores[k] = np.log(floor + inlier)
     return scores
 
 
@@ -90,7 +88,7 @@ def add_keypoints(
     jacobians, of_biases = point_jacobians(twists, term.links, points), row[-BIASES:]
     for k in np.flatnonzero(found.heights):
         floor, inlier, closeness = _mixture(found, k, points, biases, slack, residual)
-        weight = WEIGHT * 4 * closeness / (_OUTLIER * found.spreads[k]) ** 2
+        weight = 4 * closeness / (_OUTLIER * found.spreads[k]) ** 2
         weight *= 1.0 if slack else inlier / (floor + inlier)
         for i in range(3):
             row[:-BIASES] = jacobians[k, i]

@@ -81,7 +81,7 @@ def assess(
         bounds = np.maximum(bounds, rival.reach)
     bounds, ties = np.hypot(bounds, floors), _ties(fitter)
     lost = sides_of(fitter.robot.kinematics).links[sides < SURE].any(0)
-    pending = unscanned & (posterior.joint_spreads < FIXED)
+    pending = unscanned & (posterior.joint_spreads < FIXED) & ~posterior.trusted_encoders
     if lost.any() or pending.any():
         bounds[~(ties.any_of @ ~lost) | ties.all_of @ lost | ties.scanned @ pending] = np.inf
     return Assessment(results, fit, state, covariance, jacobians, np.hypot(own, floors), bounds, limits, lost)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dspdh_ros.estimation.bounds import results_of, tail
-from dspdh_ros.estimation.fit import Fitter
+from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.tracking.evidence import LOOK, SURE, base_cost, joint_costs, limit_costs
-from dspdh_ros.tracking.limbs import Limb
+from dspdh_ros.tracking.limbs import Limb, whole_robot
 
 ANCHOR = 0.012
 """The spread, in metres, with which a proposal is held to given keypoints."""
@@ -21,6 +21,8 @@ _DROPPED, _OVERTAKES = -SURE - 1.5, 0.5
 """The log-odds below which a rival is forgotten, and above which it takes the lead."""
 _LOOKS = 2.5
 """The most looks whose evidence adds up. Without a limit, a small steady error would add up to certainty."""
+_SCORE_ERROR = 0.07
+"""The share by which a link's score differs between two fits that are equally right."""
 
 
 def held_to(fitter: Fitter, points: Array, start: State, anchored: Array, held: Array | None = None) -> State:
@@ -30,13 +32,23 @@ def held_to(fitter: Fitter, points: Array, start: State, anchored: Array, held: 
     return fitter.to_keypoints(anchors, unbiased, held)._replace(biases=start.biases)
 
 
-def differences(fitter: Fitter, state: State, other: State, bounds: Array | float = 0.0) -> Array:
-    """How far each result of another state lies from this one's, or 0 if it is small or within `bounds`."""
-    results = results_of(fitter)
+def distances(fitter: Fitter, state: State, other: State) -> Array:
+    """How far each result of another state lies from this one's."""
     positions = other.positions.copy()
     positions[fitter.tool_rolls] = state.positions[fitter.tool_rolls]  # Those are never known from the image.
-    distances = results.distances(state, other._replace(positions=positions))
-    return np.asarray(distances * (distances > np.maximum(_SAME * results.limits, bounds)) * results.shown)
+    return results_of(fitter).distances(state, other._replace(positions=positions))
+
+
+def are_distinct(fitter: Fitter, state: State, other: State, bounds: Array | float = 0.0) -> bool:
+    """Whether two states are two modes: a result that the image could show differs much, and by more than `bounds`."""
+    results = results_of(fitter)
+    return bool((distances(fitter, state, other) > np.maximum(_SAME * results.limits, bounds))[results.shown].any())
+
+
+def _gain(old: Fit, new: Fit, limb: Limb) -> float:
+    """The log-odds that an image gives one fit of a limb over another, once the scores' own error is allowed for."""
+    variance = np.square(_SCORE_ERROR * np.minimum(old.scores, new.scores).clip(0)[limb.links]).sum()
+    return float((new.scores - old.scores)[limb.links].sum() / np.sqrt(1 + np.pi * variance / 8))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +60,7 @@ class Rival:
     leader: State
     distances: Array
     bounds: Array
-    """How far each result was from the leader's, and its own bound there."""
+    """How far each result was from the leader's, and its own bound there, or 0 where that is the leader's."""
     prior: float
     evidence: float
     """Its log-odds against the leader: from the costs of the two, and from the images so far."""
@@ -69,7 +81,7 @@ class Rival:
     def reach(self) -> Array | float:
         """The least bounds that cover it."""
         share = tail(1 / (1 + np.exp(-self.odds)))
-        return np.hypot(self.distances, share * self.bounds * (self.distances > 0)) if share else 0.0
+        return np.hypot(self.distances, share * self.bounds) if share else 0.0
 
     def beside(self, fitter: Fitter, leader: State) -> State:
         """Where it would be now that the leader has moved on."""
@@ -86,7 +98,7 @@ class Modes:
     """The modes in one image. Every proposal, whoever made it, is weighed by `challenge`."""
 
     def __init__(self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = ()) -> None:
-        self.leader, self.rivals = leader, rivals
+        self.leader, self.rivals, self._first = leader, rivals, leader
         self._fitter, self._camera, self._stamp = leader.fit.fitter, camera, stamp
         self._spread = self._bounds(leader, leader.fit.state)
         """States that differ by less than the leader's own bounds are one mode."""
@@ -94,7 +106,7 @@ class Modes:
     def is_new(self, state: State) -> bool:
         """Whether a state is neither the leader's nor that of a rival that this image has judged."""
         known = [self.leader.fit.state, *(rival.state for rival in self.rivals if rival.compared == self._stamp)]
-        return all(self._differences(old, state).any() for old in known)
+        return all(self._differ(old, state) for old in known)
 
     def challenge(self, mode: Mode, limb: Limb, handicap: float = 0.0, known: Rival | None = None) -> None:
         """Weigh a mode that differs from the leader in one limb. It is a `known` rival, or else a new one, which
@@ -102,8 +114,8 @@ class Modes:
         leader, stamp = self.leader, self._stamp
         self.rivals = tuple(rival for rival in self.rivals if rival is not known)
         prior = self._cost(leader, limb) - self._cost(mode, limb)
-        evidence = float((mode.fit.scores - leader.fit.scores)[limb.links].sum())
-        if not self._differences(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)).any():
+        evidence = _gain(leader.fit, mode.fit, limb)
+        if not self._differ(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)):
             if prior + evidence > handicap + SURE:  # It is the same mode, but the leader had not converged.
                 self.leader, self._spread = mode, self._bounds(mode, mode.fit.state)
             return
@@ -113,7 +125,7 @@ class Modes:
         if prior + evidence - handicap < _DROPPED:
             return
         rival = self._rival(mode, limb, prior, evidence - handicap, known.since if known else stamp)
-        twins = [old for old in self.rivals if not self._differences(self._now(old), rival.state).any()]
+        twins = [old for old in self.rivals if not self._differ(self._now(old), rival.state)]
         if any(old.odds > rival.odds for old in twins):
             return
         self.rivals = tuple(old for old in self.rivals if old not in twins)
@@ -121,6 +133,10 @@ class Modes:
             self._overtake(mode, rival)
         else:
             self.rivals += (rival,)
+
+    def reinstate(self) -> None:
+        """Give the lead back to the first leader. The mode that took it stays as a rival at even odds."""
+        self._overtake(self._first, self._rival(self._first, whole_robot(self._fitter.robot), 0.0, 0.0, self._stamp))
 
     def _cost(self, mode: Mode, limb: Limb) -> float:
         posterior = mode.posterior
@@ -130,8 +146,8 @@ class Modes:
     def _now(self, rival: Rival) -> State:
         return rival.state if rival.compared == self._stamp else rival.beside(self._fitter, self.leader.fit.state)
 
-    def _differences(self, state: State, other: State) -> Array:
-        return differences(self._fitter, state, other, self._spread)
+    def _differ(self, state: State, other: State) -> bool:
+        return are_distinct(self._fitter, state, other, self._spread)
 
     def _bounds(self, mode: Mode, state: State) -> Array:
         results, posterior = results_of(self._fitter), mode.posterior
@@ -140,8 +156,9 @@ class Modes:
     def _rival(self, mode: Mode, limb: Limb, prior: float, evidence: float, since: float) -> Rival:
         leader = self.leader.fit.state
         state = limb.grafted(leader, mode.fit.state)
-        distances, bounds = self._differences(leader, state), self._bounds(mode, state)
-        return Rival(limb, state, leader, distances, bounds, prior, evidence, since, self._stamp)
+        apart = distances(self._fitter, leader, state)
+        bounds = self._bounds(mode, state) * (apart > np.maximum(_SAME * results_of(self._fitter).limits, self._spread))
+        return Rival(limb, state, leader, apart, bounds, prior, evidence, since, self._stamp)
 
     def _overtake(self, mode: Mode, winner: Rival) -> None:
         """The old leader becomes a rival, and the others of that limb are measured from the new one."""
@@ -152,6 +169,6 @@ class Modes:
         others.append(self._rival(old, limb, -winner.prior, -winner.evidence, winner.since))
         for rival, own in same:
             prior, evidence = rival.prior - winner.prior, rival.evidence - winner.evidence
-            distances = self._differences(state, own)
-            others.append(replace(rival, state=own, leader=state, distances=distances, prior=prior, evidence=evidence))
+            apart = distances(self._fitter, state, own)
+            others.append(replace(rival, state=own, leader=state, distances=apart, prior=prior, evidence=evidence))
         self.rivals = tuple(rival for rival in others if rival.odds > _DROPPED)

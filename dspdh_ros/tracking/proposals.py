@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from dspdh_ros.estimation.depth_term import MATCHED
 from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode, Supplied
@@ -13,7 +14,7 @@ from dspdh_ros.estimation.state import State, pose_difference
 from dspdh_ros.geometry import Array, align
 from dspdh_ros.tracking.evidence import CERTAIN
 from dspdh_ros.tracking.limbs import Limb, Mirror, find_limbs
-from dspdh_ros.tracking.modes import ANCHOR, differences, held_to
+from dspdh_ros.tracking.modes import ANCHOR, are_distinct, held_to
 
 STARTS = 14
 """How many shapes, spread over the joints' ranges, are fitted to the keypoints."""
@@ -22,6 +23,8 @@ _PLAUSIBLE = 4.0
 _TURNS = np.radians([180, 90, -90, 35, -35])
 _WRIST_GRID = np.array(list(product(np.linspace(0.15, 0.85, 4), repeat=2)))
 """The shares of their ranges at which a limb's last two joints are tried."""
+_WELL_SEEN = 0.7
+"""A side of a joint is well seen if the image matches this much of it, relative to the robot as a whole."""
 _IN_PLACE = 3 * ANCHOR
 """Metres by which a proposal may move a keypoint that the image supports."""
 
@@ -36,6 +39,8 @@ class Proposer:
         self.scanned = kinematics.moves[fitter.sampler.drawn].any(0)
         """A mask of the joints that the depth image can show."""
         self.scanned[fitter.tool_rolls] = False
+        areas, drawn = np.append(0, robot.surface.areas().cumsum())[robot.surface.face_start], fitter.sampler.drawn
+        self._areas = np.bincount(kinematics.carrier[drawn], np.diff(areas)[drawn], len(kinematics.links))
         low, high = kinematics.span
         # Joints that move no keypoint, such as fingers, start half-way; the others are spread over their range.
         shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0.1, 0.9, STARTS), (len(low), 1)), axis=1).T
@@ -91,7 +96,7 @@ class Proposer:
             state = limb.grafted(leader, shape)
             if self._fitter.space.turns_with_base:
                 state = self.aligned(state, Supplied(np.full_like(state.positions, np.nan), leader.base))
-            if score > ranked[0][0] - _PLAUSIBLE and all(differences(self._fitter, old, state).any() for old in states):
+            if score > ranked[0][0] - _PLAUSIBLE and all(are_distinct(self._fitter, old, state) for old in states):
                 states.append(state)
         return states[1:]
 
@@ -113,12 +118,14 @@ class Proposer:
     def turned(self, mode: Mode, camera: int, limb: Limb, joint: int) -> Iterator[State]:
         """A mode with one joint at other positions, and the mirror images that begin at that joint.
 
-        The side of the joint that the image supports less gives way. If even that has much support, only a change
+        The side of the joint that the image supports less gives way. If even that is well seen, only a change
         that leaves it in place can compete.
         """
         fit, space = mode.fit, self._fitter.space
         below = float(fit.scores @ space.kinematics.moves[:, joint])
         above = np.inf if mode.posterior.trusts_pose(camera) or not limb.links[0] else fit.scores.sum() - below
+        side, matched = space.kinematics.moves[:, joint] == (below < above), fit.tally[:, MATCHED]
+        well_seen = matched @ side * self._areas.sum() > _WELL_SEEN * matched.sum() * (self._areas @ side)
         for mirror in limb.mirrors:
             if joint in (mirror.roll, mirror.bend) and not mode.posterior.trusted_encoders[mirror.roll]:
                 yield from self.mirrored(mode, camera, limb, mirror)
@@ -127,7 +134,7 @@ class Proposer:
             start = start._replace(base=fit.state.base) if below < above else start
             if abs(space.beyond_limits(start.positions)[joint]) > abs(amount) / 2:
                 continue
-            if min(below, above) < CERTAIN:
+            if min(below, above) < CERTAIN or not well_seen:
                 yield start
             else:
                 yield from self._in_place(mode, camera, limb, start, [joint], _IN_PLACE)

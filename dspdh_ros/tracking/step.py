@@ -11,7 +11,7 @@ from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.noise import Noise
 from dspdh_ros.estimation.posterior import Conditional, Mode, Posterior, Sources, assimilate
 from dspdh_ros.estimation.solver import gain_of_release
-from dspdh_ros.estimation.state import State, pose_difference
+from dspdh_ros.estimation.state import Prior, State, pose_difference
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.evidence import (
     CERTAIN,
@@ -36,9 +36,12 @@ _UNKNOWN = 3 * FIXED
 """The standard deviation beyond which a joint is no longer being followed, so that its past counts for nothing."""
 _SIDE_RANGE = 1.0, 2 * SURE
 """The log-odds that a side of a joint can carry over to the next image."""
+_STAYS = PRIOR - SURE / 2
+"""The log-odds that a look gives a fitted robot for being where it was predicted."""
 _MOTION = 0.06
 """The share of the robot's reach by which a link must move for it to be no clutter."""
 _MOSTLY = 0.8
+"""The share of a robot's surface beyond which it is hidden, unless the rest pays for its fit."""
 _CHANGED = np.radians(3)
 """By how much another mode must differ in a joint for the filter to forget that joint."""
 
@@ -60,8 +63,9 @@ def start_track(found: Finding, observation: Observation, presence: float | None
 
 
 def _link_places(fit: Fit) -> Array:
-    """(L, 3) in the base's frame: each link's origin."""
-    return np.asarray((fit.poses[:, :3, 3] - fit.state.base[:3, 3]) @ fit.state.base[:3, :3])
+    """(2, L, 3): each link's origin, in the camera's frame and in the base's."""
+    origins = fit.poses[:, :3, 3]
+    return np.array([origins, (origins - fit.state.base[:3, 3]) @ fit.state.base[:3, :3]])
 
 
 def _side_evidence(posterior: Posterior, scores: Array, costs: Array) -> Array:
@@ -141,10 +145,11 @@ class Step:
             belief = self._belief.moved(np.eye(4), DISTURBED, cameras)
             levels = self._doubting(self._at.bases[self.observation.camera])
             mode = self._assimilated(belief, problem, levels, FROM_NEARBY, fit.state, fit)
-        return self._after(mode, self.track.support, pulled)
+        return self._after(mode, self.track.support, self.track.looks, pulled)
 
     def adopt(self, fit: Fit, rescan: bool) -> tuple[Track, bool]:
-        """Change to another mode. The filter forgets what differs, and with `rescan` those joints are to be scanned."""
+        """Change to another mode, which the witnesses must not contradict. The filter forgets what differs, and with
+        `rescan` those joints are to be scanned."""
         at, camera, old, new = self._at, self.observation.camera, self.predicted, fit.state
         moves = at.space.kinematics.wrapped(new.positions - old.positions)
         changed, positions = abs(moves) > _CHANGED * at.space.units, old.positions + moves
@@ -155,9 +160,22 @@ class Step:
             belief = belief.moved(np.linalg.solve(old.base, new.base), 3 * DISTURBED, list(belief.bases))
         levels = self._doubting(np.r_[at.offsets, at.bases[camera]])
         mode = self._assimilated(belief, fit.problem, levels, FROM_NEARBY, new._replace(positions=positions), fit)
-        support = self.track.support
-        sides = np.where(sides_of(at.space.kinematics).joints @ changed, PRIOR, support.sides)
-        return self._after(mode, support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan)), False)
+        support, looks = self.track.support, dict(self.track.looks)
+        sides = np.where(sides_of(at.space.kinematics).joints @ changed, _SIDE_RANGE[0], support.sides)
+        first_seen = support.first_seen if support.first_seen is None else _link_places(mode.fit)
+        support = support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan), first_seen=first_seen)
+        if self.look:  # What the network said of the old mode does not hold for this one.
+            looks[camera] = self.look._replace(checked_at=-np.inf)
+        lost = 0.0
+        for other in self._witnesses:
+            seen = looks[other].fit
+            start = State(
+                seen.state.base @ np.linalg.solve(old.base, new.base), seen.state.positions + moves, seen.state.biases
+            )
+            again = self._fitter.refine(seen.problem, Prior(start, seen.prior.information), start)
+            looks[other], lost = looks[other]._replace(fit=again), lost + (seen.scores - again.scores).sum()
+        track, shown = self._after(mode, support, looks, False)
+        return track, shown and lost < SURE
 
     def _assimilated(
         self, belief: Belief, problem: Problem, levels: Array, slacks: Array, start: State | None, earlier: Fit | None
@@ -168,40 +186,58 @@ class Step:
         before = Conditional(belief, self._sources)
         return assimilate(self._fitter, problem, self.observation.camera, before, levels, slacks, start, earlier)
 
-    def _after(self, mode: Mode, support: Support, pulled: bool) -> tuple[Track, bool]:
-        (fit, posterior), track, (_, stamp, _, camera, camera_from_cell, _) = mode, self.track, self.observation
-        looks, look = min(abs(self.seconds) / LOOK, 1.0), Look(fit, stamp, fit, stamp, fit.noise)
-        if self.look:
-            # The noise rises slowly, so that a fit that is going wrong does not excuse itself.
-            pairs = zip(self.look.noise, fit.noise, strict=True)
-            noise = Noise(*(old + (new - old) * (looks / 2 if new > old else max(looks, 0.5)) for old, new in pairs))
-            look = Look(fit, stamp, *(look if fit.problem.keypoints else self.look)[2:4], noise)
-        costs, scores = joint_costs(posterior), look.scores
+    def _after(self, mode: Mode, support: Support, looks: dict[int, Look], pulled: bool) -> tuple[Track, bool]:
+        """The track whose leading mode is this one. `support` and `looks` are from before this image."""
+        (fit, posterior), track, camera = mode, self.track, self.observation.camera
+        share = min(abs(self.seconds) / LOOK, 1.0)  # Images that follow closely repeat their errors.
+        look = _next_look(looks.get(camera), fit, self.observation.stamp, share)
+        presence, first_seen, seen = self._presence(mode, look, support, share)
 
-        presence, first_seen = support.presence, support.first_seen
-        if first_seen is not None:
-            moves = np.linalg.norm(_link_places(fit) - first_seen, axis=1)
-            if (moves[fit.tally[:, SCORE] > 1] > _MOTION * self._fitter.size).any():
-                presence, first_seen = (
-                    presence + base_cost(posterior, camera) - base_cost(posterior, camera, True),
-                    None,
-                )
-        # A track that is confirmed pays for its base only as far as the robot is in sight.
-        owed = 0.0 if self._witnesses else base_cost(posterior, camera, first_seen is None) + noise_cost(look.checked)
-        owed *= 1.0 if track.phase is Phase.TENTATIVE else 1 - fit.hidden_share
-        given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
-        evidence = float(scores.sum() - costs.sum()) + (0 if given else PRIOR - SURE / 2)
-        is_shown = given or fit.total[SCORE] > costs.sum() or fit.hidden_share < _MOSTLY
-        seen = is_shown and presence + evidence > (WEAK if track.phase is Phase.TENTATIVE else SURE)
-        presence = min(presence + looks * (evidence - owed), CERTAIN)
-        seen = seen and presence > WEAK
+        scores = look.scores + sum(looks[other].scores for other in self._witnesses)
+        evidence, unknown = (
+            _side_evidence(posterior, scores, joint_costs(posterior)),
+            posterior.joint_spreads > _UNKNOWN,
+        )
+        # A joint that is not followed contradicts nothing, but once it is found again it has all to prove.
+        afresh = np.concatenate([unknown, unknown])
+        now = np.where(afresh, PRIOR, support.sides) + evidence
+        later = (np.where(afresh, 0.0, support.sides) + share * evidence).clip(*_SIDE_RANGE)
+        support = Support(presence, later, now, support.unscanned | unknown, first_seen)
 
-        for other in self._witnesses:
-            scores = scores + track.looks[other].scores
-        sides, unknown = _side_evidence(posterior, scores, costs), posterior.joint_spreads > _UNKNOWN
-        before = np.where(np.concatenate([unknown, unknown]), PRIOR, support.sides)
-        later = (before + looks * sides).clip(*_SIDE_RANGE)
-        support = Support(presence, later, before + sides, support.unscanned | unknown, first_seen)
-        base = np.linalg.solve(camera_from_cell, fit.state.base)
+        base = np.linalg.solve(self.observation.camera_from_cell, fit.state.base)
         rest = track.rivals, support, self._encoders, track.phase, track.at_rest_since, pulled
-        return Track(posterior, stamp, camera, base, track.looks | {camera: look}, *rest), bool(seen)
+        return Track(posterior, self.observation.stamp, camera, base, looks | {camera: look}, *rest), seen
+
+    def _presence(self, mode: Mode, look: Look, support: Support, share: float) -> tuple[float, Array | None, bool]:
+        """The next `Support.presence` and `first_seen`, and whether this image shows what is followed.
+
+        Two questions are asked. Is the fit still on the thing that it followed? The score must pay for the joints
+        alone. Is that thing our robot? Over time, the score must pay for the base and for the noise too.
+        """
+        (fit, posterior), camera, tentative = mode, self.observation.camera, self.track.phase is Phase.TENTATIVE
+        presence, first_seen, costs = support.presence, support.first_seen, joint_costs(posterior).sum()
+        if first_seen is not None:
+            moved = np.linalg.norm(_link_places(fit) - first_seen, axis=2).min(0) > _MOTION * self._fitter.size
+            if fit.tally[moved, SCORE].sum() > SURE:  # It is no clutter, so the first image was charged too much.
+                presence += base_cost(posterior, camera) - base_cost(posterior, camera, has_moved=True)
+                first_seen = None
+        is_given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
+        evidence = float(look.scores.sum() - costs) + (0 if is_given else _STAYS)
+        owed = 0.0 if self._witnesses else base_cost(posterior, camera, first_seen is None) + noise_cost(look.checked)
+        later = min(presence + share * (evidence - owed * (1.0 if tentative else 1 - fit.hidden_share)), CERTAIN)
+        in_sight = is_given or fit.total[SCORE] > costs or fit.hidden_share < _MOSTLY
+        return (
+            later,
+            first_seen,
+            bool(in_sight and presence + evidence > (WEAK if tentative else SURE) and later > WEAK),
+        )
+
+
+def _next_look(last: Look | None, fit: Fit, stamp: float, share: float) -> Look:
+    """A camera's look after a fit. The noise rises slowly, so that a fit that is going wrong does not excuse itself."""
+    if last is None:
+        return Look(fit, stamp, fit, stamp, fit.noise)
+    pairs = zip(last.noise, fit.noise, strict=True)
+    noise = Noise(*(old + (new - old) * (share / 2 if new > old else max(share, 0.5)) for old, new in pairs))
+    checked, checked_at = (fit, stamp) if fit.problem.keypoints else (last.checked, last.checked_at)
+    return Look(fit, stamp, checked, checked_at, noise)

@@ -60,7 +60,8 @@ class Support(NamedTuple):
     unscanned: Array
     """A mask of the joints whose other positions have not been tried since they were last unknown."""
     first_seen: Array | None
-    """(L, 3): where the links were at first, in the base's frame. It is None once one was seen to move away."""
+    """(2, L, 3): where the links were at first, in the camera's frame and in the base's. It is None once the image has
+    shown them move in both."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -143,7 +143,8 @@ class Upkeep:
         modes = search.modes
         if modes.leader.fit is not track.fit:
             adopted, seen = step.adopt(modes.leader.fit, rescan)
-            if not seen:
-                return track
-            track = adopted
+            if seen:
+                track = adopted
+            else:
+                modes.reinstate()
         return replace(track, rivals=modes.rivals)

@@ -46,7 +46,7 @@ def test_one_wrong_encoder_is_named_and_left_out_and_the_camera_is_not_blamed(
 
 
 @pytest.mark.parametrize("joint", ["joint1", "joint2", "joint4"])
-def test_an_encoder_that_slips_while_tracking_is_left_out_and_taken_back(xarm_estimator, xarm_film, xarm7, joint):
+def test_an_encoder_that_slips_while_tracking_is_corrected_and_taken_back(xarm_estimator, xarm_film, xarm7, joint):
     simulator, moments = xarm_film
     xarm_estimator.base_from_camera, check = np.linalg.inv(moments[0].scene.camera_from_base), EncoderCheck(xarm7)
     for number, moment in enumerate(moments[:24]):
@@ -57,7 +57,7 @@ def test_an_encoder_that_slips_while_tracking_is_left_out_and_taken_back(xarm_es
         assert (
             rejected(pose) == list(warnings) == [joint] * slipped and np.nanmax(errors(pose, simulator, moment)) < 0.01
         )
-        assert not slipped or warnings[joint].endswith("deg from its encoder, which is left out")
+        assert not slipped or warnings[joint].endswith("deg from its encoder, which is corrected")
 
 
 def test_encoders_in_degrees_are_all_left_out(xarm_estimator, xarm_film):
