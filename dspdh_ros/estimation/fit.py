@@ -36,6 +36,8 @@ _DETAIL = 0.12
 _STRAY = 0.01, 4.0
 """The share of a robot's surface that the camera may see through, at its rim, although the shape is right: the least,
 and that per metre of the camera's noise or of a pixel's width."""
+_ARRIVED = 0.1, 3.0
+"""How much of a robot's matched surface must lie in space that was empty, for it to have moved: a share, and patches."""
 _NO_DEPTH = DepthTerm(
     DepthImage.of(np.zeros((8, 8), np.uint16), Camera(8, 8, 8.0, 8.0, 3.5, 3.5)),
     Samples(np.empty((0, 3)), np.empty((0, 3)), np.empty(0, np.int64), np.empty(0), 0),
@@ -52,6 +54,8 @@ class Problem(NamedTuple):
     """None if the network has not run on this image."""
     noise: Noise = Noise()
     """Scores are best compared between fits that assume the same noise."""
+    earlier: DepthImage | None = None
+    """The same camera's image of a moment ago, by which a search tells what moves from clutter."""
 
 
 class Drawing(NamedTuple):
@@ -163,6 +167,18 @@ class Fit:
         """The same state, judged by another image."""
         problem, depth = Problem(image, None, self.problem.noise), self.depth._replace(image=image)
         return Fit(self.fitter, problem, self.prior, self.state, self.fitter.keypoint_term(None), depth, self.drawing)
+
+    def has_moved_since(self, image: DepthImage) -> bool:
+        """Whether an earlier image shows empty space where this one matches the robot."""
+        arrived = self.in_image(image).tally[:, SEEN_THROUGH] - self.tally[:, SEEN_THROUGH]
+        return bool(
+            np.minimum(arrived, self.tally[:, MATCHED]).sum() > max(_ARRIVED[0] * self.total[MATCHED], _ARRIVED[1])
+        )
+
+    @cached_property
+    def has_moved(self) -> bool:
+        """The same for the problem's earlier image."""
+        return self.problem.earlier is not None and self.has_moved_since(self.problem.earlier)
 
     def is_drawn_near(self, poses: Array, leeway: float = 1.0) -> bool:
         """Whether this fit's samples still serve for links at these poses."""

@@ -1,9 +1,11 @@
 """Searching for a robot that has no track: the order of the methods, and how much of the work each image gets."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import chain, zip_longest
 
 from dspdh_ros.reasons import Reason
+from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.empty_image import why_empty
 from dspdh_ros.tracking.evidence import CERTAIN, PRIOR, SURE
 from dspdh_ros.tracking.finder import Finder, best_of
@@ -17,6 +19,8 @@ _LOOKS_ALIKE = 0.45
 """The mean peak height above which a refused fit is given as the reason why there is no robot."""
 _REMEMBERED = 2.0
 """Seconds for which that reason is kept, because most of the following images are searched in other views."""
+_A_MOMENT = 0.49
+"""Seconds between the images that are kept, to tell what has moved since."""
 
 
 class Acquisition:
@@ -28,6 +32,7 @@ class Acquisition:
     def __init__(self, finder: Finder, live: bool) -> None:
         self._finder, self._live = finder, live
         self._voter = Voter(finder.fitter, background=live)
+        self._kept: dict[int, list[tuple[float, DepthImage]]] = defaultdict(list)
         self._images = 0
         self._view = 0
         self.tried: list[Finding] = []
@@ -41,7 +46,7 @@ class Acquisition:
 
         Point-pair voting is tried before the general network, but after a network that was trained for this robot.
         """
-        self._accept = accept
+        self._accept, observation = accept, self._with_earlier(observation)
         by_network = self._in_one_view if self._live or self._images else self._in_every_view
         methods: list[Callable[[Observation], None]] = [by_network, self._by_voting]
         if self._finder.is_general:
@@ -57,6 +62,14 @@ class Acquisition:
             return None  # Only the supplied pose speaks for it, and the image may yet show the robot elsewhere.
         self._note_reason([] if best and best.presence > SURE else self.tried, observation.stamp)
         return best
+
+    def _with_earlier(self, observation: Observation) -> Observation:
+        stamp, kept = observation.stamp, self._kept[observation.camera]
+        kept[:] = [(then, image) for then, image in kept if 0 < stamp - then < 3 * _A_MOMENT]
+        earlier = kept[0][1] if kept and kept[0][1].pixels.shape == observation.image.pixels.shape else None
+        if not kept or stamp - kept[-1][0] > _A_MOMENT:
+            kept.append((stamp, observation.image.copied()))
+        return observation._replace(earlier=earlier)
 
     def _accepted(self, least: float) -> list[Finding]:
         return list(filter(self._accept, self._finder.verified(self.tried, least)))

@@ -24,7 +24,8 @@ PRIOR = SURE + 1.0
 """The log-odds of what needed no fit, and of which the image says nothing: encoders and a camera pose are believed."""
 CERTAIN = 12.0
 """The most log-odds that are kept. Beyond them a twin or a fault of the model is likelier than chance."""
-BASE_COST, _OTHER_ROBOT_COST, JOINT_COST = 17.0, 9.0, 1.2
+_CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 17.0, 9.0, 1.2
+"""What fits to other things score: the first two with a free base, and the last for each free joint."""
 _NOISE_COST = 8.0
 """For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
 LOOK = 0.25
@@ -53,12 +54,12 @@ def limit_costs(posterior: Posterior) -> Array:
     return np.asarray(np.minimum(excess**2 / 2, _WRONG_LIMIT) * _fixed_by_image(posterior))
 
 
-def base_cost(posterior: Posterior, camera: int, has_moved: bool = False) -> float:
-    """The same for the base. Clutter stands still, so a fit that `has_moved` can only be mistaken for another robot,
-    and not even for that if it has followed the encoders."""
-    if posterior.trusts_pose(camera):
+def base_cost(posterior: Posterior, camera: int, has_moved: bool, was_followed: bool = False) -> float:
+    """The same for the base. Clutter stands still, so what `has_moved` can only be mistaken for a person or another
+    robot, and not even for those if it `was_followed` through a motion that the encoders foretold."""
+    if posterior.trusts_pose(camera) or (was_followed and not _fixed_by_image(posterior).any()):
         return 0.0
-    return BASE_COST if not has_moved else 0.0 if not _fixed_by_image(posterior).any() else _OTHER_ROBOT_COST
+    return _OTHER_MOVER_COST if has_moved else _CLUTTER_COST
 
 
 def noise_cost(fit: Fit) -> float:
@@ -68,7 +69,8 @@ def noise_cost(fit: Fit) -> float:
 
 def presence(mode: Mode, camera: int) -> float:
     """The log-odds, from one image, that a mode is the robot. What it implies of faults is not counted."""
-    costs = joint_costs(mode.posterior).sum() + base_cost(mode.posterior, camera) + noise_cost(mode.fit)
+    costs = joint_costs(mode.posterior).sum() + noise_cost(mode.fit)
+    costs += base_cost(mode.posterior, camera, mode.fit.has_moved)
     return float(PRIOR + mode.fit.scores.sum() - costs)
 
 

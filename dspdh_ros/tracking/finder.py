@@ -49,7 +49,9 @@ class Finder:
         scan_from: float = SURE,
     ) -> list[Finding]:
         """The result of `Search.find`, as a list of one or none."""
-        found = self.search(observation, Problem(observation.image, keypoints)).find(bases, scan_from)
+        found = self.search(observation, Problem(observation.image, keypoints, earlier=observation.earlier)).find(
+            bases, scan_from
+        )
         return [found] if found else []
 
     def in_view(

@@ -141,7 +141,9 @@ class Modes:
     def _cost(self, mode: Mode, limb: Limb) -> float:
         posterior = mode.posterior
         joints = joint_costs(posterior) + limit_costs(posterior)
-        return float(joints[limb.joints].sum() + posterior.cost + base_cost(posterior, self._camera))
+        return float(
+            joints[limb.joints].sum() + posterior.cost + base_cost(posterior, self._camera, mode.fit.has_moved)
+        )
 
     def _now(self, rival: Rival) -> State:
         return rival.state if rival.compared == self._stamp else rival.beside(self._fitter, self.leader.fit.state)

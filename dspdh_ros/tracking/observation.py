@@ -19,3 +19,5 @@ class Observation(NamedTuple):
     camera_from_cell: Array = np.eye(4)
     cameras: int = 1
     """How many the cell has."""
+    earlier: DepthImage | None = None
+    """While a robot is searched for, that camera's image of a moment ago."""

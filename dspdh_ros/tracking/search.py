@@ -78,12 +78,12 @@ class Search:
         return Mode(fit, self._before(fit.state).after(self._observation.camera, fit, levels))
 
     def _before(self, start: State) -> Conditional:
-        (_, _, offered, camera, _, cameras), noise = self._observation, self._problem.noise.patch
+        offered, camera, cameras = self.offered, self._observation.camera, self._observation.cameras
         belief = Belief.wide(self._variables, camera, start)
         if offered.has_encoders:
             belief = belief.with_encoders(Encoders.first(0.0, offered.encoders))
         poses = {} if offered.camera_from_base is None else {camera: offered.camera_from_base}
-        return Conditional(belief, Sources(offered.has_encoder, poses, np.full(cameras, noise)))
+        return Conditional(belief, Sources(offered.has_encoder, poses, np.full(cameras, self._problem.noise.patch)))
 
     def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = ()) -> None:
         """Make a mode the leader, and assume its faults of the camera in all further fits."""

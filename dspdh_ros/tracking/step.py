@@ -38,8 +38,6 @@ _SIDE_RANGE = 1.0, 2 * SURE
 """The log-odds that a side of a joint can carry over to the next image."""
 _STAYS = PRIOR - SURE / 2
 """The log-odds that a look gives a fitted robot for being where it was predicted."""
-_MOTION = 0.06
-"""The share of the robot's reach by which a link must move for it to be no clutter."""
 _MOSTLY = 0.8
 """The share of a robot's surface beyond which it is hidden, unless the rest pays for its fit."""
 _CHANGED = np.radians(3)
@@ -48,7 +46,7 @@ _CHANGED = np.radians(3)
 
 def start_track(found: Finding, observation: Observation, presence: float | None = None) -> Track:
     """A tentative track from what a search found."""
-    (fit, posterior), (_, stamp, offered, camera, camera_from_cell, _) = found.mode, observation
+    (fit, posterior), (image, stamp, offered, camera, camera_from_cell, *_) = found.mode, observation
     looks = {camera: Look(fit, stamp, fit, stamp, fit.noise)}
     sides = PRIOR + _side_evidence(posterior, fit.scores, joint_costs(posterior))
     support = Support(
@@ -56,16 +54,11 @@ def start_track(found: Finding, observation: Observation, presence: float | None
         sides.clip(*_SIDE_RANGE),
         sides,
         ~found.scanned,
-        _link_places(fit),
+        fit.has_moved,
+        (camera, image.copied()),
     )
     base, encoders = np.linalg.solve(camera_from_cell, fit.state.base), Encoders.first(stamp, offered.encoders)
     return Track(posterior, stamp, camera, base, looks, found.rivals, support, encoders, Phase.TENTATIVE, stamp)
-
-
-def _link_places(fit: Fit) -> Array:
-    """(2, L, 3): each link's origin, in the camera's frame and in the base's."""
-    origins = fit.poses[:, :3, 3]
-    return np.array([origins, (origins - fit.state.base[:3, 3]) @ fit.state.base[:3, :3]])
 
 
 def _side_evidence(posterior: Posterior, scores: Array, costs: Array) -> Array:
@@ -93,7 +86,7 @@ class Step:
 
     def _with_camera(self, before: Sources) -> Sources:
         """Add a camera that is new to the track, and move the base as far as its supplied pose has moved."""
-        track, (_, _, offered, camera, camera_from_cell, _) = self.track, self.observation
+        track, (_, _, offered, camera, camera_from_cell, *_) = self.track, self.observation
         poses = {other: pose for other, pose in before.poses.items() if other != camera}
         if camera not in self._belief.bases:
             self._belief = self._belief.with_camera(camera, track.camera, camera_from_cell @ track.base)
@@ -162,8 +155,7 @@ class Step:
         mode = self._assimilated(belief, fit.problem, levels, FROM_NEARBY, new._replace(positions=positions), fit)
         support, looks = self.track.support, dict(self.track.looks)
         sides = np.where(sides_of(at.space.kinematics).joints @ changed, _SIDE_RANGE[0], support.sides)
-        first_seen = support.first_seen if support.first_seen is None else _link_places(mode.fit)
-        support = support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan), first_seen=first_seen)
+        support = support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan))
         if self.look:  # What the network said of the old mode does not hold for this one.
             looks[camera] = self.look._replace(checked_at=-np.inf)
         lost = 0.0
@@ -191,7 +183,7 @@ class Step:
         (fit, posterior), track, camera = mode, self.track, self.observation.camera
         share = min(abs(self.seconds) / LOOK, 1.0)  # Images that follow closely repeat their errors.
         look = _next_look(looks.get(camera), fit, self.observation.stamp, share)
-        presence, first_seen, seen = self._presence(mode, look, support, share)
+        support, seen = self._presence(mode, look, support, share)
 
         scores = look.scores + sum(looks[other].scores for other in self._witnesses)
         evidence, unknown = (
@@ -202,35 +194,37 @@ class Step:
         afresh = np.concatenate([unknown, unknown])
         now = np.where(afresh, PRIOR, support.sides) + evidence
         later = (np.where(afresh, 0.0, support.sides) + share * evidence).clip(*_SIDE_RANGE)
-        support = Support(presence, later, now, support.unscanned | unknown, first_seen)
+        support = support._replace(sides=later, sides_now=now, unscanned=support.unscanned | unknown)
 
         base = np.linalg.solve(self.observation.camera_from_cell, fit.state.base)
         rest = track.rivals, support, self._encoders, track.phase, track.at_rest_since, pulled
         return Track(posterior, self.observation.stamp, camera, base, looks | {camera: look}, *rest), seen
 
-    def _presence(self, mode: Mode, look: Look, support: Support, share: float) -> tuple[float, Array | None, bool]:
-        """The next `Support.presence` and `first_seen`, and whether this image shows what is followed.
+    def _presence(self, mode: Mode, look: Look, support: Support, share: float) -> tuple[Support, bool]:
+        """The support with this image's word on the robot's presence, and whether this image shows what is followed.
 
         Two questions are asked. Is the fit still on the thing that it followed? The score must pay for the joints
         alone. Is that thing our robot? Over time, the score must pay for the base and for the noise too.
         """
         (fit, posterior), camera, tentative = mode, self.observation.camera, self.track.phase is Phase.TENTATIVE
-        presence, first_seen, costs = support.presence, support.first_seen, joint_costs(posterior).sum()
-        if first_seen is not None:
-            moved = np.linalg.norm(_link_places(fit) - first_seen, axis=2).min(0) > _MOTION * self._fitter.size
-            if fit.tally[moved, SCORE].sum() > SURE:  # It is no clutter, so the first image was charged too much.
-                presence += base_cost(posterior, camera) - base_cost(posterior, camera, has_moved=True)
-                first_seen = None
-        is_given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
-        evidence = float(look.scores.sum() - costs) + (0 if is_given else _STAYS)
-        owed = 0.0 if self._witnesses else base_cost(posterior, camera, first_seen is None) + noise_cost(look.checked)
-        later = min(presence + share * (evidence - owed * (1.0 if tentative else 1 - fit.hidden_share)), CERTAIN)
-        in_sight = is_given or fit.total[SCORE] > costs or fit.hidden_share < _MOSTLY
-        return (
-            later,
-            first_seen,
-            bool(in_sight and presence + evidence > (WEAK if tentative else SURE) and later > WEAK),
+        charged = base_cost(posterior, camera, support.has_moved, support.first_seen is None)
+        first = support.first_seen if tentative or fit.problem.keypoints else None
+        if first and first[0] == camera and fit.has_moved_since(first[1]):
+            support = support._replace(has_moved=True, first_seen=None)
+        cost, joints = (
+            base_cost(posterior, camera, support.has_moved, support.first_seen is None),
+            joint_costs(posterior).sum(),
         )
+        presence = support.presence + charged - cost  # Motion shows that the first image was charged too much.
+        is_given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
+        evidence = float(look.scores.sum() - joints) + (0 if is_given else _STAYS)
+        owed = (
+            0.0 if self._witnesses else (cost + noise_cost(look.checked)) * (1 if tentative else 1 - fit.hidden_share)
+        )
+        later = min(presence + share * (evidence - owed), CERTAIN)
+        in_sight = is_given or fit.total[SCORE] > joints or fit.hidden_share < _MOSTLY
+        seen = in_sight and presence + evidence > (WEAK if tentative else SURE) and later > WEAK
+        return support._replace(presence=later), bool(seen)
 
 
 def _next_look(last: Look | None, fit: Fit, stamp: float, share: float) -> Look:

@@ -13,6 +13,7 @@ from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.noise import Noise
 from dspdh_ros.estimation.posterior import Posterior
 from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.assessment import Assessment, assess
 from dspdh_ros.tracking.modes import Rival
 
@@ -59,9 +60,10 @@ class Support(NamedTuple):
     sides_now: Array
     unscanned: Array
     """A mask of the joints whose other positions have not been tried since they were last unknown."""
-    first_seen: Array | None
-    """(2, L, 3): where the links were at first, in the camera's frame and in the base's. It is None once the image has
-    shown them move in both."""
+    has_moved: bool
+    """Whether it was seen to move, before the track began or since."""
+    first_seen: tuple[int, DepthImage] | None
+    """The first camera and its image, until the robot has been followed to a place that was empty there."""
 
 
 @dataclass(frozen=True, eq=False)

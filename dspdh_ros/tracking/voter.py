@@ -7,7 +7,6 @@ import numpy as np
 from dspdh_ros.detection.point_pairs import Candidate, find_candidates
 from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.geometry import Array
-from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.observation import Observation
 
 _PERIOD = 0.5
@@ -27,7 +26,6 @@ class Voter:
         self._votes: Future[list[Candidate]] | None = None
         self._last_vote = -np.inf
         self._count = 0
-        self._earlier: DepthImage | None = None
 
     @property
     def is_on_first_vote(self) -> bool:
@@ -43,8 +41,7 @@ class Voter:
             and offered.has_encoder[robot.shaping].all()
         ):
             positions = offered.imposed_on(self._fitter.space.neutral).positions
-            arguments = robot, positions, observation.image, _CANDIDATES, self._count, self._earlier
-            self._earlier = observation.image.copied()
+            arguments = robot, positions, observation.image.copied(), _CANDIDATES, self._count, observation.earlier
             self._last_vote = observation.stamp
             self._count += 1
             if self._thread is None:
