@@ -169,11 +169,10 @@ class Fit:
         return Fit(self.fitter, problem, self.prior, self.state, self.fitter.keypoint_term(None), depth, self.drawing)
 
     def has_moved_since(self, image: DepthImage) -> bool:
-        """Whether an earlier image shows empty space where this one matches the robot."""
-        arrived = self.in_image(image).tally[:, SEEN_THROUGH] - self.tally[:, SEEN_THROUGH]
-        return bool(
-            np.minimum(arrived, self.tally[:, MATCHED]).sum() > max(_ARRIVED[0] * self.total[MATCHED], _ARRIVED[1])
-        )
+        """Whether an earlier image shows empty space where this one matches the robot's links, but not its base."""
+        emptied = self.in_image(image).tally[:, SEEN_THROUGH] - self.tally[:, SEEN_THROUGH]
+        base, *links = np.minimum(emptied, self.tally[:, MATCHED])
+        return bool(sum(links) > max(_ARRIVED[0] * self.total[MATCHED], _ARRIVED[1]) > base)
 
     @cached_property
     def has_moved(self) -> bool:

@@ -14,6 +14,8 @@ from dspdh_ros.estimation.linear import inverse, observe
 from dspdh_ros.estimation.state import Prior, State, pose_difference
 from dspdh_ros.geometry import Array
 
+_EXACT = 1e9
+"""The information that holds a variable at its value."""
 _MOST_ROUNDS = 3
 """How often one image may be fitted, because it shows more faults or the robot must be drawn anew."""
 
@@ -67,7 +69,8 @@ class Conditional:
     def given(self, levels: Array) -> tuple[Array, Array]:
         """The vector's mean and covariance under one hypothesis."""
         indices, belief = self._suspects.indices, self.belief
-        added, rows = self._precisions[indices, levels[indices]], belief.variables.identity[indices]
+        levels, rows = levels[indices], belief.variables.identity[indices]
+        added = np.where(self._suspects.is_lens[indices] & (levels == SOUND), _EXACT, self._precisions[indices, levels])
         return observe(belief.mean, belief.covariance, rows, np.diag(added), -added * self._errors[indices], 1.0)
 
     def as_seen(self, camera: int, gaussian: tuple[Array, Array]) -> tuple[State, Array]:

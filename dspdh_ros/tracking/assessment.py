@@ -14,8 +14,9 @@ from dspdh_ros.geometry import Array, apply
 from dspdh_ros.tracking.evidence import FIXED, SURE, sides_of
 from dspdh_ros.tracking.modes import Rival
 
-POINTING = 0.0008, 0.8
-"""The bound, in radians, on the error of a camera's rays that no robot can show, and what each metre of noise adds."""
+POINTING = 0.0012, 1.2
+"""The bound on a sound camera's own error of direction and scale, per metre of distance, and what each metre of its
+noise adds. No robot can show so small an error."""
 ANGLE_FLOOR = np.radians(0.3), 1.5
 """The same for every angle."""
 

@@ -24,7 +24,7 @@ PRIOR = SURE + 1.0
 """The log-odds of what needed no fit, and of which the image says nothing: encoders and a camera pose are believed."""
 CERTAIN = 12.0
 """The most log-odds that are kept. Beyond them a twin or a fault of the model is likelier than chance."""
-_CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 17.0, 9.0, 1.2
+_CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 16.0, 8.0, 1.2
 """What fits to other things score: the first two with a free base, and the last for each free joint."""
 _NOISE_COST = 8.0
 """For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
@@ -68,8 +68,8 @@ def noise_cost(fit: Fit) -> float:
 
 
 def presence(mode: Mode, camera: int) -> float:
-    """The log-odds, from one image, that a mode is the robot. What it implies of faults is not counted."""
-    costs = joint_costs(mode.posterior).sum() + noise_cost(mode.fit)
+    """The log-odds, from one image, that a mode is the robot."""
+    costs = joint_costs(mode.posterior).sum() + noise_cost(mode.fit) + mode.posterior.cost
     costs += base_cost(mode.posterior, camera, mode.fit.has_moved)
     return float(PRIOR + mode.fit.scores.sum() - costs)
 

@@ -45,7 +45,7 @@ def are_distinct(fitter: Fitter, state: State, other: State, bounds: Array | flo
     return bool((distances(fitter, state, other) > np.maximum(_SAME * results.limits, bounds))[results.shown].any())
 
 
-def _gain(old: Fit, new: Fit, limb: Limb) -> float:
+def gain(old: Fit, new: Fit, limb: Limb) -> float:
     """The log-odds that an image gives one fit of a limb over another, once the scores' own error is allowed for."""
     variance = np.square(_SCORE_ERROR * np.minimum(old.scores, new.scores).clip(0)[limb.links]).sum()
     return float((new.scores - old.scores)[limb.links].sum() / np.sqrt(1 + np.pi * variance / 8))
@@ -114,7 +114,7 @@ class Modes:
         leader, stamp = self.leader, self._stamp
         self.rivals = tuple(rival for rival in self.rivals if rival is not known)
         prior = self._cost(leader, limb) - self._cost(mode, limb)
-        evidence = _gain(leader.fit, mode.fit, limb)
+        evidence = gain(leader.fit, mode.fit, limb)
         if not self._differ(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)):
             if prior + evidence > handicap + SURE:  # It is the same mode, but the leader had not converged.
                 self.leader, self._spread = mode, self._bounds(mode, mode.fit.state)

@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from dspdh_ros.estimation.depth_term import MATCHED
-from dspdh_ros.estimation.fit import Fitter
+from dspdh_ros.estimation.depth_term import MATCHED, SCORE
+from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode, Supplied
 from dspdh_ros.estimation.state import State, pose_difference
@@ -108,6 +108,16 @@ class Proposer:
         states = [fitter.to_keypoints(found, start, held & (np.arange(len(held)) != 6 + joint)) for joint in joints]
         scored = sorted(((fitter.keypoint_scores(found, state).sum(), state) for state in states), key=lambda r: -r[0])
         return [state for score, state in scored if score > least]
+
+    def round_best_link(self, fit: Fit, supplied: Supplied) -> Iterator[State]:
+        """The encoders' shape, with the link that the image supports best kept in place or rolled about its axis."""
+        kinematics, shaped = self._fitter.robot.kinematics, supplied.imposed_on(fit.state)
+        joint = int(fit.tally[kinematics.variable_link, SCORE].argmax())
+        link = kinematics.variable_link[joint]
+        for amount in (0.0, *_TURNS * self._fitter.space.units[joint]):
+            rolled = shaped.positions + amount * (np.arange(len(shaped.positions)) == joint)
+            own, turned = (kinematics.forward(positions)[link] for positions in (shaped.positions, rolled))
+            yield shaped._replace(base=fit.poses[link] @ np.linalg.inv(own) @ turned @ np.linalg.inv(own))
 
     def mirrored(self, mode: Mode, camera: int, limb: Limb, mirror: Mirror) -> list[State]:
         """A mode's mirror image, unless the joint limits or offsets keep that from reaching the keypoints."""

@@ -15,7 +15,7 @@ from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.evidence import CERTAIN, FIXED, presence
 from dspdh_ros.tracking.limbs import Limb, whole_robot
-from dspdh_ros.tracking.modes import Modes, Rival
+from dspdh_ros.tracking.modes import Modes, Rival, gain
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
 
@@ -41,7 +41,7 @@ class Finding(NamedTuple):
     @property
     def rank(self) -> float:
         """By which findings at different places compete. Of two robots, the one that needs no fault is ours."""
-        return min(self.presence, CERTAIN) - self.mode.posterior.cost + 0.01 * self.presence
+        return min(self.presence, CERTAIN - self.mode.posterior.cost) + 0.01 * self.presence
 
 
 class Search:
@@ -59,10 +59,14 @@ class Search:
 
     def fitted(self, start: State, trusting: bool, slacks: Array = FROM_AFAR, earlier: Fit | None = None) -> Mode:
         """The mode near a start. Unless `trusting`, the fit begins as if all that is supplied were wrong."""
-        at, camera, levels = self._variables, self._observation.camera, self._lens_levels.copy()
-        if not trusting:
-            levels[at.offsets] = levels[at.bases[camera]] = GROSS
+        camera, levels = self._observation.camera, self._levels(trusting)
         return assimilate(self._fitter, self._problem, camera, self._before(start), levels, slacks, start, earlier)
+
+    def _levels(self, trusting: bool) -> Array:
+        at, levels = self._variables, self._lens_levels.copy()
+        if not trusting:
+            levels[at.offsets] = levels[at.bases[self._observation.camera]] = GROSS
+        return levels
 
     def trusting(self, start: State) -> Mode:
         """The mode near a start if all that is supplied is sound, whatever the image says of that, at its own noise."""
@@ -96,13 +100,30 @@ class Search:
         for start in starts:
             start = limb.grafted(self.modes.leader.fit.state, start)
             if self.modes.is_new(start):
-                self.modes.challenge(self.fitted(start, False, slacks), limb, handicap)
+                self._try(start, False, limb, handicap, slacks)
+
+    def _try(self, start: State, trusting: bool, limb: Limb, handicap: float, slacks: Array) -> None:
+        """Most proposals are far behind after one fit, and are spared the rest of the work."""
+        before, camera, levels = self._before(start), self._observation.camera, self._levels(trusting)
+        fit = self._fitter.refine(self._problem, before.prior(camera, levels), start, slacks)
+        if gain(self.modes.leader.fit, fit, limb) > -CERTAIN - self.modes.leader.posterior.cost:
+            mode = assimilate(self._fitter, self._problem, camera, before, levels, FROM_NEARBY[1:-1], fit.state, fit)
+            self.modes.challenge(mode, limb, handicap)
 
     def try_supplied(self) -> None:
         """Let the state that is supplied challenge the leader, and the leader as the supplied values would turn it."""
         leader, whole = self.modes.leader.fit.state, whole_robot(self._fitter.robot)
         for start in (self.offered.imposed_on(leader), self._proposer.aligned(leader, self.offered)):
             self.modes.challenge(self.fitted(start, trusting=True), whole)
+        self._try_encoders()
+
+    def _try_encoders(self) -> None:
+        """Where little of the robot is in view, a fit may have that part right and the rest anywhere."""
+        leader, robot = self.modes.leader, self._fitter.robot
+        is_settled = self._presence > CERTAIN and leader.posterior.trusted_encoders[robot.shaping].all()
+        if self.offered.has_encoder[robot.shaping].all() and not is_settled:
+            for start in self._proposer.round_best_link(leader.fit, self.offered):
+                self._try(start, True, whole_robot(robot), 0.0, FROM_BESIDE)
 
     def compare(self, rival: Rival) -> None:
         """Let a rival from an earlier image challenge the leader again."""
@@ -141,6 +162,7 @@ class Search:
         for start in starts[1:]:
             self.modes.challenge(self.fitted(*start), whole)
         if self._presence > HOPELESS:
+            self._try_encoders()
             self._adopt_noise()
             for limb in proposer.limbs if found else ():
                 self.try_all(proposer.plausible(shapes, self.modes.leader.fit.state, limb)[:SHAPES], limb)

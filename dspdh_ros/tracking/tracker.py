@@ -78,16 +78,17 @@ class Tracker:
         return self.track if self.track and stamp - self.track.stamp <= MAX_COAST_SECONDS else None
 
     def witnesses(self, stamp: float) -> list[int]:
-        """The cameras whose latest images are recent enough to support the track."""
-        looks = self.track.looks if self.track else {}
-        return [camera for camera in self.seeing if stamp - looks[camera].stamp <= WITNESS_SECONDS]
+        """The cameras whose latest images are recent enough to support the track, if that is confirmed."""
+        if not self.track or self.track.phase is not Phase.CONFIRMED:
+            return []
+        return [camera for camera in self.seeing if stamp - self.track.looks[camera].stamp <= WITNESS_SECONDS]
 
     def update(self, observation: Observation) -> Result | None:
         """Take in the next image. Return a result if the robot is confirmed in it."""
         stamp, camera = observation.stamp, observation.camera
         saw_it, last = camera in self.seeing, self.current(stamp)
         self.seeing.discard(camera)
-        witnesses = self.witnesses(stamp) if last and last.phase is Phase.CONFIRMED else []
+        witnesses = self.witnesses(stamp)
         if self._can_skip(observation, only_others_see_it=bool(witnesses) and not saw_it):
             return None
         self._last_attempt[camera] = stamp
@@ -115,7 +116,7 @@ class Tracker:
             return Reason.LOST if self.look_alikes else self.acquisition.why_nothing
         if track.phase is Phase.TENTATIVE:
             return Reason.CONFIRMING if track.support.presence > 0 else self.acquisition.why_nothing
-        return None if track.phase is Phase.CONFIRMED and self.witnesses(stamp) else Reason.LOST
+        return None if self.witnesses(stamp) else Reason.LOST
 
     def take_over(self, track: Track | None, seeing: set[int]) -> None:
         """Follow another track from now on, or none."""
@@ -156,7 +157,7 @@ class Tracker:
             is_better = found.fit.scores.sum() > followed.looks[followed.camera].scores.sum() + SURE / 2
             adopted, seen = step.adopt(found.fit, rescan=True) if is_better else (followed, False)
             return replace(adopted, rivals=found.rivals) if seen else followed
-        if followed and found.rank - handicap < followed.support.presence - followed.posterior.cost:
+        if followed and found.rank - handicap < followed.support.presence:
             return followed
         needs_no_image = found.presence <= PRIOR and observation.offered.camera_from_base is not None
         self.seeing.clear()
