@@ -33,6 +33,11 @@ class Reason(TextEnum):
         "something looks like the robot, but its shape does not match the depth; check --model, the intrinsics and "
         "--depth-unit, or give --encoders",
     )
+    MIRRORED = (
+        "mirrored",
+        "the image is mirrored, since the robot fits it only when left and right are swapped; turn the driver's "
+        "mirroring off",
+    )
     OUTSIDE_WORKSPACE = "outside_workspace", "the robot was found only outside the box of --workspace; check the box"
     CONFIRMING = "confirming", "the robot was found on weak evidence, which the next frames must confirm"
     LOST = "lost", "the robot is hidden or has left its place; clear the view, add a camera, or give --encoders"

@@ -58,6 +58,12 @@ class DepthImage(NamedTuple):
         pixels.flags.writeable = False
         return self._replace(pixels=pixels)
 
+    def mirrored(self) -> "DepthImage":
+        """The image with left and right swapped."""
+        pixels = self.pixels[:, ::-1].copy()
+        pixels.flags.writeable = False
+        return self._replace(pixels=pixels)
+
     def sees(self, points: Array) -> Array:
         """Which points (N, 3) of the optical frame fall inside the image."""
         return _inside(self, np.ascontiguousarray(points))

@@ -60,6 +60,9 @@ class Acquisition:
         best = best_of(self._accepted(WEAK / 2))
         if best and best.presence <= PRIOR and self._voter.is_on_first_vote:
             return None  # Only the supplied pose speaks for it, and the image may yet show the robot elsewhere.
+        if best and self._finder.is_mirrored(observation, best):
+            self.why_nothing, self._reason_stamp = Reason.MIRRORED, observation.stamp
+            return None
         self._note_reason([] if best and best.presence > SURE else self.tried, observation.stamp)
         return best
 

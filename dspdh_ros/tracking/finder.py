@@ -12,7 +12,7 @@ from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
 from dspdh_ros.sensing.image import DepthImage
-from dspdh_ros.tracking.evidence import SURE
+from dspdh_ros.tracking.evidence import CERTAIN, SURE
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
 from dspdh_ros.tracking.search import Finding, Search
@@ -81,6 +81,15 @@ class Finder:
         if ours is None or not self._near(ours, expected):
             ours = self.fitter.nothing
         return ours, [keypoints for keypoints in sets if keypoints is not ours]
+
+    def is_mirrored(self, observation: Observation, found: Finding) -> bool:
+        """Whether a poor fit is of a robot's mirror image, which some drivers send and which looks much like it."""
+        if not found.fit.is_poor or not len(self.fitter.judged):
+            return False
+        image, (expected, up) = observation.image.mirrored(), self.target(found.fit.state)
+        keypoints, _ = self.look_at(image, expected * [-1, 1, 1], up * [-1, 1, 1], widely=True)
+        others = self.find(observation._replace(image=image, earlier=None), keypoints, scan_from=np.inf)
+        return any(not other.fit.is_poor for other in self.verified(others, max(found.presence, 0) + CERTAIN))
 
     def target(self, state: State) -> tuple[Array, Array]:
         """A state's keypoints, and the direction that the network expects to be up."""
