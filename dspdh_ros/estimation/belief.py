@@ -33,6 +33,8 @@ _ACCELERATION_DENSITY = 0.6, 200.0
 recent corrections, so a slow robot is smoothed and a fast one does not lag."""
 _DENSITY_SECONDS, _VELOCITY_SECONDS, _MEMORY_SECONDS = 0.4, 1.5, 2.0
 """The time constants of that density, of the velocity of a joint that is not seen, and of the steady variables."""
+_PACE_SHARE = 0.25
+"""The weight of the latest image in the joints' pace."""
 _REPEATED = 4.0
 """An image's error is this many times the part of it that is new, in variance. Only that part can be smoothed away, so
 the joints' process noise is raised by as much."""
@@ -54,8 +56,11 @@ class Variables:
         self.delays = [start + 6 + BIASES for start in starts]
         joints = np.outer([_POSITION_SPREAD, _SPEED_SPREAD, _OFFSET_SPREAD], units).ravel()
         each = [np.r_[np.ones(6), BIAS_SPREADS, _DELAY_SPREAD if camera else 1e-6] for camera in range(cameras)]
-        self.spreads = np.concatenate([joints, [_LAG_SPREAD], *each])
+        spare = joints[: 2 * count * (cameras > 1)]
+        self.spreads = np.concatenate([joints, [_LAG_SPREAD], *each, spare])
         self.size = len(self.spreads)
+        self.newest = np.arange(self.size - len(spare), self.size)
+        """With several cameras, the positions and velocities at the newest image while a late one is taken in."""
         self.identity, self.clocks = np.eye(self.size), np.array([self.lag, *self.delays[1:]])
         self.encoder_rows = self.identity[self.positions] - self.identity[self.offsets]
         self.state_rows = [self.identity[np.r_[self.bases[n], self.positions, self.biases[n]]] for n in range(cameras)]
@@ -90,6 +95,10 @@ class Belief(NamedTuple):
     """While an image is taken in, what it counts for. The steady variables' covariance is then scaled by this."""
     step: tuple[float, Array] | None = None
     """After a prediction, its seconds and the velocities that it gave."""
+    behind: float = 0.0
+    """Seconds by which it has gone back from the newest image."""
+    pace: Array | float = 0.0
+    """The joints' velocities over the last few images. A delay that is not yet known makes the latest ones zigzag."""
 
     @classmethod
     def wide(cls, variables: Variables, camera: int, state: State) -> "Belief":
@@ -102,24 +111,35 @@ class Belief(NamedTuple):
     def state(self, camera: int, mean: Array) -> State:
         """What a camera's image shows if the vector is `mean`."""
         at = self.variables
-        positions = mean[at.positions] - mean[at.delays[camera]] * mean[at.velocities] if camera else mean[at.positions]
+        positions = mean[at.positions] - mean[at.delays[camera]] * self.pace if camera else mean[at.positions]
         return State(advance_pose(self.bases[camera], mean[at.bases[camera]]), positions, mean[at.biases[camera]])
 
     def state_rows(self, camera: int) -> Array:
         """How that state changes with the vector."""
         at, rows = self.variables, self.variables.state_rows[camera]
         if camera:
-            velocities, delay, rows = self.mean[at.velocities], at.delays[camera], rows.copy()
-            moving = velocities**2 > self.covariance.diagonal()[at.velocities]  # Noise says nothing of a delay.
-            rows[at.space.joints] -= self.mean[delay] * at.identity[at.velocities]
-            rows[at.space.joints, delay] = -velocities * moving
+            rows = rows.copy()
+            rows[at.space.joints, at.delays[camera]] = -self.pace
         return rows
 
     def predicted(self, seconds: float) -> "Belief":
-        """The belief that much later or, for an image that comes late, earlier."""
-        at = self.variables
-        mean, covariance = _predict(self.mean, self.covariance, self.density, seconds, at.clocks, at.spreads)
-        return self._replace(mean=mean, covariance=covariance, step=(abs(seconds), mean[at.velocities]))
+        """The belief that much later or, for an image that comes late, earlier.
+
+        The way back and forth would blur the joints, so a copy of them waits at the newest image (stochastic cloning).
+        """
+        at, mean, covariance = self.variables, self.mean, self.covariance
+        behind = max(self.behind - seconds, 0.0) if len(at.newest) else 0.0
+        if (behind > 0) != (self.behind > 0):
+            order, current = np.arange(at.size), np.arange(len(at.newest))
+            if behind:
+                order[at.newest] = current
+            else:
+                order[current], seconds = at.newest, seconds - self.behind
+            mean, covariance = mean[order], covariance.take(order, 0).take(order, 1)
+        mean, covariance = _predict(mean, covariance, self.density, seconds, at.clocks, at.spreads)
+        step = abs(seconds), mean[at.velocities]
+        pace = self.pace + _PACE_SHARE * (step[1] - self.pace) if len(at.newest) else 0.0
+        return self._replace(mean=mean, covariance=covariance, step=step, behind=behind, pace=pace)
 
     def drift(self, seconds: float) -> Array:
         """What that much time adds to the covariance of the joints.
@@ -136,7 +156,8 @@ class Belief(NamedTuple):
         mean, covariance, steady = self.mean.copy(), self.covariance.copy(), self.steady.copy()
         covariance[indices] = covariance[:, indices] = steady[indices] = 0
         mean[indices], covariance[indices, indices] = values, self.variables.spreads[indices] ** 2
-        return self._replace(mean=mean, covariance=covariance, steady=steady)
+        behind = 0.0 if (indices < self.variables.positions.stop).any() else self.behind  # The copy is out of date.
+        return self._replace(mean=mean, covariance=covariance, steady=steady, behind=behind)
 
     def moved(self, motion: Array, spreads: Array, cameras: list[int]) -> "Belief":
         """The belief after a 4x4 motion of the base, in its own frame, that these cameras see and that is uncertain."""
@@ -213,7 +234,8 @@ class Belief(NamedTuple):
         steady[at.offsets] |= with_encoder
         if self.step:
             density = _adapted(density, mean[at.velocities] - self.step[1], max(self.step[0], 1e-3))
-        return Belief(at, self.bases | {camera: state.base}, mean, covariance, density, steady, self.images + 1)
+        bases = self.bases | {camera: state.base}
+        return Belief(at, bases, mean, covariance, density, steady, self.images + 1, behind=self.behind, pace=self.pace)
 
 
 @njit(cache=True)
