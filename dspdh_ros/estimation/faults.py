@@ -17,10 +17,12 @@ from dspdh_ros.estimation.state import FOCAL, OFFSET, SCALE
 from dspdh_ros.geometry import Array
 
 SOUND, MILD, GROSS = range(3)
-LENS = {SCALE: (1e-6, 0.7, 0.08), OFFSET: (1e-6, 0.5, 0.02), FOCAL: (0.001, 0.0, 0.15)}
+LENS = {SCALE: (1e-6, 0.7, 0.08), OFFSET: (1e-6, 0.6, 0.02), FOCAL: (0.001, 0.0, 0.15)}
 """The spread of a sound bias, what each metre of the camera's noise adds to it, and the probability of a wrong one.
-Such spreads only keep a small misfit from passing for a fault: a sound bias is taken as 0. Drivers' default intrinsics
-are often some per cent off, and a camera's depth seldom is."""
+Drivers' default intrinsics are often some per cent off, and a camera's depth seldom is.
+
+A sound scale or focal length is taken as exact, and its spread only keeps a small misfit from passing for a fault.
+Otherwise every error in the robot's apparent size would shift the whole robot."""
 _POSE_SPREADS, _POSE_SPREADS_PER_NOISE = np.repeat([np.radians(0.3), 0.003], 3), 0.8
 """The same for a sound camera pose, at the base."""
 _MILD_POSE, _WRONG_POSE = 10.0, 0.02
@@ -47,7 +49,8 @@ class Suspects(NamedTuple):
     log_odds: Array
     """(N, 3): the prior of each level against `SOUND`, in the row of each group's first variable."""
     is_encoder: Array
-    is_lens: Array
+    is_exact: Array
+    """A mask of the variables that are 0 if they are sound."""
 
 
 @lru_cache(maxsize=256)
@@ -55,11 +58,11 @@ def suspects_of(at: Variables, cameras: tuple[int, ...], posed: tuple[int, ...],
     """For these cameras, those of them that have a supplied pose, and a mask of the joints that have an encoder."""
     spreads, log_odds = np.tile(at.spreads[:, None], 3), np.zeros((at.size, 3))
     per_noise, is_encoder, groups = np.zeros((at.size, len(at.bases))), np.zeros(at.size, bool), []
-    is_lens = is_encoder.copy()
+    is_exact = is_encoder.copy()
     for camera in cameras:
         for bias, (sound, growth, chance) in LENS.items():
             groups.append([index := at.biases[camera].start + bias])
-            spreads[index, SOUND], per_noise[index, camera], is_lens[index] = sound, growth, True
+            spreads[index, SOUND], per_noise[index, camera], is_exact[index] = sound, growth, bias != OFFSET
             log_odds[index, MILD:] = -np.inf, np.log(chance)
     for camera in posed:
         groups.append(pose := np.r_[at.bases[camera]].tolist())
@@ -72,7 +75,7 @@ def suspects_of(at: Variables, cameras: tuple[int, ...], posed: tuple[int, ...],
     spreads[at.offsets, :GROSS] = np.outer(at.space.units, _ENCODER_SPREADS)
     groups += [[index] for index in np.flatnonzero(is_encoder).tolist()] + [[at.lag]] * bool(is_encoder.any())
     spreads[at.lag, SOUND], log_odds[at.lag, MILD:] = _LAG_SPREAD, (-np.inf, np.log(_WRONG_LAG))
-    return Suspects(np.concatenate(groups), np.cumsum([0, *map(len, groups)]), spreads, per_noise, log_odds, is_encoder, is_lens)
+    return Suspects(np.concatenate(groups), np.cumsum([0, *map(len, groups)]), spreads, per_noise, log_odds, is_encoder, is_exact)
 
 
 @njit(cache=True)

@@ -32,6 +32,8 @@ LOOK = 0.25
 """Seconds of images that count as one independent look."""
 FIXED = np.radians(8)
 """The standard deviation below which a joint counts as fixed."""
+SCANNED = 2 * FIXED
+"""That below which its other positions are tried. A less certain joint has wide bounds without them."""
 _LIMIT_SPREAD, _WRONG_LIMIT = 0.05, 6.0
 """Radians by which a joint may well pass its limit, and the log-odds against the limit being wrong altogether."""
 

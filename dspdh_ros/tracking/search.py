@@ -13,7 +13,7 @@ from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Conditional, Mode, Sources, Supplied, assimilate
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.evidence import CERTAIN, FIXED, presence
+from dspdh_ros.tracking.evidence import CERTAIN, FIXED, SCANNED, presence
 from dspdh_ros.tracking.limbs import Limb, whole_robot
 from dspdh_ros.tracking.modes import Modes, Rival, gain
 from dspdh_ros.tracking.observation import Observation
@@ -198,7 +198,7 @@ class Search:
             return np.asarray(abs(moves) < 3 * FIXED * space.units)
 
         for joint in 2 * np.flatnonzero(proposer.scanned).tolist():
-            if not is_scanned()[joint] and self.modes.leader.posterior.joint_spreads[joint] < FIXED:
+            if not is_scanned()[joint] and self.modes.leader.posterior.joint_spreads[joint] < SCANNED:
                 self.scan(joint)
                 scanned_at[joint] = self.modes.leader.fit.state.positions[joint]
         if self.modes.leader is not first:

@@ -65,7 +65,7 @@ def _side_evidence(posterior: Posterior, scores: Array, costs: Array) -> Array:
     """What one look says of each side of each joint. Its sound encoder speaks for both, and a sound camera pose vouches
     for the one that holds the base."""
     sides = sides_of(posterior.belief.variables.space.kinematics)
-    evidence = sides.links @ scores - sides.joints @ costs + np.tile(posterior.trusted_encoders, 2) * SURE / 2
+    evidence = sides.links @ scores - sides.joints @ costs + np.tile(posterior.trusted_encoders, 2) * SURE
     if any(posterior.trusts_pose(camera) for camera in posterior.sources.poses):
         evidence[len(costs) :] = CERTAIN
     return np.asarray(evidence)

@@ -8,7 +8,7 @@ from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.faults import SOUND
 from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.evidence import FIXED, LOOK, SURE
+from dspdh_ros.tracking.evidence import CERTAIN, LOOK, SCANNED, SURE
 from dspdh_ros.tracking.finder import Finder
 from dspdh_ros.tracking.proposals import STARTS
 from dspdh_ros.tracking.search import Search
@@ -48,7 +48,7 @@ class Upkeep:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._mirrors = [(limb, mirror) for limb in finder.proposer.limbs for mirror in limb.mirrors]
-        self._searched = self._mirrored = -np.inf
+        self._searched = self._rescanned = self._mirrored = -np.inf
         self._turn = 0
         self._tolerated = np.zeros(len(finder.fitter.robot.kinematics.links), bool)
         """The bodies that stayed in doubt after a search. A real robot may lack a cover that its description has."""
@@ -60,7 +60,7 @@ class Upkeep:
         return bool(faded or (doubts(look) & ~self._tolerated).any() or (faults(track) & ~faults(before)).any())
 
     def run(self, track: Track, step: Step) -> Track:
-        """The track after this image's proposals."""
+        """The track after the most urgent of the proposals that are due."""
         look, stamp = track.looks[track.camera], track.stamp
         is_checked, doubted = look.checked_at == stamp, doubts(look)
         repeat = is_checked and stamp - self._searched > _REPEAT
@@ -69,27 +69,27 @@ class Upkeep:
         if (is_checked and (doubted & ~self._tolerated).any()) or (repeat and doubted.any()):
             self._searched, self._tolerated = stamp, doubted | (self._tolerated & ~np.bool_(repeat))
             return self._try_shapes(track, step, doubted)
-        if (
-            regained := track.support.unscanned & self._finder.proposer.scanned & ~track.posterior.trusted_encoders
-        ).any():
-            regained &= track.posterior.joint_spreads < FIXED
-        if regained.any():
+        free = self._finder.proposer.scanned & ~track.posterior.trusted_encoders
+        free &= track.posterior.joint_spreads < SCANNED
+        if (regained := free & track.support.unscanned).any():
             return self._scan(track, step, np.flatnonzero(regained)[:_FEW_JOINTS])
-        images = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
-        due = sorted((rival for rival in track.rivals if rival.due <= stamp), key=lambda rival: rival.due)
-        if is_checked and not images:
+        spare = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
+        if is_checked and not spare:
             return track
-        if due:
+        if due := sorted((rival for rival in track.rivals if rival.due <= stamp), key=lambda rival: rival.due):
             search = self._search(track, step)
-            for rival in due[: images + 1]:
+            for rival in due[: spare + 1]:
                 if rival in search.modes.rivals:
                     search.compare(rival)
             return self._outcome(search, track, step, rescan=False)
-        return (
-            self._try_mirror(track, step)
-            if stamp - self._mirrored > min(_REPEAT * (self._turn + 1) / 4, 2 * _REPEAT)
-            else track
-        )
+        if stamp - self._rescanned > _REPEAT / 2:
+            self._rescanned = stamp
+            scores = look.fit.tally[:, SCORE] @ self._finder.fitter.robot.kinematics.moves
+            if len(weak := np.flatnonzero(free & (scores < CERTAIN))):
+                joint = weak[int(stamp / (_REPEAT / 2)) % len(weak)]
+                return self._scan(track, step, joint[None], max(scores[joint], 0.0) / 2)
+        is_due = stamp - self._mirrored > _REPEAT * min((self._turn + 1) / 4, 2)
+        return self._try_mirror(track, step) if is_due else track
 
     def _reconsider(self, track: Track, step: Step) -> Track:
         """A measurement has just been rejected, but the fault may be the track's own."""
@@ -112,11 +112,11 @@ class Upkeep:
             search.try_all(proposer.plausible(shapes, leader, limb)[:_FEW_SHAPES] if shapes else [], limb, SURE / 2)
         return self._outcome(search, track, step, rescan=True)
 
-    def _scan(self, track: Track, step: Step, joints: Array) -> Track:
-        """A joint that has come back into sight may have come back mirrored."""
+    def _scan(self, track: Track, step: Step, joints: Array, handicap: float = 0.0) -> Track:
+        """A joint that has come back into sight may have come back mirrored, and one with little support may slip."""
         search, unscanned = self._search(track, step), track.support.unscanned.copy()
         for joint in joints.tolist():
-            search.scan(joint)
+            search.scan(joint, handicap)
         track, unscanned[joints] = self._outcome(search, track, step, rescan=False), False
         return replace(track, support=track.support._replace(unscanned=unscanned))
 
