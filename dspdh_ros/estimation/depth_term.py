@@ -63,11 +63,10 @@ def pairs_at(term: DepthTerm, poses: Array, biases: Array, slack: float) -> Pair
 def _shapes(noise: Noise, patch: float) -> tuple[tuple[float, float, float], tuple[float, float, float]]:
     """The weight per unit of extent, the peak and the spread: of the surface, and of the outline."""
     # What changes from pixel to pixel averages out over a patch, and so gives more readings.
-    averaging, ragged = (noise.surface / noise.patch) ** 2, max(noise.outline / (1.5 * noise.patch), 1.0) ** 2
-    ragged = min(ragged, 3.0)
+    averaging = (noise.surface / noise.patch) ** 2
     return (
         (SURFACE_READINGS * averaging / patch**2, np.hypot(1, SURFACE_LIKENESS * patch / noise.surface), noise.surface),
-        (OUTLINE_READINGS * ragged / patch, np.hypot(1, OUTLINE_LIKENESS * patch / noise.outline), noise.outline),
+        (OUTLINE_READINGS / patch, np.hypot(1, OUTLINE_LIKENESS * patch / noise.outline), noise.outline),
     )
 
 

@@ -75,7 +75,9 @@ def suspects_of(at: Variables, cameras: tuple[int, ...], posed: tuple[int, ...],
     spreads[at.offsets, :GROSS] = np.outer(at.space.units, _ENCODER_SPREADS)
     groups += [[index] for index in np.flatnonzero(is_encoder).tolist()] + [[at.lag]] * bool(is_encoder.any())
     spreads[at.lag, SOUND], log_odds[at.lag, MILD:] = _LAG_SPREAD, (-np.inf, np.log(_WRONG_LAG))
-    return Suspects(np.concatenate(groups), np.cumsum([0, *map(len, groups)]), spreads, per_noise, log_odds, is_encoder, is_exact)
+    return Suspects(
+        np.concatenate(groups), np.cumsum([0, *map(len, groups)]), spreads, per_noise, log_odds, is_encoder, is_exact
+    )
 
 
 @njit(cache=True)

@@ -37,7 +37,7 @@ _STRAY = 0.01, 4.0
 """The share of a robot's surface that the camera may see through, at its rim, although the shape is right: the least,
 and that per metre of the camera's noise or of a pixel's width."""
 _ARRIVED = 0.1, 3.0
-"""How much of a robot's matched surface must lie in space that was empty, for it to have moved: a share, and patches."""
+"""How much matched surface must lie in space that was empty, for a robot to have moved: a share, and patches."""
 _NO_DEPTH = DepthTerm(
     DepthImage.of(np.zeros((8, 8), np.uint16), Camera(8, 8, 8.0, 8.0, 3.5, 3.5)),
     Samples(np.empty((0, 3)), np.empty((0, 3)), np.empty(0, np.int64), np.empty(0), 0),

@@ -70,7 +70,9 @@ class Conditional:
         """The vector's mean and covariance under one hypothesis."""
         indices, belief = self._suspects.indices, self.belief
         levels, rows = levels[indices], belief.variables.identity[indices]
-        added = np.where(self._suspects.is_exact[indices] & (levels == SOUND), _EXACT, self._precisions[indices, levels])
+        added = np.where(
+            self._suspects.is_exact[indices] & (levels == SOUND), _EXACT, self._precisions[indices, levels]
+        )
         return observe(belief.mean, belief.covariance, rows, np.diag(added), -added * self._errors[indices], 1.0)
 
     def as_seen(self, camera: int, gaussian: tuple[Array, Array]) -> tuple[State, Array]:

@@ -11,7 +11,7 @@ from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.posterior import Posterior
 from dspdh_ros.estimation.state import OFFSET, SCALE, State
 from dspdh_ros.geometry import Array, apply
-from dspdh_ros.tracking.evidence import FIXED, SURE, sides_of
+from dspdh_ros.tracking.evidence import CERTAIN, SCANNED, SURE, sides_of
 from dspdh_ros.tracking.modes import Rival
 
 POINTING = 0.0012, 1.2
@@ -81,8 +81,10 @@ def assess(
     for rival in rivals:
         bounds = np.maximum(bounds, rival.reach)
     bounds, ties = np.hypot(bounds, floors), _ties(fitter)
-    lost = sides_of(fitter.robot.kinematics).links[sides < SURE].any(0)
-    pending = unscanned & (posterior.joint_spreads < FIXED) & ~posterior.trusted_encoders
+    pending = unscanned & (posterior.joint_spreads < SCANNED) & ~posterior.trusted_encoders
+    # Until a joint's other positions have been tried, what it carries needs more support.
+    least = np.concatenate([np.where(pending, CERTAIN, SURE), np.full(len(pending), SURE)])
+    lost = sides_of(fitter.robot.kinematics).links[sides < least].any(0)
     if lost.any() or pending.any():
         bounds[~(ties.any_of @ ~lost) | ties.all_of @ lost | ties.scanned @ pending] = np.inf
     return Assessment(results, fit, state, covariance, jacobians, np.hypot(own, floors), bounds, limits, lost)

@@ -21,7 +21,7 @@ _SHARP, _SHARPER = 0.8, 0.03
 """The mean peak height at which a second look, in a view that is aimed at the robot, would add nothing; and the gain
 in it for which a place is searched again."""
 _MARGIN = 0.25
-"""Metres round a robot's keypoints that the network is shown when the robot's place is known, at the network's scale."""
+"""Metres round a robot's keypoints that the network is shown when its place is known, at the network's scale."""
 _WIDE_MARGINS = np.inf, 0.45
 """The same, across and down, in a look for other robots. With the whole height, that frame would be the slowest."""
 

@@ -21,8 +21,8 @@ _DROPPED, _OVERTAKES = -SURE - 1.5, 0.5
 """The log-odds below which a rival is forgotten, and above which it takes the lead."""
 _LOOKS = 2.5
 """The most looks whose evidence adds up. Without a limit, a small steady error would add up to certainty."""
-_SCORE_ERROR = 0.07
-"""The share by which a link's score differs between two fits that are equally right."""
+_SCORE_ERROR = 0.25
+"""The share by which a link's score may differ between two fits that are equally right."""
 
 
 def held_to(fitter: Fitter, points: Array, start: State, anchored: Array, held: Array | None = None) -> State:
@@ -46,9 +46,12 @@ def are_distinct(fitter: Fitter, state: State, other: State, bounds: Array | flo
 
 
 def gain(old: Fit, new: Fit, limb: Limb) -> float:
-    """The log-odds that an image gives one fit of a limb over another, once the scores' own error is allowed for."""
-    variance = np.square(_SCORE_ERROR * np.minimum(old.scores, new.scores).clip(0)[limb.links]).sum()
-    return float((new.scores - old.scores)[limb.links].sum() / np.sqrt(1 + np.pi * variance / 8))
+    """The log-odds that an image gives one fit of a limb over another.
+
+    Each link's change of score is shrunk as far as it could be the score's own error.
+    """
+    changes, errors = new.scores - old.scores, _SCORE_ERROR * np.minimum(old.scores, new.scores).clip(1e-3)
+    return float((changes**3 / (changes**2 + errors**2))[limb.links].sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +102,8 @@ class Modes:
 
     def __init__(self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = ()) -> None:
         self.leader, self.rivals, self._first = leader, rivals, leader
+        self.was_upset = False
+        """Whether a mode has taken the lead so clearly that what was tried against the old leader says nothing."""
         self._fitter, self._camera, self._stamp = leader.fit.fitter, camera, stamp
         self._spread = self._bounds(leader, leader.fit.state)
         """States that differ by less than the leader's own bounds are one mode."""
@@ -168,6 +173,7 @@ class Modes:
         same = [(rival, self._now(rival)) for rival in self.rivals if (rival.limb.joints & limb.joints).any()]
         others = [rival for rival in self.rivals if not (rival.limb.joints & limb.joints).any()]
         self.leader, self._spread = mode, self._bounds(mode, state)
+        self.was_upset |= winner.odds > SURE
         others.append(self._rival(old, limb, -winner.prior, -winner.evidence, winner.since))
         for rival, own in same:
             prior, evidence = rival.prior - winner.prior, rival.evidence - winner.evidence

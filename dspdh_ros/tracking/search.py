@@ -19,6 +19,7 @@ from dspdh_ros.tracking.modes import Modes, Rival, gain
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
 
+_PASSES = 3
 SHAPES = 4
 """How many other shapes of a limb are tried against the depth image."""
 HOPELESS, WEAK = -22.0, -8.0
@@ -197,10 +198,12 @@ class Search:
             moves = space.kinematics.wrapped(self.modes.leader.fit.state.positions - scanned_at)
             return np.asarray(abs(moves) < 3 * FIXED * space.units)
 
-        for joint in 2 * np.flatnonzero(proposer.scanned).tolist():
+        for joint in np.tile(np.flatnonzero(proposer.scanned), _PASSES).tolist():
             if not is_scanned()[joint] and self.modes.leader.posterior.joint_spreads[joint] < SCANNED:
+                self.modes.was_upset = False
                 self.scan(joint)
-                scanned_at[joint] = self.modes.leader.fit.state.positions[joint]
+                if not self.modes.was_upset:
+                    scanned_at[joint] = self.modes.leader.fit.state.positions[joint]
         if self.modes.leader is not first:
             self._adopt_noise()
         return is_scanned()

@@ -114,11 +114,13 @@ class Upkeep:
 
     def _scan(self, track: Track, step: Step, joints: Array, handicap: float = 0.0) -> Track:
         """A joint that has come back into sight may have come back mirrored, and one with little support may slip."""
-        search, unscanned = self._search(track, step), track.support.unscanned.copy()
+        search = self._search(track, step)
         for joint in joints.tolist():
             search.scan(joint, handicap)
-        track, unscanned[joints] = self._outcome(search, track, step, rescan=False), False
-        return replace(track, support=track.support._replace(unscanned=unscanned))
+        after = self._outcome(search, track, step, rescan=False)
+        unscanned = after.support.unscanned.copy()
+        unscanned[joints] = search.modes.was_upset and after.fit is not track.fit
+        return replace(after, support=after.support._replace(unscanned=unscanned))
 
     def _try_mirror(self, track: Track, step: Step) -> Track:
         self._mirrored, self._turn = track.stamp, self._turn + 1
@@ -142,7 +144,7 @@ class Upkeep:
     def _outcome(self, search: Search, track: Track, step: Step, rescan: bool) -> Track:
         modes = search.modes
         if modes.leader.fit is not track.fit:
-            adopted, seen = step.adopt(modes.leader.fit, rescan)
+            adopted, seen = step.adopt(modes.leader.fit, rescan or modes.was_upset)
             if seen:
                 track = adopted
             else:
