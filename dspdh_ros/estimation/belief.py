@@ -136,7 +136,9 @@ class Belief(NamedTuple):
             else:
                 order[current], seconds = at.newest, seconds - self.behind
             mean, covariance = mean[order], covariance.take(order, 0).take(order, 1)
-        mean, covariance = _predict(mean, covariance, self.density, seconds, at.clocks, at.spreads)
+        # A late camera repeats no other's errors, and no clock creeps in a time that has been counted.
+        density, clocks = (self.density / _REPEATED, at.clocks[:0]) if behind else (self.density, at.clocks)
+        mean, covariance = _predict(mean, covariance, density, seconds, clocks, at.spreads)
         step = abs(seconds), mean[at.velocities]
         pace = self.pace + _PACE_SHARE * (step[1] - self.pace) if len(at.newest) else 0.0
         return self._replace(mean=mean, covariance=covariance, step=step, behind=behind, pace=pace)
