@@ -25,8 +25,8 @@ A sound scale or focal length is taken as exact, and its spread only keeps a sma
 Otherwise every error in the robot's apparent size would shift the whole robot."""
 _POSE_SPREADS, _POSE_SPREADS_PER_NOISE = np.repeat([np.radians(0.3), 0.003], 3), 0.8
 """The same for a sound camera pose, at the base."""
-_MILD_POSE, _WRONG_POSE = 10.0, 0.02
-"""A mildly wrong pose has so many times those spreads, and either fault has this probability."""
+_MILD_POSE_SPREADS, _WRONG_POSE = np.repeat([np.radians(1), 0.03], 3), 0.02
+"""Those of a mildly wrong pose, as a poor hand-eye calibration gives, and the probability of either fault."""
 _ENCODER_SPREADS = np.radians([0.2, 5.0])
 """Of the offset of a sound encoder, and of one that was zeroed by eye."""
 _WRONG_ENCODER, _WRONG_ENCODERS = 0.005, 0.02
@@ -67,7 +67,7 @@ def suspects_of(at: Variables, cameras: tuple[int, ...], posed: tuple[int, ...],
     for camera in posed:
         groups.append(pose := np.r_[at.bases[camera]].tolist())
         spreads[pose, :GROSS], per_noise[pose, camera] = (
-            np.outer(_POSE_SPREADS, [1, _MILD_POSE]),
+            np.column_stack([_POSE_SPREADS, _MILD_POSE_SPREADS]),
             _POSE_SPREADS_PER_NOISE,
         )
         log_odds[pose[0], MILD:] = np.log(_WRONG_POSE)
