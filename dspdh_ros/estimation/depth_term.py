@@ -38,6 +38,8 @@ _OCCLUDER = 3.0
 """Patch widths before the surface from which a reading is of an unrelated thing, and says nothing."""
 MISFIT = 0.3
 """How far a whole link may lie from its model, as a share of the noise: covers, hoses, a camera's uneven bias."""
+_NORMAL_ERROR = 0.18
+"""Radians by which a facet's normal differs from that of the surface. A round link seems to show its roll by as much."""
 _RUN = 216
 """The most samples whose products are summed at once. They then stay in the first-level cache."""
 
@@ -87,7 +89,7 @@ def _mixture(
 def tally(term: DepthTerm, pairs: Pairs, link_count: int) -> Array:
     """(L, 5), as told at `MATCHED`. Only the base, and a link with a moving joint, has a row of its own."""
     _, _, links, extents, first_outline = term.samples
-    outcomes, residuals, _, gaps, facing, _ = pairs
+    outcomes, residuals, _, gaps, facing, _, _ = pairs
     table, patch, shapes = np.zeros((link_count, SCORE + 1)), term.patch, _shapes(term.noise, term.patch)
     tolerance = 0.25 * patch + max(2.2 * term.noise.surface, 0.2 * patch)
     for n in range(len(links)):
@@ -110,8 +112,8 @@ def tally(term: DepthTerm, pairs: Pairs, link_count: int) -> Array:
 def add_depth(term: DepthTerm, pairs: Pairs, twists: Array, slack: float, hessian: Array, gradient: Array) -> None:
     """Add the score's Gauss-Newton terms. They are summed for each link, and carried to the state by its twists."""
     _, _, links, extents, first_outline = term.samples
-    outcomes, residuals, rows, gaps, facing, _ = pairs
-    blocks = np.zeros((len(twists), COLUMNS + 1, COLUMNS + 1))
+    outcomes, residuals, rows, gaps, facing, _, placed = pairs
+    blocks, own, sliding = np.zeros((len(twists), COLUMNS + 1, COLUMNS + 1)), _own_twists(twists), np.zeros(len(twists))
     shapes = _shapes(term.noise, term.patch)
     # The weighted rows of one link's run of samples are gathered as columns, so that their products vectorise.
     gathered, count, current = np.empty((COLUMNS + 1, _RUN)), 0, 0
@@ -128,6 +130,10 @@ def add_depth(term: DepthTerm, pairs: Pairs, twists: Array, slack: float, hessia
         # A reading is less sure the more obliquely the surface is seen.
         share = weight * extents[n] * max(facing[n], 0.0) * inlier / (floor + inlier)
         root_weight, slot = np.sqrt(4 / 3 * share * closeness) / spread, np.uint32(count)
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            speed = own[current, j] * placed[n, k] - own[current, k] * placed[n, j] + own[current, 3 + i]
+            sliding[current] += (root_weight * speed) ** 2
         for i in range(COLUMNS):
             gathered[i, slot] = root_weight * rows[n, i]
         gathered[COLUMNS, slot], count = root_weight * residuals[n], count + 1
@@ -135,6 +141,7 @@ def add_depth(term: DepthTerm, pairs: Pairs, twists: Array, slack: float, hessia
     for link in range(len(blocks)):
         if blocks[link, 3, 3] + blocks[link, 5, 5] > 0:
             _allow_misfit(blocks[link], MISFIT * term.noise.patch)
+            _discount(blocks[link], own[link], _NORMAL_ERROR**2 * sliding[link])
             _carry(blocks[link], twists[link], hessian, gradient)
 
 
@@ -164,6 +171,36 @@ def _allow_misfit(block: Array, spread: float) -> None:
             factor = covariance[a, 0] * shifts[0, i] + covariance[a, 1] * shifts[1, i] + covariance[a, 2] * shifts[2, i]
             for j in range(COLUMNS + 1):
                 block[i, j] -= factor * shifts[a, j]
+
+
+@njit(cache=True)
+def _own_twists(twists: Array) -> Array:
+    """(L, 6): each link's twist for the last joint that moves it. The base's is that of the first joint."""
+    own = np.zeros((len(twists), 6))
+    for link in range(len(twists)):
+        for a in range(6, twists.shape[1]):
+            for i in range(6):
+                if twists[link, a, i] != 0:
+                    for j in range(6):
+                        own[link, j] = twists[link, a, j]
+                        own[0, j] = twists[link, a, j] if a == 6 else own[0, j]
+                    break
+    return own
+
+
+@njit(cache=True, fastmath=True)
+def _discount(block: Array, twist: Array, spurious: float) -> None:
+    """Take so much information about one twist out of a link's block, and leave that about the others."""
+    column, information = np.zeros(COLUMNS + 1), 1e-9
+    for i in range(6):
+        for j in range(COLUMNS + 1):
+            column[j] += twist[i] * block[i, j]
+    for i in range(6):
+        information += twist[i] * column[i]
+    factor = min(spurious / information, 0.98) / information
+    for i in range(COLUMNS + 1):
+        for j in range(COLUMNS + 1):
+            block[i, j] -= factor * column[i] * column[j]
 
 
 @njit(cache=True, fastmath=True)

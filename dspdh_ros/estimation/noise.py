@@ -30,7 +30,7 @@ class Noise(NamedTuple):
 def measure_noise(samples: Samples, pairs: Pairs) -> tuple[float, float, float, float]:
     """The fields of the `Noise` that the residuals show, and then their median on the surface."""
     extents, first_outline = samples.extents, samples.first_outline
-    outcomes, residuals, _, gaps, facing, roughness = pairs
+    outcomes, residuals, _, gaps, facing, roughness, _ = pairs
     histograms = np.zeros((3, _BINS))
     histograms[2, -1] = 0.06  # A scrap of outline that happens to fit does not show that the noise is small.
     for n in range(len(extents)):

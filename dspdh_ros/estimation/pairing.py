@@ -34,6 +34,8 @@ class Pairs(NamedTuple):
     """The cosine between the surface's normal and the line of sight; 1 on the outline."""
     roughness: Array
     """Of the surface: the noise from pixel to pixel along the normal, or -1 where it cannot be told."""
+    placed: Array
+    """(N, 6): the sample's point and normal, in the camera's frame."""
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
@@ -99,7 +101,7 @@ def pair(
             rows[n, 6 + SCALE], rows[n, 6 + OFFSET], rows[n, 6 + SURFACE_SWELL], rows[n, 6 + OUTLINE_SWELL] = 0, 0, 0, 1
         rows[n, 0], rows[n, 1], rows[n, 2] = y * c - z * b, z * a - x * c, x * b - y * a
         rows[n, 3], rows[n, 4], rows[n, 5], rows[n, 6 + FOCAL] = a, b, c, a * x + b * y
-    return Pairs(outcomes, residuals, rows, gaps, facing, roughness)
+    return Pairs(outcomes, residuals, rows, gaps, facing, roughness, placed)
 
 
 @njit(cache=True, fastmath=True)

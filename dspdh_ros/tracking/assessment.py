@@ -82,8 +82,8 @@ def assess(
         bounds = np.maximum(bounds, rival.reach)
     bounds, ties = np.hypot(bounds, floors), _ties(fitter)
     pending = unscanned & (posterior.joint_spreads < SCANNED) & ~posterior.trusted_encoders
-    # Until a joint's other positions have been tried, what it carries needs more support.
-    least = np.concatenate([np.where(pending, CERTAIN, SURE), np.full(len(pending), SURE)])
+    # Until a joint's other positions have been tried, both its sides need more support.
+    least = np.where(np.concatenate([pending, pending]), CERTAIN, SURE)
     lost = sides_of(fitter.robot.kinematics).links[sides < least].any(0)
     if lost.any() or pending.any():
         bounds[~(ties.any_of @ ~lost) | ties.all_of @ lost | ties.scanned @ pending] = np.inf

@@ -100,7 +100,11 @@ class Rival:
 class Modes:
     """The modes in one image. Every proposal, whoever made it, is weighed by `challenge`."""
 
-    def __init__(self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = ()) -> None:
+    def __init__(
+        self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = (), inertia: float = 0.0
+    ) -> None:
+        """A rival needs `inertia` more log-odds to take the lead."""
+        self._overtakes = _OVERTAKES + inertia
         self.leader, self.rivals, self._first = leader, rivals, leader
         self.was_upset = False
         """Whether a mode has taken the lead so clearly that what was tried against the old leader says nothing."""
@@ -134,7 +138,7 @@ class Modes:
         if any(old.odds > rival.odds for old in twins):
             return
         self.rivals = tuple(old for old in self.rivals if old not in twins)
-        if rival.odds > _OVERTAKES:
+        if rival.odds > self._overtakes:
             self._overtake(mode, rival)
         else:
             self.rivals += (rival,)
@@ -173,7 +177,7 @@ class Modes:
         same = [(rival, self._now(rival)) for rival in self.rivals if (rival.limb.joints & limb.joints).any()]
         others = [rival for rival in self.rivals if not (rival.limb.joints & limb.joints).any()]
         self.leader, self._spread = mode, self._bounds(mode, state)
-        self.was_upset |= winner.odds > SURE
+        self.was_upset |= winner.odds > -_DROPPED
         others.append(self._rival(old, limb, -winner.prior, -winner.evidence, winner.since))
         for rival, own in same:
             prior, evidence = rival.prior - winner.prior, rival.evidence - winner.evidence

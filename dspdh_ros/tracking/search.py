@@ -90,9 +90,9 @@ class Search:
         poses = {} if offered.camera_from_base is None else {camera: offered.camera_from_base}
         return Conditional(belief, Sources(offered.has_encoder, poses, np.full(cameras, self._problem.noise.patch)))
 
-    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = ()) -> None:
+    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = (), inertia: float = 0.0) -> None:
         """Make a mode the leader, and assume its faults of the camera in all further fits."""
-        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals)
+        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals, inertia)
         biases = self._variables.biases[self._observation.camera]
         self._lens_levels[biases] = mode.posterior.doubts[biases]
 
@@ -131,12 +131,12 @@ class Search:
         start = rival.beside(self._fitter, self.modes.leader.fit.state)
         self.modes.challenge(self.fitted(start, False, FROM_NEARBY), rival.limb, known=rival)
 
-    def scan(self, joint: int, handicap: float = 0.0) -> None:
+    def scan(self, joint: int) -> None:
         """Try the other positions of one joint."""
         proposer = self._proposer
         limb = next((limb for limb in proposer.limbs if limb.joints[joint]), whole_robot(self._fitter.robot))
         self.try_all(
-            proposer.turned(self.modes.leader, self._observation.camera, limb, joint), limb, handicap, FROM_BESIDE
+            proposer.turned(self.modes.leader, self._observation.camera, limb, joint), limb, slacks=FROM_BESIDE
         )
 
     def find(self, bases: Sequence[Array] = (), scan_from: float = np.inf) -> Finding | None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dspdh_ros.estimation.belief import DISTURBED, Belief
+from dspdh_ros.estimation.bounds import MAX_BOUND
 from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.encoders import Encoders
 from dspdh_ros.estimation.faults import GROSS
@@ -154,7 +155,8 @@ class Step:
         levels = self._doubting(np.r_[at.offsets, at.bases[camera]])
         mode = self._assimilated(belief, fit.problem, levels, FROM_NEARBY, new._replace(positions=positions), fit)
         support, looks = self.track.support, dict(self.track.looks)
-        sides = np.where(sides_of(at.space.kinematics).joints @ changed, _SIDE_RANGE[0], support.sides)
+        jumps = np.linalg.norm((mode.fit.poses - at.space.poses(old))[:, :3, 3], axis=1)
+        sides = np.where(sides_of(at.space.kinematics).links @ (jumps > MAX_BOUND), _SIDE_RANGE[0], support.sides)
         support = support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan))
         if self.look:  # What the network said of the old mode does not hold for this one.
             looks[camera] = self.look._replace(checked_at=-np.inf)

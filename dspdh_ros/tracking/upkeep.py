@@ -8,7 +8,7 @@ from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.faults import SOUND
 from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.evidence import CERTAIN, LOOK, SCANNED, SURE
+from dspdh_ros.tracking.evidence import LOOK, SCANNED, SURE
 from dspdh_ros.tracking.finder import Finder
 from dspdh_ros.tracking.proposals import STARTS
 from dspdh_ros.tracking.search import Search
@@ -22,6 +22,8 @@ _REPEAT = 0.99
 of frames, so that the rounding of a stamp does not decide on which one they fall."""
 _FOLLOWED = SURE + 2.0
 """The log-odds that a state has over another for having been followed from the start."""
+_INERTIA = SURE / 2
+"""The log-odds by which a rival must lead to take over. Until then the bounds cover it, and the filter is left alone."""
 _FEW_STARTS, _FEW_SHAPES, _FEW_JOINTS = 5, 2, 2
 """How much fits into one image's time."""
 
@@ -48,7 +50,7 @@ class Upkeep:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._mirrors = [(limb, mirror) for limb in finder.proposer.limbs for mirror in limb.mirrors]
-        self._searched = self._rescanned = self._mirrored = -np.inf
+        self._searched = self._mirrored = -np.inf
         self._turn = 0
         self._tolerated = np.zeros(len(finder.fitter.robot.kinematics.links), bool)
         """The bodies that stayed in doubt after a search. A real robot may lack a cover that its description has."""
@@ -82,12 +84,6 @@ class Upkeep:
                 if rival in search.modes.rivals:
                     search.compare(rival)
             return self._outcome(search, track, step, rescan=False)
-        if stamp - self._rescanned > _REPEAT / 2:
-            self._rescanned = stamp
-            scores = look.fit.tally[:, SCORE] @ self._finder.fitter.robot.kinematics.moves
-            if len(weak := np.flatnonzero(free & (scores < CERTAIN))):
-                joint = weak[int(stamp / (_REPEAT / 2)) % len(weak)]
-                return self._scan(track, step, joint[None], max(scores[joint], 0.0) / 2)
         is_due = stamp - self._mirrored > _REPEAT * min((self._turn + 1) / 4, 2)
         return self._try_mirror(track, step) if is_due else track
 
@@ -112,11 +108,11 @@ class Upkeep:
             search.try_all(proposer.plausible(shapes, leader, limb)[:_FEW_SHAPES] if shapes else [], limb, SURE / 2)
         return self._outcome(search, track, step, rescan=True)
 
-    def _scan(self, track: Track, step: Step, joints: Array, handicap: float = 0.0) -> Track:
-        """A joint that has come back into sight may have come back mirrored, and one with little support may slip."""
+    def _scan(self, track: Track, step: Step, joints: Array) -> Track:
+        """A joint that has come back into sight may have come back mirrored."""
         search = self._search(track, step)
         for joint in joints.tolist():
-            search.scan(joint, handicap)
+            search.scan(joint)
         after = self._outcome(search, track, step, rescan=False)
         unscanned = after.support.unscanned.copy()
         unscanned[joints] = search.modes.was_upset and after.fit is not track.fit
@@ -138,7 +134,7 @@ class Upkeep:
             pose = step.observation.offered.camera_from_base if posterior.trusts_pose(track.camera) else None
             offered = Supplied(np.where(posterior.sources.has_encoder, fit.state.positions, np.nan), pose)
         search = self._finder.search(step.observation._replace(offered=offered), fit.problem)
-        search.lead_with(search.weighed(fit, posterior.levels), track.rivals)
+        search.lead_with(search.weighed(fit, posterior.levels), track.rivals, _INERTIA)
         return search
 
     def _outcome(self, search: Search, track: Track, step: Step, rescan: bool) -> Track:
