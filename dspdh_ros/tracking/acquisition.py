@@ -46,7 +46,7 @@ class Acquisition:
 
         Point-pair voting is tried before the general network, but after a network that was trained for this robot.
         """
-        self._accept, observation = accept, self._with_earlier(observation)
+        self._accept, observation = accept, self.with_earlier(observation)
         by_network = self._in_one_view if self._live or self._images else self._in_every_view
         methods: list[Callable[[Observation], None]] = [by_network, self._by_voting]
         if self._finder.is_general:
@@ -66,7 +66,8 @@ class Acquisition:
         self._note_reason([] if best and best.presence > SURE else self.tried, observation.stamp)
         return best
 
-    def _with_earlier(self, observation: Observation) -> Observation:
+    def with_earlier(self, observation: Observation) -> Observation:
+        """An observation with the image of a moment ago, if a search has seen one."""
         stamp, kept = observation.stamp, self._kept[observation.camera]
         kept[:] = [(then, image) for then, image in kept if 0 < stamp - then < 3 * _A_MOMENT]
         earlier = kept[0][1] if kept and kept[0][1].pixels.shape == observation.image.pixels.shape else None

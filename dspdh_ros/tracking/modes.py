@@ -17,8 +17,9 @@ ANCHOR = 0.012
 """The spread, in metres, with which a proposal is held to given keypoints."""
 _SAME = 0.5
 """Two states are one mode if no result differs by this share of the largest bound at which it is reported."""
-_DROPPED, _OVERTAKES = -SURE - 1.5, 0.5
-"""The log-odds below which a rival is forgotten, and above which it takes the lead."""
+_DROPPED, _OVERTAKES = -SURE - 1.5, (0.5, 2.3)
+"""The log-odds below which a rival is forgotten, and above which it takes the lead: in a search, and from a track.
+Until then the bounds cover it, and the filter is left alone."""
 _LOOKS = 2.5
 """The most looks whose evidence adds up. Without a limit, a small steady error would add up to certainty."""
 _SCORE_ERROR = 0.25
@@ -101,15 +102,15 @@ class Modes:
     """The modes in one image. Every proposal, whoever made it, is weighed by `challenge`."""
 
     def __init__(
-        self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = (), inertia: float = 0.0
+        self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = (), followed: Array | None = None
     ) -> None:
-        """A rival needs `inertia` more log-odds to take the lead."""
-        self._overtakes = _OVERTAKES + inertia
-        self.leader, self.rivals, self._first = leader, rivals, leader
+        """If the leader is a track's, `followed` are the bounds that the earlier images have given it."""
+        self.leader, self.rivals, self.first = leader, rivals, leader
         self.was_upset = False
         """Whether a mode has taken the lead so clearly that what was tried against the old leader says nothing."""
         self._fitter, self._camera, self._stamp = leader.fit.fitter, camera, stamp
-        self._spread = self._bounds(leader, leader.fit.state)
+        self._overtakes = _OVERTAKES[followed is not None]
+        self._spread = self._bounds(leader, leader.fit.state) if followed is None else followed
         """States that differ by less than the leader's own bounds are one mode."""
 
     def is_new(self, state: State) -> bool:
@@ -126,7 +127,7 @@ class Modes:
         evidence = gain(leader.fit, mode.fit, limb)
         if not self._differ(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)):
             if prior + evidence > handicap + SURE:  # It is the same mode, but the leader had not converged.
-                self.leader, self._spread = mode, self._bounds(mode, mode.fit.state)
+                self.leader, self._spread = mode, np.minimum(self._spread, self._bounds(mode, mode.fit.state))
             return
         if known:
             looks = min((stamp - known.compared) / LOOK, 1.0)
@@ -145,7 +146,7 @@ class Modes:
 
     def reinstate(self) -> None:
         """Give the lead back to the first leader. The mode that took it stays as a rival at even odds."""
-        self._overtake(self._first, self._rival(self._first, whole_robot(self._fitter.robot), 0.0, 0.0, self._stamp))
+        self._overtake(self.first, self._rival(self.first, whole_robot(self._fitter.robot), 0.0, 0.0, self._stamp))
 
     def _cost(self, mode: Mode, limb: Limb) -> float:
         posterior = mode.posterior
@@ -176,7 +177,7 @@ class Modes:
         limb, old, state = winner.limb, self.leader, mode.fit.state
         same = [(rival, self._now(rival)) for rival in self.rivals if (rival.limb.joints & limb.joints).any()]
         others = [rival for rival in self.rivals if not (rival.limb.joints & limb.joints).any()]
-        self.leader, self._spread = mode, self._bounds(mode, state)
+        self.leader, self._spread = mode, np.minimum(self._spread, self._bounds(mode, state))
         self.was_upset |= winner.odds > -_DROPPED
         others.append(self._rival(old, limb, -winner.prior, -winner.evidence, winner.since))
         for rival, own in same:

@@ -90,9 +90,9 @@ class Search:
         poses = {} if offered.camera_from_base is None else {camera: offered.camera_from_base}
         return Conditional(belief, Sources(offered.has_encoder, poses, np.full(cameras, self._problem.noise.patch)))
 
-    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = (), inertia: float = 0.0) -> None:
+    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = (), followed: Array | None = None) -> None:
         """Make a mode the leader, and assume its faults of the camera in all further fits."""
-        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals, inertia)
+        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals, followed)
         biases = self._variables.biases[self._observation.camera]
         self._lens_levels[biases] = mode.posterior.doubts[biases]
 

@@ -225,7 +225,7 @@ class Step:
         )
         later = min(presence + share * (evidence - owed), CERTAIN)
         in_sight = is_given or fit.total[SCORE] > joints or fit.hidden_share < _MOSTLY
-        seen = in_sight and presence + evidence > (WEAK if tentative else SURE) and later > WEAK
+        seen = in_sight and presence + evidence > (WEAK if tentative else 0) and later > WEAK
         return support._replace(presence=later), bool(seen)
 
 

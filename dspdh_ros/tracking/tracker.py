@@ -13,7 +13,7 @@ from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
-from dspdh_ros.tracking.evidence import CERTAIN, PRIOR, SURE
+from dspdh_ros.tracking.evidence import PRIOR, SURE
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.search import Finding
@@ -215,19 +215,17 @@ class Tracker:
 
     def _find_again(self, step: Step, ours: Keypoints, others: list[Keypoints]) -> Track | None:
         """Search near the track's place. Another robot is taken only if that place is seen to be empty."""
-        finder, observation, place = self.finder, step.observation, step.predicted.base
-        has_shape = bool(observation.offered.has_encoders)
-        findings = finder.find(observation, ours, [place] * has_shape, scan_from=np.inf)
+        finder, observation, last = self.finder, self.acquisition.with_earlier(step.observation), step.track
+        has_shape, base = observation.offered.has_encoders, step.predicted.base
+        findings = finder.find(observation, ours, [base] * has_shape, scan_from=np.inf)
         for keypoints in others:
             findings += finder.find(observation, keypoints, scan_from=np.inf)
         if not finder.verified(findings):
             findings += self.acquisition.voted(observation)
-        least = SURE - min(step.track.support.presence, CERTAIN) / 3  # A robot is likelier where one has just been.
-        near = [
-            f
-            for f in finder.verified(findings, least)
-            if np.linalg.norm((f.fit.state.base - place)[:3, 3]) < finder.apart
-        ]
+        # Clutter is unlikely just where the robot has been. A person may well be there.
+        still = finder.verified((f for f in findings if not f.fit.has_moved), SURE - last.support.presence / 3)
+        place = apply(base @ np.linalg.inv(last.fit.state.base), fixed_points(last.fit))
+        near = [f for f in finder.verified(findings) + still if cdist(fixed_points(f.fit), place).min() < finder.apart]
         if not near and step.look and _is_vacated(step.look.fit, observation):
             near = [f for f in finder.verified(findings) if self._is_clear_of_look_alikes(f.fit, observation)]
         if not (best := best_of(near)):

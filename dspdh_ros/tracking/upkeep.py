@@ -6,6 +6,7 @@ import numpy as np
 
 from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.faults import SOUND
+from dspdh_ros.estimation.fit import FROM_NEARBY
 from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.evidence import LOOK, SCANNED, SURE
@@ -22,8 +23,6 @@ _REPEAT = 0.99
 of frames, so that the rounding of a stamp does not decide on which one they fall."""
 _FOLLOWED = SURE + 2.0
 """The log-odds that a state has over another for having been followed from the start."""
-_INERTIA = SURE / 2
-"""The log-odds by which a rival must lead to take over. Until then the bounds cover it, and the filter is left alone."""
 _FEW_STARTS, _FEW_SHAPES, _FEW_JOINTS = 5, 2, 2
 """How much fits into one image's time."""
 
@@ -134,12 +133,15 @@ class Upkeep:
             pose = step.observation.offered.camera_from_base if posterior.trusts_pose(track.camera) else None
             offered = Supplied(np.where(posterior.sources.has_encoder, fit.state.positions, np.nan), pose)
         search = self._finder.search(step.observation._replace(offered=offered), fit.problem)
-        search.lead_with(search.weighed(fit, posterior.levels), track.rivals, _INERTIA)
+        fit = fit.fitter.refine(
+            fit.problem, fit.prior, fit.state, FROM_NEARBY[:0]
+        )  # Drawn anew, as its challengers are.
+        search.lead_with(search.weighed(fit, posterior.levels), track.rivals, track.assessment.own)
         return search
 
     def _outcome(self, search: Search, track: Track, step: Step, rescan: bool) -> Track:
         modes = search.modes
-        if modes.leader.fit is not track.fit:
+        if modes.leader is not modes.first:
             adopted, seen = step.adopt(modes.leader.fit, rescan or modes.was_upset)
             if seen:
                 track = adopted
