@@ -34,8 +34,12 @@ class Case(NamedTuple):
     """Times the robot's usual speed."""
     other_robot: str = ""
     """Stands there in place of the model's, so that any pose is a false one."""
+    faults: tuple[tuple[str, float], ...] = ()
+    """Arguments of `Simulator`, by which the camera and the robot differ from their files."""
 
 
+SHORT_FOCAL = (("focal_error", -0.04),)
+DRESSED = ("hose", True), ("joint_error", 0.002)
 CASES = {
     "baxter stills, time of flight": Case("baxter", "stills", "kinect2", range(100, 101), 80),
     "baxter stills, structured light": Case("baxter", "stills", "kinect1", range(101, 102), 60),
@@ -56,6 +60,13 @@ CASES = {
     "xarm7 moving, coarse stereo": Case("xarm7", "moving", "realsense_aligned", range(220, 224), 50),
     "xarm7 fast": Case("xarm7", "moving", "kinect2", range(230, 234), 50, speed=4),
     "xarm7 person": Case("xarm7", "person", "kinect2", range(240, 244), 100),
+    "xarm7, focal length 4% short": Case("xarm7", "moving", "kinect2", range(250, 253), 40, faults=SHORT_FOCAL),
+    "xarm7, matched stereo": Case("xarm7", "moving", "realsense_matched", range(260, 263), 40),
+    "ur5 moving": Case("ur5", "moving", "kinect2", range(400, 403), 40),
+    "ur5, stereo, with a hose": Case("ur5", "moving", "realsense", range(410, 413), 40, faults=DRESSED),
+    "panda, stereo, focal length 4% short": Case(
+        "panda", "moving", "realsense", range(420, 423), 40, faults=SHORT_FOCAL
+    ),
     "baxter, but an xarm7 is there": Case("baxter", "stills", "kinect2", range(300, 301), 30, other_robot="xarm7"),
     "xarm7, but a baxter is there": Case("xarm7", "stills", "realsense", range(301, 302), 30, other_robot="baxter"),
     "xarm7, but a panda is there": Case("xarm7", "stills", "realsense", range(302, 303), 40, other_robot="panda"),
@@ -79,7 +90,7 @@ SimulatedImage = tuple[float, Array, Camera, Truth]
 def film(case: Case) -> Iterator[SimulatedImage]:
     robot = import_robot(case.other_robot) if case.other_robot else Model.load(case.model).robot
     for number, seed in enumerate(case.seeds):
-        simulator = Simulator(robot, case.sensor, seed, 30 / case.speed, parallel=False)
+        simulator = Simulator(robot, case.sensor, seed, 30 / case.speed, parallel=False, **dict(case.faults))
         for moment in simulator.film(case.protocol, case.frames):
             scene = moment.scene
             truth = Truth(simulator.world.keypoints(scene)[: len(robot.names)], scene.positions, scene.camera_from_base)

@@ -11,6 +11,7 @@ import yaml
 
 from dspdh_ros.cli.main import main
 from dspdh_ros.outputs.bag_writer import BagWriter
+from dspdh_ros.robot_check import RobotCheck
 
 ROOT = Path(__file__).parents[1]
 BUILD = BagWriter.builder
@@ -69,6 +70,15 @@ def errors(pose, simulator, moment):
 
 def track(estimator, simulator, moments):
     return [estimator.estimate(moment.depth, simulator.camera, moment.seconds) for moment in moments]
+
+
+def follow(estimator, simulator, moments, encoders=lambda moment: None):
+    """The poses, and the warnings after the last."""
+    check, poses, nothing = RobotCheck(estimator.robot, False), [], np.full(len(moments[0].scene.positions), np.nan)
+    for moment in moments:
+        poses.append(estimator.estimate(moment.depth, simulator.camera, moment.seconds, encoders(moment)))
+        warnings = check.update(poses[-1], nothing, estimator.tracker.track)
+    return poses, warnings
 
 
 def all_errors(poses, simulator, moments):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dspdh_ros.estimation.bounds import results_of, tail
+from dspdh_ros.estimation.bounds import MAX_ANGLE_BOUND, MAX_BOUND, results_of, tail
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode
@@ -22,8 +22,10 @@ _DROPPED, _OVERTAKES = -SURE - 1.5, (0.5, 2.3)
 Until then the bounds cover it, and the filter is left alone."""
 _LOOKS = 2.5
 """The most looks whose evidence adds up. Without a limit, a small steady error would add up to certainty."""
-_SCORE_ERROR = 0.25
-"""The share by which a link's score may differ between two fits that are equally right."""
+_SCORE_ERROR = 0.25, 0.75
+"""The share by which a link's score may differ between two fits that are equally right: if it has another pose in
+them, and if not."""
+_MOVED = np.array([MAX_ANGLE_BOUND] * 3 + [MAX_BOUND / 2])
 
 
 def held_to(fitter: Fitter, points: Array, start: State, anchored: Array, held: Array | None = None) -> State:
@@ -51,7 +53,9 @@ def gain(old: Fit, new: Fit, limb: Limb) -> float:
 
     Each link's change of score is shrunk as far as it could be the score's own error.
     """
-    changes, errors = new.scores - old.scores, _SCORE_ERROR * np.minimum(old.scores, new.scores).clip(1e-3)
+    has_moved = (abs(new.poses - old.poses)[:, :3] > _MOVED).any((1, 2))
+    changes = new.scores - old.scores
+    errors = np.where(has_moved, *_SCORE_ERROR) * np.minimum(old.scores, new.scores).clip(1e-3)
     return float((changes**3 / (changes**2 + errors**2))[limb.links].sum())
 
 

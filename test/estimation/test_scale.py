@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from support import all_errors, errors
+from support import all_errors, errors, follow
 
-from dspdh_ros import Cell, Monitor
-from dspdh_ros.robot_check import RobotCheck
+from dspdh_ros import Monitor
 from dspdh_ros.simulation.simulator import Simulator
 
 
@@ -43,13 +42,28 @@ def test_the_swelling_of_stereo_does_not_pass_for_scale(estimators, name):
     assert sum(pose.status == "tracking" for pose in poses) >= 9 and {pose.depth_scale for pose in poses} == {1}
 
 
-def test_a_scale_that_is_too_unsure_to_correct_is_announced_but_a_true_one_is_not(xarm7):
+def test_a_wrong_scale_is_announced_but_a_true_one_is_not(xarm_estimator, xarm7):
     simulator = Simulator(xarm7, "realsense", seed=4)
-    moments, no_readings = list(simulator.film("moving", 20)), np.full(7, np.nan)
+    moments = list(simulator.film("moving", 20))
     for factor in (1, 1.02):
-        cell = Cell({"cameras": {"front": {"depth_topic": "depth"}}, "robots": {"arm": {"model": "xarm7"}}})
-        check = RobotCheck(xarm7, False)
-        for moment in moments:
-            pose = cell.estimate("front", moment.depth * (0.001 * factor), simulator.camera, moment.seconds)["arm"]
-            warnings = check.update(pose, no_readings, cell.tracker.results[0])
-        assert ("too far; that is too unsure to correct" in warnings.get("depth_scale", "")) == (factor > 1)
+        scaled = [moment._replace(depth=moment.depth * (0.001 * factor)) for moment in moments]
+        _, warnings = follow(xarm_estimator.fork(), simulator, scaled)
+        assert ("too far" in " ".join(warnings.values())) == (factor > 1)
+
+
+@pytest.mark.parametrize("error", [-0.04, 0.04])
+def test_a_wrong_focal_length_is_corrected_and_named_with_its_size(estimator, baxter, error):
+    simulator = Simulator(baxter, seed=10, focal_error=error)
+    moments = list(simulator.film("moving", 15))
+    poses, warnings = follow(estimator, simulator, moments)
+    found = all_errors(poses, simulator, moments)
+    assert np.isfinite(found).mean() > 0.95 and np.nanmean(found) < 0.008
+    assert (found < [pose.uncertainty for pose in poses])[np.isfinite(found)].mean() > 0.95
+    assert poses[-1].corrected_camera(simulator.camera).fx == pytest.approx(simulator.true_camera.fx, rel=0.005)
+    assert list(warnings) == ["intrinsics"] and f"is {simulator.camera.fx:.0f} but about" in warnings["intrinsics"]
+
+
+def test_a_hose_is_not_blamed_on_the_camera(xarm_estimator, xarm7):
+    simulator = Simulator(xarm7, "realsense", seed=5, hose=True, joint_error=0.002)
+    poses, warnings = follow(xarm_estimator, simulator, list(simulator.film("moving", 30)))
+    assert poses[-1].status == "tracking" and not {"intrinsics", "depth_scale"} & set(warnings)

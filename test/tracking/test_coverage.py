@@ -26,7 +26,8 @@ def test_the_bounds_hold_over_many_seeds(estimators, name, device):
         )
     known, turned = np.isfinite(found), np.isfinite(angles)
     assert np.less(found, bounds)[known].mean() > 0.9 and np.less(np.abs(angles), angle_bounds)[turned].mean() > 0.88
-    assert known.mean() > (0.15 if device == "realsense_aligned" else 0.75)
+    assert known.mean() > (0.6 if device == "realsense_aligned" else 0.9)
+    assert turned.mean() > (0.25 if device == "realsense_aligned" else 0.55)
     assert device != "kinect2" or np.nanmedian(bounds) < 0.012
 
 

@@ -8,7 +8,7 @@ from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.robot.description import Keypoint
 from dspdh_ros.simulation.simulator import Simulator
 from dspdh_ros.tracking.limbs import find_mirrors
-from dspdh_ros.tracking.search import Search
+from dspdh_ros.tracking.proposals import Proposer
 
 
 @pytest.mark.parametrize(
@@ -28,13 +28,13 @@ def test_mirrors_follow_from_the_axes_and_leave_every_keypoint_in_place(estimato
         assert np.linalg.norm(after - before, axis=1)[: len(robot.names)].max() < 0.025
 
 
-def test_a_keypoint_that_the_network_does_not_find_cannot_rule_a_mirror_out(xarm_estimator, xarm7):
+def test_a_keypoint_that_the_network_does_not_find_cannot_rule_a_mirror_out(xarm7):
     beside_the_wrist = Keypoint("cover", "link5", (0.0, 0.08, 0.0))
     robot = replace(xarm7, keypoints=(beside_the_wrist, *xarm7.keypoints))
-    errors, count = xarm_estimator.tracker.finder.fitter.errors, len(robot.names)
+    count = len(robot.names)
 
     def rolls(judged):
-        return [mirror.roll for mirror in Search(Fitter(robot, errors, judged)).limbs[0].mirrors]
+        return [mirror.roll for mirror in Proposer(Fitter(robot, judged)).limbs[0].mirrors]
 
     assert rolls(np.arange(count)) == [0] and rolls(np.arange(1, count)) == [0, 4]
 
@@ -43,10 +43,11 @@ def test_a_track_that_follows_the_mirror_image_is_put_right(xarm_estimator, xarm
     simulator = Simulator(xarm7, seed=2)
     moments = list(simulator.film("moving", 50))
     track(xarm_estimator, simulator, moments[:2])
-    tracker, mirror = xarm_estimator.tracker, xarm_estimator.tracker.finder.limbs[0].mirrors[0]
-    belief = tracker.track.belief
-    wrong = belief.state._replace(positions=mirror.of(belief.state.positions, np.zeros(7)))
-    tracker.track = replace(tracker.track, belief=replace(belief, state=wrong, velocity=belief.velocity * 0))
+    tracker, mirror = xarm_estimator.tracker, xarm_estimator.tracker.finder.proposer.limbs[0].mirrors[0]
+    posterior = tracker.track.posterior
+    at, mean = posterior.belief.variables, posterior.belief.mean.copy()
+    mean[at.positions], mean[at.velocities] = mirror.of(mean[at.positions], np.zeros(7)), 0
+    tracker.track = replace(tracker.track, posterior=posterior.with_belief(posterior.belief._replace(mean=mean)))
     pose = track(xarm_estimator, simulator, moments[2:])[-1]
     assert pose.joint_positions[1] == pytest.approx(moments[-1].scene.positions[1], abs=0.02)
 

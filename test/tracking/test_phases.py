@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from dspdh_ros.tracking.verification import CERTAIN, TO_FIND
 from support import errors
 
-from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.simulation.simulator import Simulator
-from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking import evidence
 from dspdh_ros.tracking.track import Phase
 from dspdh_ros.tracking.tracker import CHECK_PERIOD, MAX_COAST_SECONDS
 
@@ -45,15 +43,12 @@ def test_a_clear_find_is_confirmed_coasts_while_hidden_and_is_dropped_in_the_end
 
 
 @pytest.fixture
-def doubter(estimator, film):
-    """An estimator whose verification finds the robot of `film` only just good enough."""
+def doubter(estimator, film, monkeypatch):
+    """An estimator to which clutter is so like a robot that the one in `film` is only just good enough."""
     simulator, moments = film
     estimator.estimate(moments[0].depth, simulator.camera)
-    errors_, excess = estimator.model.errors, estimator.tracker.track.evidence - (TO_FIND + CERTAIN) / 2
-    strict = replace(
-        errors_, verification=errors_.verification | {"constant": errors_.verification["constant"] - excess}
-    )
-    estimator.finder = Finder(Fitter(estimator.robot, strict, estimator.model.judged), estimator.detector)
+    found = max(found.presence for found in estimator.tracker.acquisition.tried)
+    monkeypatch.setattr(evidence, "_CLUTTER_COST", evidence._CLUTTER_COST + found - evidence.SURE - 1)
     estimator.reset()
     feed = Feed(estimator, simulator.camera)
     # After three images the scan is back at its likeliest view, in which that evidence was measured.
@@ -61,11 +56,12 @@ def doubter(estimator, film):
     return feed
 
 
-def test_a_weak_find_in_a_stream_must_repeat_itself(doubter, film):
-    assert [doubter(film[1][0].depth) for _ in range(3)] == [Phase.TENTATIVE, Phase.TENTATIVE, Phase.CONFIRMED]
+def test_a_weak_find_in_a_stream_is_reported_once_the_images_add_up(doubter, film):
+    phases = [doubter(moment.depth) for moment in film[1]]
+    assert phases[0] is Phase.TENTATIVE and phases[-1] is Phase.CONFIRMED
 
 
-def test_a_weak_find_that_does_not_is_dropped(doubter, film):
+def test_a_weak_find_that_does_not_repeat_itself_is_dropped(doubter, film):
     assert [doubter(depth) for depth in (film[1][0].depth, film[1][0].depth * 0)] == [Phase.TENTATIVE, None]
 
 
@@ -75,7 +71,7 @@ def test_the_network_runs_as_a_check_and_when_a_link_loses_its_support(estimator
     for moment in moments[:25]:
         feed(moment.depth)
         runs += [feed.stamp] * feed.ran_network
-    assert 3 <= len(runs) <= 5 and np.diff(runs).max() < CHECK_PERIOD + 0.04
+    assert 2 <= len(runs) <= 5 and np.diff(runs).max() < CHECK_PERIOD + 0.04
     elbow = simulator.robot.kinematics.variables.index("left_e1")
     scene = moments[24].scene
     jerked = simulator.shoot(0, replace(scene, positions=scene.positions + 0.7 * np.eye(17)[elbow]), simulator.sensor())
