@@ -20,9 +20,14 @@ MAX_BOUND, MAX_ANGLE_BOUND = 0.05, np.radians(12)
 """A position or an angle whose bound is larger, in metres or radians, is not known."""
 
 
-def tail(probability: float) -> float:
-    """The share of its own bound up to which a mode of this probability must be covered. A Gaussian has that tail."""
-    return float(np.sqrt(max(1 - np.log(probability) / np.log(NEGLIGIBLE), 0)))
+def reach(probability: float, distance: Array | float, bound: Array | float) -> Array:
+    """The least bound that covers a mode of this probability, which lies at a distance and has a bound of its own.
+
+    All of it must be covered but a negligible part of its tail, which is taken to be a Gaussian's.
+    """
+    share = max(1 - np.log(probability) / np.log(NEGLIGIBLE), 0)
+    covering = np.maximum(np.sqrt(np.square(distance) + share * np.square(bound)), distance + share * bound)
+    return np.asarray(covering * (share > 0))
 
 
 class Results:

@@ -39,7 +39,7 @@ _OCCLUDER = 3.0
 MISFIT = 0.3
 """How far a whole link may lie from its model, as a share of the noise: covers, hoses, a camera's uneven bias."""
 _NORMAL_ERROR = 0.18
-"""Radians by which a facet's normal differs from that of the surface. A round link seems to show its roll by as much."""
+"""Radians by which a facet's normal differs from the surface's. A round link seems to show its roll by as much."""
 _RUN = 216
 """The most samples whose products are summed at once. They then stay in the first-level cache."""
 

@@ -92,8 +92,9 @@ def add_keypoints(
         weight *= 1.0 if slack else inlier / (floor + inlier)
         for i in range(3):
             row[:-BIASES] = jacobians[k, i]
-            of_biases[SCALE], of_biases[OFFSET] = -points[k, i], -points[k, i] / max(points[k, 2], 0.1)
-            of_biases[FOCAL] = points[k, i] if i < 2 else 0.0
+            seen = points[k, i] + residual[i]
+            of_biases[SCALE], of_biases[OFFSET] = -seen, -seen / max(found.points[k, 2], 0.1)
+            of_biases[FOCAL] = seen if i < 2 else 0.0
             for a in range(len(row)):
                 if row[a] != 0:
                     gradient[a] += weight * row[a] * residual[i]

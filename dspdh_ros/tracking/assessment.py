@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dspdh_ros.estimation.bounds import POINT_BOUND, Results, results_of, tail
+from dspdh_ros.estimation.bounds import POINT_BOUND, Results, reach, results_of
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.posterior import Posterior
 from dspdh_ros.estimation.state import OFFSET, SCALE, State
@@ -66,11 +66,10 @@ def assess(
     bias = POINT_BOUND * np.sqrt(along @ covariance @ along)
     for probability, levels in posterior.hypotheses[1:]:
         other, spread = posterior.as_seen(camera, posterior.given(levels))
-        share, shift = tail(probability), along[fitter.space.biases] @ (other.biases - state.biases)
-        own = np.maximum(
-            own, np.hypot(results.shifts(jacobians, state, other), share * results.bounds(jacobians, spread))
-        )
-        bias = max(bias, np.hypot(shift, share * POINT_BOUND * np.sqrt(along @ spread @ along)))
+        shifts = results.shifts(jacobians, state, other)
+        own = np.maximum(own, reach(probability, shifts, results.bounds(jacobians, spread)))
+        further = abs(along[fitter.space.biases] @ (other.biases - state.biases))
+        bias = max(bias, reach(probability, further, POINT_BOUND * np.sqrt(along @ spread @ along)))
     noise = posterior.sources.noises[camera]
     floors = np.full(results.size, np.hypot(ANGLE_FLOOR[0], ANGLE_FLOOR[1] * noise))
     floors[results.joints] *= fitter.space.units

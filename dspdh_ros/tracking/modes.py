@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dspdh_ros.estimation.bounds import MAX_ANGLE_BOUND, MAX_BOUND, results_of, tail
+from dspdh_ros.estimation.bounds import MAX_ANGLE_BOUND, MAX_BOUND, reach, results_of
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode
@@ -88,8 +88,7 @@ class Rival:
     @property
     def reach(self) -> Array | float:
         """The least bounds that cover it."""
-        share = tail(1 / (1 + np.exp(-self.odds)))
-        return np.hypot(self.distances, share * self.bounds) if share else 0.0
+        return reach(1 / (1 + np.exp(-self.odds)), self.distances, self.bounds) if self.odds > -SURE else 0.0
 
     def beside(self, fitter: Fitter, leader: State) -> State:
         """Where it would be now that the leader has moved on."""
@@ -131,6 +130,7 @@ class Modes:
         evidence = gain(leader.fit, mode.fit, limb)
         if not self._differ(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)):
             if prior + evidence > handicap + SURE:  # It is the same mode, but the leader had not converged.
+                self.was_upset |= are_distinct(self._fitter, leader.fit.state, mode.fit.state)
                 self.leader, self._spread = mode, np.minimum(self._spread, self._bounds(mode, mode.fit.state))
             return
         if known:

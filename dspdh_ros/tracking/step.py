@@ -7,7 +7,7 @@ from dspdh_ros.estimation.bounds import MAX_BOUND
 from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.encoders import Encoders
 from dspdh_ros.estimation.faults import GROSS
-from dspdh_ros.estimation.fit import FROM_NEARBY, FROM_PREDICTION, Fit, Problem
+from dspdh_ros.estimation.fit import FROM_AFAR, FROM_NEARBY, FROM_PREDICTION, Fit, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.noise import Noise
 from dspdh_ros.estimation.posterior import Conditional, Mode, Posterior, Sources, assimilate
@@ -19,6 +19,7 @@ from dspdh_ros.tracking.evidence import (
     FIXED,
     LOOK,
     PRIOR,
+    SCANNED,
     SURE,
     base_cost,
     joint_costs,
@@ -129,7 +130,9 @@ class Step:
         """Fit from the prediction, and again with the base let go if the image pulls it away."""
         noise = (self.look or self.track.looks[self.track.camera]).noise
         problem, earlier = Problem(self.observation.image, keypoints, noise), self.look.fit if self.look else None
-        slacks = FROM_PREDICTION if self.look and not keypoints else FROM_NEARBY
+        slacks = (
+            FROM_AFAR if self.seconds > LOOK / 2 else FROM_NEARBY if keypoints or not self.look else FROM_PREDICTION
+        )
         mode = self._assimilated(self._belief, problem, self._levels, slacks, None, earlier)
         fit = mode.fit
         pulled = gain_of_release(fit.state, fit.hessian, fit.gradient, fit.prior, _RESTLESS, DISTURBED) > _MOVED
@@ -147,7 +150,7 @@ class Step:
         at, camera, old, new = self._at, self.observation.camera, self.predicted, fit.state
         moves = at.space.kinematics.wrapped(new.positions - old.positions)
         changed, positions = abs(moves) > _CHANGED * at.space.units, old.positions + moves
-        joints = np.flatnonzero(changed)
+        joints, turned = np.flatnonzero(changed), abs(moves) > SCANNED * at.space.units
         belief = self._belief.forgetting(np.r_[at.velocities.start + joints, at.offsets.start + joints])
         belief = belief.forgetting(joints, positions[joints])
         if (abs(pose_difference(old.base, new.base)) > 3 * _RESTLESS).any():
@@ -157,7 +160,7 @@ class Step:
         support, looks = self.track.support, dict(self.track.looks)
         jumps = np.linalg.norm((mode.fit.poses - at.space.poses(old))[:, :3, 3], axis=1)
         sides = np.where(sides_of(at.space.kinematics).links @ (jumps > MAX_BOUND), _SIDE_RANGE[0], support.sides)
-        support = support._replace(sides=sides, unscanned=support.unscanned | (changed & rescan))
+        support = support._replace(sides=sides, unscanned=support.unscanned | (turned & rescan))
         if self.look:  # What the network said of the old mode does not hold for this one.
             looks[camera] = self.look._replace(checked_at=-np.inf)
         lost = 0.0

@@ -65,16 +65,18 @@ class Upkeep:
         look, stamp = track.looks[track.camera], track.stamp
         is_checked, doubted = look.checked_at == stamp, doubts(look)
         repeat = is_checked and stamp - self._searched > _REPEAT
+        spare = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
         if is_checked and (faults(track) & ~faults(step.track)).any():
             return self._reconsider(track, step)
         if (is_checked and (doubted & ~self._tolerated).any()) or (repeat and doubted.any()):
             self._searched, self._tolerated = stamp, doubted | (self._tolerated & ~np.bool_(repeat))
-            return self._try_shapes(track, step, doubted)
+            track = self._try_shapes(track, step, doubted)
+            if not spare:
+                return track
         free = self._finder.proposer.scanned & ~track.posterior.trusted_encoders
         free &= track.posterior.joint_spreads < SCANNED
         if (regained := free & track.support.unscanned).any():
-            return self._scan(track, step, np.flatnonzero(regained)[:_FEW_JOINTS])
-        spare = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
+            return self._scan(track, step, np.flatnonzero(regained)[: _FEW_JOINTS * (spare + 1)])
         if is_checked and not spare:
             return track
         if due := sorted((rival for rival in track.rivals if rival.due <= stamp), key=lambda rival: rival.due):

@@ -7,7 +7,8 @@ import pytest
 from support import errors
 
 from dspdh_ros.simulation.simulator import Simulator
-from dspdh_ros.tracking import evidence
+from dspdh_ros.tracking import tracker
+from dspdh_ros.tracking.evidence import SURE
 from dspdh_ros.tracking.track import Phase
 from dspdh_ros.tracking.tracker import CHECK_PERIOD, MAX_COAST_SECONDS
 
@@ -44,11 +45,11 @@ def test_a_clear_find_is_confirmed_coasts_while_hidden_and_is_dropped_in_the_end
 
 @pytest.fixture
 def doubter(estimator, film, monkeypatch):
-    """An estimator to which clutter is so like a robot that the one in `film` is only just good enough."""
+    """An estimator that has had so many chances of a false find that the robot in `film` is not quite good enough."""
     simulator, moments = film
     estimator.estimate(moments[0].depth, simulator.camera)
     found = max(found.presence for found in estimator.tracker.acquisition.tried)
-    monkeypatch.setattr(evidence, "_CLUTTER_COST", evidence._CLUTTER_COST + found - evidence.SURE - 1)
+    monkeypatch.setattr(tracker, "_MANY_CHANCES", found - SURE + 2)
     estimator.reset()
     feed = Feed(estimator, simulator.camera)
     # After three images the scan is back at its likeliest view, in which that evidence was measured.

@@ -80,13 +80,13 @@ def test_a_hidden_forearm_is_not_refitted_on_to_an_arm_that_reaches_for_the_elbo
 
 
 def test_a_joint_beyond_its_limit_is_reported_where_it_is_and_named(xarm_estimator, xarm7):
-    simulator, elbow = Simulator(xarm7, seed=1), 5
+    simulator, elbow = Simulator(xarm7, seed=1), 3
     scene, sensor = bare_scene(simulator, look_at(EYE, np.array([0.2, 0, 0.4]))), simulator.sensor()
-    beyond = np.where(np.arange(7) == elbow, xarm7.kinematics.lower - np.radians(20), BENT)
+    beyond = np.where(np.arange(7) == elbow, xarm7.kinematics.upper + np.radians(20), BENT)
     moments = [simulator.shoot(n / 30, replace(scene, positions=beyond), sensor) for n in range(6)]
     poses, warnings = follow(xarm_estimator, simulator, moments)
     assert poses[-1].known.all() and worst_excess(poses, simulator, moments) < 0.002
-    assert "joint6" in warnings["limits"]
+    assert "joint4" in warnings["limits"]
 
 
 @pytest.mark.parametrize("rate", [1.5, 2.5])
