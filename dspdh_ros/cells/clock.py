@@ -21,10 +21,10 @@ class Clock:
         self._refused: dict[int, float] = {}
         """The first stamp of each camera that has been refused since an image was last accepted."""
         self._start = 0.0
-        self._repeats: dict[int, int] = {}
-        """How often each camera has repeated its latest stamp. Some drivers give every image the same one."""
+        self._times: dict[int, float] = {}
+        """The time of each camera's latest image."""
         self._ahead = 0.0
-        """Seconds that those repeats add to the latest image's time."""
+        """Seconds by which the latest image is later than its stamp. Some drivers give every image the same one."""
         self.now = 0.0
         """The time of the newest image."""
 
@@ -52,12 +52,12 @@ class Clock:
             return self._restart(camera, stamp)
         if last is not None and stamp < last - _JITTER:
             return self._restart(camera, stamp)
-        self._repeats[camera] = self._repeats.get(camera, 0) + 1 if stamp == last else 0
-        self._ahead = self._repeats[camera] * NOMINAL_GAP
+        time = max(self._times[camera] + NOMINAL_GAP, self.now) if stamp == last else stamp - self._start
+        self._ahead = time - (stamp - self._start)
         self._refused.clear()
-        self._stamps[camera] = stamp
-        self.now = max(self.now, self.time(stamp))
-        return self.time(stamp), True
+        self._stamps[camera], self._times[camera] = stamp, time
+        self.now = max(self.now, time)
+        return time, True
 
     def _refuse_unless_all_have_jumped(self, camera: int, stamp: float, newest: float) -> None:
         """Raise `FrameError` if only this camera has jumped. A jump of the first camera is taken as a pause of all."""
@@ -73,7 +73,7 @@ class Clock:
 
     def _restart(self, camera: int, stamp: float | None) -> tuple[float, bool]:
         self._stamps = {} if stamp is None else {camera: stamp}
-        self._refused, self._repeats, self._ahead = {}, {}, 0.0
+        self._refused, self._times, self._ahead = {}, {camera: 0.0}, 0.0
         self._start = stamp or 0.0
         self.now = 0.0
         return 0.0, False

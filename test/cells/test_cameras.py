@@ -112,7 +112,8 @@ def test_the_delay_of_a_cameras_stamps_is_estimated_and_not_taken_for_a_turn(reh
     for moment in rehearsal.simulator.film(90):
         stamp = moment.seconds + 0.04 * moment.camera
         rehearsal.cell.estimate(NAMES[moment.camera], moment.depth, rehearsal.simulator.cameras[0], stamp)
-    assert rehearsal.cell.tracker.trackers[0].track.belief.delay(1) == pytest.approx(0.04, abs=0.015)
+    posterior = rehearsal.cell.tracker.trackers[0].track.posterior
+    assert posterior.best[0][posterior.belief.variables.delays[1]] == pytest.approx(0.04, abs=0.015)
     rehearsal.assert_placed()
 
 
@@ -120,7 +121,7 @@ def test_the_delay_of_a_cameras_stamps_is_estimated_and_not_taken_for_a_turn(reh
 def test_a_supplied_pose_is_used_at_once_or_replaced_if_it_is_wrong(rehearsal, error):
     rehearsal.cell.set_camera_pose("side", rigid(translation=(error, 0, 0)) @ rehearsal.true_pose)
     rehearsal.run(2)
-    assert (1 in rehearsal.cell.tracker.trackers[0].assessments) == (error == 0)
+    assert (1 in rehearsal.cell.tracker.trackers[0].track.looks) == (error == 0)
     rehearsal.run(70)
     rehearsal.assert_placed()
     assert rehearsal.cell.tracker.rig.suggestion_error(1) == pytest.approx(error, abs=0.01)

@@ -31,3 +31,22 @@ def test_a_pause_or_a_loop_restarts_it_and_a_late_image_does_not():
     assert ticks(clock, (0, 10), (1, 9.9), (0, 10.1), (1, 10.0)) == [False, True, True, True]
     assert clock.now == pytest.approx(0.1)
     assert ticks(clock, (1, 20), (0, 20), (1, 20.1), (0, 10), (1, 10)) == [None, False, True, False, True]
+
+
+def test_a_stamp_that_goes_back_by_a_millisecond_does_not_restart_it():
+    clock = Clock()
+    assert ticks(clock, (0, 10), (1, 10), (0, 10.1), (1, 10.1), (1, 10.099), (0, 10.099)) == [False] + [True] * 5
+    assert clock.now == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("copies", [2, 3])
+def test_repeated_stamps_do_not_make_it_run_fast(copies):
+    clock = Clock()
+    assert all(ticks(clock, *((camera, 5 + n // copies * copies / 30) for n in range(90) for camera in (0, 1)))[1:])
+    assert clock.now == pytest.approx(89 / 30)
+
+
+def test_cameras_that_give_every_image_one_stamp_keep_the_pace_of_the_fastest():
+    clock, turns = Clock(), [0, 1, 0, 1, 2] * 30
+    times = [clock.tick(camera, 0.0)[0] for camera in turns]
+    assert times[-3:] == pytest.approx([59 / 30] * 3)

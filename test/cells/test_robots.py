@@ -84,6 +84,19 @@ def test_a_workspace_goes_before_that(pair):
     assert set(follow(Cell({"robots": robots}, device="cpu"), pair)[0][5:]) == {(1, 0)}
 
 
+def test_a_stamp_that_goes_back_by_a_millisecond_keeps_every_track_and_name(pair):
+    (simulator, moments), cell, found = pair, plain_cell(), []
+    names, stamps = cell.robots[0].kinematics.variables, [moment.seconds for moment in moments]
+    stamps[30] = stamps[29] - 0.001
+    cell.reset()
+    for number, (moment, stamp) in enumerate(zip(moments, stamps, strict=True)):
+        # The joint states end before that, so a fresh start would name the robots the other way round.
+        states = {"b": dict(zip(names, moment.positions[0], strict=True))} if number < 25 else None
+        poses = cell.estimate("", moment.depth, simulator.cameras[0], stamp, states)
+        found.append(tuple(which(pose, simulator, moment) for pose in poses.values()))
+    assert set(found[20:]) == {(1, 0)}
+
+
 def without_left(pair, depth):
     simulator, moments = pair
     columns = simulator.cameras[0].project(np.vstack([simulator.keypoints(m.seconds)[0] for m in moments[:20]]))[:, 0]
