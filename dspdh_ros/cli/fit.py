@@ -9,8 +9,8 @@ from dspdh_ros.settings import Settings
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="the model folder, into which error_model.json is written")
-    add("--frames", type=positive(int), default=1000, metavar="N", help="simulated trials (default: 1000)")
-    add("--seed", type=seed, default=0, help="of the trials (default: 0)")
+    add("--frames", type=positive(int), default=1000, metavar="N", help="simulated frames (default: 1000)")
+    add("--seed", type=seed, default=0, help="of those frames (default: 0)")
     add_settings(parser, Settings, "device", "threads")
 
 

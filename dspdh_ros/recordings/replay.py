@@ -94,8 +94,8 @@ class Replay:
     def _log_refuted_pose(self) -> None:
         if self._refuted:
             _log.warning(
-                "The image refuted the camera pose of %s in %d of %d frames, which were estimated without it: "
-                "calibrate again, which also shows whether the joint states lag",
+                "The image refuted the camera pose of %s in %d of %d frames, in which it was corrected: "
+                "calibrate again",
                 ", ".join(self._recording.calibration_files) or "TF",
                 self._refuted,
                 self._recording.count,

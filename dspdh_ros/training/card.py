@@ -7,7 +7,7 @@ from dspdh_ros.simulation.scene import ELEVATIONS
 from dspdh_ros.training import arms, feed
 
 _ERROR_MODEL = (
-    "`error_model.json` holds the fitted numbers of verification and of the bounds, with the command that made them.\n"
+    "`error_model.json` says how far the keypoints are off at each height of their peaks, and what measured that.\n"
     "Without that file, those of a shipped model are used."
 )
 

@@ -30,9 +30,10 @@ _SAME_ROBOT_RATE = 0.05
 """The factor on the learning rate for weights that were trained for this robot."""
 _RELATED_RATE = 0.4
 """The factor on the learning rate for weights that find much the same points on other arms."""
-_FRAMES_PER_TRIAL = 100
-"""The error model is fitted on one trial for this many frames of training."""
-_MIN_TRIALS, _MAX_TRIALS = 300, 1000
+_TRAINED_PER_MEASURED = 100
+"""The keypoints' spread is measured on one frame for this many frames of training."""
+_FEWEST_MEASURED, _MOST_MEASURED = 50, 1000
+"""Fewer frames give too few peaks for a fit."""
 
 
 @dataclass(frozen=True)
@@ -142,12 +143,12 @@ def _check_output_folder(out: Path, saved: Path) -> None:
 
 
 def _fit_errors(run: Run, trained_frames: int) -> str:
-    """Fit the error model, on more trials after a longer run, and return a message. A model is usable without one."""
-    trials = min(trained_frames // _FRAMES_PER_TRIAL, _MAX_TRIALS)
+    """Fit the keypoints' spread, on more frames after a longer run, and return a message. A model works without it."""
+    frames = min(trained_frames // _TRAINED_PER_MEASURED, _MOST_MEASURED)
     cause = "the run was short"
-    if trials >= _MIN_TRIALS:
+    if frames >= _FEWEST_MEASURED:
         try:
-            return write_error_model(str(run.out), trials, run.seed)
+            return write_error_model(str(run.out), frames, run.seed)
         except ModelError as error:
             cause = str(error)
     return f"No error model was fitted ({cause}), so a shipped one is used. To fit one: dspdh fit {run.out}"

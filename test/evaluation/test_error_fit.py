@@ -2,7 +2,6 @@ import shutil
 
 import numpy as np
 import pytest
-from dspdh_ros.estimation.caution import SIGNS
 from support import ROOT, dspdh, errors
 
 from dspdh_ros import Estimator
@@ -35,9 +34,9 @@ def test_a_model_without_an_error_model_opens_and_a_damaged_one_is_named(folder)
 @pytest.mark.slow
 def test_fit_writes_an_error_model_that_works(folder, capsys):
     assert dspdh("fit", folder, "--frames", 5) == 2 and "use more frames" in capsys.readouterr().err
-    assert dspdh("fit", folder, "--frames", 80, "--seed", 3) == 0 and "right fits" in capsys.readouterr().out
+    assert dspdh("fit", folder, "--frames", 80, "--seed", 3) == 0 and "peaks" in capsys.readouterr().out
     fitted = Model.load(folder).errors
-    assert "--frames 80 --seed 3" in fitted.source and fitted.verification["agreement"] > 0
+    assert "--frames 80 --seed 3" in fitted.source
     assert np.all(np.diff(fitted.spreads(np.array([0.9, 0.6, 0.3]))) > 0) and finds_the_robot(folder)
 
 
@@ -45,4 +44,4 @@ def test_fit_writes_an_error_model_that_works(folder, capsys):
 def test_each_shipped_model_names_the_command_that_fitted_its_error_model(name):
     errors = Model.load(name).errors
     assert errors.source.startswith(f"`dspdh fit {name} --frames")
-    assert tuple(errors.point_weights) == tuple(errors.angle_weights) == SIGNS
+    assert np.all(np.diff(errors.spreads(np.array([0.9, 0.6, 0.3]))) > 0)
