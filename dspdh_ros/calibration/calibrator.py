@@ -19,7 +19,6 @@ from dspdh_ros.errors import DspdhError
 from dspdh_ros.estimation.bounds import POINT_BOUND
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.posterior import Supplied
-from dspdh_ros.estimation.state import difference
 from dspdh_ros.estimator import Estimator
 from dspdh_ros.geometry import Array
 from dspdh_ros.reasons import Reason
@@ -183,13 +182,15 @@ class Calibrator:
             )
         first_joint = robot.kinematics.variables[0]
         motion = f"stretch the arm out sideways and swing it about {first_joint} while recording"
+        if not any(np.isfinite(view.encoders[0]) for view in verified):
+            motion = f"give joint states, and {motion}"
         views = [v for v in verified if np.isfinite(v.encoders[0]) or v.alone.known[v.alone.results.orientations.start]]
         if self.has_encoders or len(views) >= _FEWEST:
             self.left_out += [LeftOut(v.number, v.stamp, Reason.NO_JOINT_STATES) for v in verified if v not in views]
         if len(views) < _FEWEST:
             raise DspdhError(
                 f"the frames do not determine the turn about the base's axis, since turning {first_joint} looks "
-                f"the same: give joint states, and {motion}"
+                f"the same: {motion}"
             )
         adjusted = Adjustment(self._estimator.fitter, EncoderHistory(robot.kinematics, self._readings))(views)
         self.left_out += adjusted.left_out
@@ -217,9 +218,8 @@ class Calibrator:
             _bounds(adjusted.covariance),
             adjusted.scale.is_wrong,
         )
-        # Intrinsics that are slightly wrong are not refused, but the bounds include the shift that they cause.
-        shift = lens.credence * difference(fits[0].state, lens.fits[0].state)
-        position, rotation = position + np.linalg.norm(shift[3:6]), rotation + np.linalg.norm(shift[:3])
+        # Faults of the camera that are slight or unproven are not refused, but the bounds include what they would do.
+        position, rotation = np.add((position, rotation), lens.base_error)
         distance, noise = np.median([(fit.distance, fit.noise.patch) for fit in fits], axis=0)
         bias = np.hypot(pointing_bound(distance, noise), POINT_BOUND * distance * adjusted.scale.error)
         offsets = {

@@ -2,7 +2,8 @@
 
 A wrong focal length stretches the points along x or y, and a wrong principal point shears them. The fits of some
 frames are refined together with four shared corrections (log fx, log fy, cx / fx, cy / fy) by Gauss-Newton on the depth
-residuals. The depth scale and the camera's swelling are free too, so that neither passes for a wrong focal length.
+residuals. The camera's swelling and the depth's scale and offset are free too, so that none passes for a wrong focal
+length. An offset changes the robot's size much as a focal length does, so `causes` weighs the one against the other.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dspdh_ros.calibration.causes import Explanation, conditioned, explanations
 from dspdh_ros.estimation.belief import BIAS_SPREADS
+from dspdh_ros.estimation.bounds import NEGLIGIBLE, POINT_BOUND, tail
 from dspdh_ros.estimation.depth_term import pairs_at
 from dspdh_ros.estimation.fit import Fit, Problem
 from dspdh_ros.estimation.pairing import PAIRED
-from dspdh_ros.estimation.state import BIASES, FOCAL, OFFSET, State, advance
+from dspdh_ros.estimation.state import BIASES, FOCAL, OFFSET, SCALE, State, advance, pose_difference
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.kinematics import link_twists
 from dspdh_ros.sensing.image import DepthImage
@@ -31,6 +34,8 @@ _SPREAD = 0.1
 _ENCODER_SPREAD, _OFFSET_SPREAD = np.radians(0.2), np.radians(2.0)
 _LEAST, _SIGNIFICANT = 0.02, 4.0
 """A correction is reported only if it is larger than this, and than so many of its standard deviations."""
+_CLEAR = 0.95
+"""The probability from which a depth offset of that size is reported by itself."""
 _NOISE = 2.5
 """The standard deviations up to which a correction is put down to noise."""
 
@@ -42,8 +47,12 @@ class LensEstimate(NamedTuple):
     """fx, fy, cx, cy"""
     corrections: Array
     spreads: Array
+    shift: Array
+    """The corrections if the depth has no offset, their standard deviations, and how they turn and move the base."""
+    with_offset: list[Explanation]
+    """The explanations in which it has one, the likeliest first, as far as they are not negligible."""
     fits: list[Fit]
-    """With the corrected intrinsics."""
+    """With every correction."""
 
     @property
     def found(self) -> tuple[float, ...]:
@@ -63,17 +72,41 @@ class LensEstimate(NamedTuple):
         return float(np.interp(abs(self.corrections / self.spreads).max(), (_NOISE, _SIGNIFICANT), (0, 1)))
 
     @property
+    def base_error(self) -> tuple[float, float]:
+        """The metres and radians by which the camera's faults may misplace the base."""
+        errors = [self.credence * np.linalg.norm(self.shift.reshape(2, 3), axis=1)]
+        for case in self.with_offset:
+            bounds = tail(case.probability) * POINT_BOUND * np.linalg.norm(case.shift_spreads.reshape(2, 3), axis=1)
+            errors.append(np.linalg.norm(case.shift.reshape(2, 3), axis=1) + bounds)
+        turn, move = np.max(errors, axis=0)
+        return float(move), float(turn)
+
+    @property
     def complaint(self) -> str:
-        """Names the wrong values. Empty if there are none."""
+        """Names the wrong values, and a depth offset if that would explain as much. Empty if there are none."""
         values = zip(_NAMES, self.stated, self.found, self.contradicted, strict=True)
         wrong = [
             f"{name} is {stated:.1f} but about {found:.0f} would fit" for name, stated, found, bad in values if bad
         ]
-        return bool(wrong) * (
-            f"the shape of {self.fits[0].fitter.robot.name} contradicts the camera's intrinsics ({', '.join(wrong)}): "
-            "check that the camera_info or camera file belongs to this image and resolution, and that the model is "
-            "this very robot"
+        causes = [f"the camera's intrinsics ({', '.join(wrong)})"] * bool(wrong)
+        checks = "that the camera_info or camera file belongs to this image and resolution"
+        if self.with_offset and (wrong or self._has_clear_offset):
+            _, focal, offset, *_ = self.with_offset[0]
+            depth = f"each reading is about {1000 * abs(offset):.0f} mm too {'far' if offset < 0 else 'near'}"
+            if focal:
+                depth += f", with a focal length of about {self.stated[0] * np.exp(focal):.0f}"
+            causes.append(f"the camera's depth offset ({depth})")
+            checks = f"the depth of a wall against a tape measure, {checks}"
+        return bool(causes) * (
+            f"the shape of {self.fits[0].fitter.robot.name} contradicts {' or '.join(causes)}: check {checks}, and "
+            "that the model is this very robot"
         )
+
+    @property
+    def _has_clear_offset(self) -> bool:
+        """A wrong focal length can hide an offset from the robot's size, but not from how that size varies."""
+        is_large = abs(self.with_offset[0].offset) > _LEAST * self.fits[0].distance
+        return is_large and sum(case.probability for case in self.with_offset) > _CLEAR
 
 
 def wrong_intrinsics(fits: Sequence[Fit]) -> str:
@@ -95,13 +128,12 @@ def estimate_lens(fits: Sequence[Fit], encoders: Sequence[Array] | None = None) 
     # The unknowns: the corrections, the biases, the encoders' offsets, and then each frame's base and joints.
     shared = np.r_[np.zeros(4), np.median([fit.state.biases[:BIASES] for fit in fits], axis=0), np.zeros(count)]
     priors = np.r_[[_SPREAD] * 4, BIAS_SPREADS, [_OFFSET_SPREAD] * count] ** -2.0
-    held = 4 + np.array([OFFSET, FOCAL])  # The corrections take their place.
-    shared[held], priors[held] = 0, 1e12
+    shared[4 + FOCAL], priors[4 + FOCAL] = 0, 1e12  # The corrections take its place.
     own = len(shared) + np.arange(len(fits) * (6 + count)).reshape(len(fits), -1)
     if encoders is not None:
         own[:, :6] = own[0, :6]
     states, offsets, size = [fit.state for fit in fits], np.arange(4 + BIASES, len(shared)), own.max() + 1
-    weight = min(_INDEPENDENT / len(fits), 1)
+    weight, first_base = min(_INDEPENDENT / len(fits), 1), states[0].base
     for slack in _SLACKS:
         hessian, gradient = np.eye(size) * 20, np.zeros(size)  # the damping holds what nothing determines
         hessian[: len(shared), : len(shared)], gradient[: len(shared)] = np.diag(priors), -priors * shared
@@ -120,7 +152,13 @@ def estimate_lens(fits: Sequence[Fit], encoders: Sequence[Array] | None = None) 
         padding = np.zeros(space.size - 6 - count)
         states = [advance(fit.state, np.r_[step[c], padding]) for fit, c in zip(fits, own, strict=True)]
     fits = [_judged(*entry, shared) for entry in zip(fits, images, states, strict=True)]
-    return LensEstimate(stated, shared[:4], np.sqrt(np.diag(covariance)[:4]), fits)
+    faults = np.r_[:4, 4 + SCALE, 4 + OFFSET]
+    mean = np.r_[shared[faults], pose_difference(first_base, fits[0].state.base)]
+    covariance = covariance[np.ix_(*[np.r_[faults, own[0, :6]]] * 2)]
+    cases = explanations(mean, covariance, priors[faults] ** -0.5, float(np.median([fit.noise.patch for fit in fits])))
+    with_offset = [case for case in cases if case.offset and case.probability > NEGLIGIBLE]
+    mean, covariance, _ = conditioned(mean, covariance, np.eye(len(mean))[[5]], np.zeros(1))
+    return LensEstimate(stated, mean[:4], np.sqrt(np.diag(covariance)[:4]), mean[6:], with_offset, fits)
 
 
 def _corrected(pinhole: Sequence[float], corrections: Array) -> tuple[float, ...]:
