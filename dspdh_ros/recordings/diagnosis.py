@@ -48,7 +48,7 @@ _WORTH_FITTING, _RECOGNISED = 0.3, 0.5
 """Mean peak heights: below the first no fit is tried, and above the second the network has recognised something."""
 _ROUNDS = (slice(0, 2), slice(2, 5), slice(5, 9))
 """The views of the scan that each hypothesis gets in each round."""
-_CONCLUSIVE = (Reason.BAD_FRAME, Reason.FROZEN, Reason.UNIDENTIFIED, Reason.CAMERA_NOT_PLACED)
+_CONCLUSIVE = (Reason.BAD_FRAME, Reason.FROZEN, Reason.MIRRORED, Reason.UNIDENTIFIED, Reason.CAMERA_NOT_PLACED)
 """Reasons that need no diagnosis."""
 
 
@@ -118,7 +118,7 @@ class _Diagnosis:
         for views in _ROUNDS:
             own, mirrored = (self._search(self._own, views, mirrored=mirrored) for mirrored in (False, True))
             if mirrored and mirrored.presence > max(own.presence if own else 0, 0) + CERTAIN:
-                return "the images are mirrored, left to right: turn the driver's mirroring off"
+                return Reason.MIRRORED.advice
             if own:
                 candidates.append(own)
                 if complaint := wrong_intrinsics([own.fit]):
