@@ -64,6 +64,7 @@ class Stages:
         for keypoints in sets[:1]:
             proposer = estimator.finder.proposer
             state = proposer.best(proposer.shapes(keypoints, Supplied(np.full(len(final.joint_names), np.nan))))
+            state = estimator.fitter.to_keypoints(keypoints, state)  # Its limbs were fitted under different bases.
             found["fit"] = estimator.robot.locate(estimator.fitter.space.poses(state))[:count]
         blank = Pose.unknown(estimator.robot, Status.TRACKING, final.stamp)
         poses = {name: replace(blank, keypoints=points) for name, points in found.items()}

@@ -189,6 +189,25 @@ def test_wrong_intrinsics_are_refused_by_name_or_the_bounds_hold(xarm_estimator,
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("millimetres", "zoom"), [(50, 1.0), (50, 1.03), (-15, 1.0)])
+def test_a_depth_offset_is_named_or_the_bounds_hold(xarm_estimator, swinging, millimetres, zoom):
+    """That zoom gives the robot its right size again."""
+    simulator, moments = swinging
+    camera, calibrator = simulator.camera, Calibrator(xarm_estimator)
+    camera = replace(camera, fx=camera.fx * zoom, fy=camera.fy * zoom)
+    for moment in moments[::12]:
+        depth = np.where(moment.depth > 0, (moment.depth.astype(float) + millimetres) / 1000, 0)
+        calibrator.add(depth, camera, readings(simulator, moment))
+    try:
+        result = calibrator.result()
+    except DspdhError as error:
+        named = re.search(r"each reading is about (\d+) mm too far", str(error))
+        assert named and int(named[1]) == pytest.approx(millimetres, abs=15)
+    else:
+        assert off(result.base_from_camera, moments[0].scene)[0] < result.position_uncertainty_mm
+
+
+@pytest.mark.slow
 def test_the_command_names_the_frame_of_tf_unusable_joint_states_and_a_forgotten_model(swinging, tmp_path, capsys):
     simulator, moments = swinging
     for name, joints in (("good", simulator.robot.kinematics.variables), ("renamed", [f"axis_{n}" for n in range(7)])):

@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import BUILD, dspdh, read_csv
 
 from dspdh_ros import Estimator
+from dspdh_ros.outputs.bag_writer import BagWriter
 from dspdh_ros.reasons import Reason
 from dspdh_ros.recordings.diagnosis import FrameSample, diagnose
 from dspdh_ros.sensing.frames import Frame, Origin
@@ -38,6 +40,30 @@ def test_a_forgotten_model_is_named_even_with_a_wrong_unit(estimator, shot):
 def test_wrong_intrinsics_are_named(xarm_estimator, shot):
     depth, camera = shot
     assert "(fx is 430.0 but about 36" in diagnose(frames(depth, replace(camera, fx=430.0)), xarm_estimator)
+
+
+def test_mirrored_depth_is_named(xarm_estimator, shot):
+    depth, camera = shot
+    assert "the image is mirrored" in diagnose(frames(depth[:, ::-1], camera), xarm_estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--encoders"]])
+def test_a_mirrored_recording_gives_no_pose_and_no_calibration(xarm7, tmp_path, caplog, capsys, options):
+    simulator, names = Simulator(xarm7, seed=2, fps=5), xarm7.kinematics.variables
+    with BagWriter(tmp_path / "bag") as bag:
+        for moment in simulator.film("moving", 8):
+            stamp = round((1 + moment.seconds) * 1e9)
+            header = BUILD.header(stamp, "optical")
+            bag.write("/joint_states", stamp, BUILD.joint_state(stamp, names, moment.scene.positions))
+            bag.write("/camera_info", stamp, BUILD.camera_info(header, simulator.camera))
+            bag.write("/depth", stamp, BUILD.image(header, moment.depth[:, ::-1].copy()))
+    source = tmp_path / "bag", "--model", "xarm7"
+    assert dspdh("run", *source, "--csv", tmp_path / "out.csv", *options) == 0
+    assert {row["status"] for row in read_csv(tmp_path / "out.csv")} == {"no_robot"}
+    assert "No pose of xarm7: the image is mirrored" in caplog.text
+    if options:
+        assert dspdh("calibrate", *source, "--frames", 4) == 2 and "the image is mirrored" in capsys.readouterr().err
 
 
 def test_a_robot_outside_the_workspace_is_named(shot):
