@@ -16,7 +16,7 @@ from dspdh_ros.estimation.state import FOCAL, OFFSET, SCALE
 from dspdh_ros.geometry import Array
 
 _ROWS = np.eye(6, 12)
-_ROWS[:2, :2] = [[0.5, 0.5], [1, -1]]
+_ROWS[:2, :2] = [[0.5, 0.5], [1.0, -1.0]]
 """The focal length, the aspect ratio, the principal point, the scale and the offset."""
 _FAULTS, _FAULT_OF_ROW = np.array([LENS[FOCAL], LENS[FOCAL], LENS[SCALE], LENS[OFFSET]]), [0, 1, 1, 1, 2, 3]
 """The aspect ratio and the principal point are sound or wrong together."""

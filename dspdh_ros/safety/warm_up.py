@@ -25,6 +25,6 @@ def warm_up() -> None:
     view = SceneView(grid.camera, *scene, nothing, np.zeros((1, 3)), ({},))
     robot_mask(nearness(robots, depth, grid), depth, grid)
     tool_profile(depth, grid, nothing, nothing, still, still[2, :3])
-    occupancy = Occupancy(depth / 2, 1.0, view, robots, [0.0], np.empty((0, 4, 4)), 1.0)
+    occupancy = Occupancy(depth / 2, 1.0, grid, view, robots, [0.0], np.empty((0, 4, 4)), 1.0)
     occupancy.add_shadows(ShadowWatch(), still, 0.0)
     nearest(robots[0], carved(gather(occupancy, []).possible, occupancy.free, still), 1.0)
