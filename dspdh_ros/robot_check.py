@@ -93,7 +93,9 @@ def _wrong_lens(track: Track, camera: int) -> dict[str, str]:
         SCALE: lambda x: f"the camera reads {abs(np.expm1(-x)):.1%} too {'far' if x < 0 else 'near'}",
         OFFSET: lambda x: f"the camera reads {1000 * abs(x):.0f} mm too {'far' if x < 0 else 'near'}",
     }
-    named = ", or ".join(words[bias](size) for bias, size in causes.items())
+    needed = [bias for bias in causes if posterior.levels[first + bias] != SOUND]  # Those are wrong together.
+    cases = filter(None, [needed, *([bias] for bias in causes if bias not in needed)])
+    named = ", or ".join(" and ".join(words[bias](causes[bias]) for bias in case) for case in cases)
     cause = "the camera's intrinsics" if list(causes) == [FOCAL] else "the camera's intrinsics or its depth"
     return {
         INTRINSICS if FOCAL in causes else DEPTH_SCALE: f"the robot's size contradicts {cause}: {named}; the pose is "
