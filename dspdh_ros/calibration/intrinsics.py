@@ -13,7 +13,7 @@ import numpy as np
 
 from dspdh_ros.calibration.causes import Explanation, conditioned, explanations
 from dspdh_ros.estimation.belief import BIAS_SPREADS
-from dspdh_ros.estimation.bounds import NEGLIGIBLE, POINT_BOUND, tail
+from dspdh_ros.estimation.bounds import NEGLIGIBLE, POINT_BOUND, reach
 from dspdh_ros.estimation.depth_term import pairs_at
 from dspdh_ros.estimation.fit import Fit, Problem
 from dspdh_ros.estimation.pairing import PAIRED
@@ -76,7 +76,9 @@ class LensEstimate(NamedTuple):
         """The metres and radians by which the camera's faults may misplace the base."""
         errors = [self.credence * np.linalg.norm(self.shift.reshape(2, 3), axis=1)]
         for case in self.with_offset:
-            bounds = tail(case.probability) * POINT_BOUND * np.linalg.norm(case.shift_spreads.reshape(2, 3), axis=1)
+            bounds = reach(
+                case.probability, 0.0, POINT_BOUND * np.linalg.norm(case.shift_spreads.reshape(2, 3), axis=1)
+            )
             errors.append(np.linalg.norm(case.shift.reshape(2, 3), axis=1) + bounds)
         turn, move = np.max(errors, axis=0)
         return float(move), float(turn)

@@ -28,13 +28,16 @@ _CLOCK_CREEP = 0.008
 """Seconds by which a lag or a delay may change in a second."""
 _SLIP = 5.0, np.radians(6)
 """An encoder has slipped if it misses its prediction by this many standard deviations, and by this much more."""
-_ACCELERATION_DENSITY = 1.2, 200.0
+_ACCELERATION_DENSITY = 0.6, 200.0
 """The least and the greatest spectral density of a joint's acceleration, in rad²/s³. Between them it follows the
 recent corrections, so a slow robot is smoothed and a fast one does not lag."""
 _DENSITY_SECONDS, _VELOCITY_SECONDS, _MEMORY_SECONDS = 0.4, 1.5, 2.0
 """The time constants of that density, of the velocity of a joint that is not seen, and of the steady variables."""
 _PACE_SHARE = 0.25
 """The weight of the latest image in the joints' pace."""
+_REPEATED = 2.0
+"""An image's error is this many times the part of it that is new, in variance. Only that part can be smoothed away, so
+the joints' process noise is raised by as much."""
 _NEW_VIEW = 1.0
 """Radians by which a joint must move for a camera's errors to be new ones."""
 
@@ -102,7 +105,7 @@ class Belief(NamedTuple):
         """What is known without any image. It is centred on a state, but hardly prefers that."""
         mean, steady = np.zeros(variables.size), np.zeros(variables.size, bool)
         mean[variables.positions] = state.positions
-        density = np.full(len(state.positions), 5 * _ACCELERATION_DENSITY[0])
+        density = np.full(len(state.positions), 10 * _ACCELERATION_DENSITY[0])
         return cls(variables, {camera: state.base}, mean, variables.identity * variables.spreads**2, density, steady)
 
     def state(self, camera: int, mean: Array) -> State:
@@ -148,7 +151,7 @@ class Belief(NamedTuple):
         q, v = self.variables.positions, self.variables.velocities
         mixed, accelerating = self.covariance[q, v], self.density * max(seconds**3 / 3, seconds**4 / 4 / NOMINAL_GAP)
         moving = seconds * (mixed + mixed.T) + seconds**2 * self.covariance[v, v]
-        return np.asarray(moving + np.diag(accelerating))
+        return np.asarray(moving / _REPEATED + np.diag(accelerating))
 
     def forgetting(self, indices: Array, values: Array | float = 0.0) -> "Belief":
         """The belief with some variables set to these values, and as uncertain as they were at first."""
@@ -250,7 +253,7 @@ def _predict(
             covariance[q, n], covariance[v, n] = covariance[q, n] + seconds * covariance[v, n], decay * covariance[v, n]
         for n in range(len(mean)):
             covariance[n, q], covariance[n, v] = covariance[n, q] + seconds * covariance[n, v], decay * covariance[n, v]
-        noise = density[q] * span
+        noise = _REPEATED * density[q] * span
         covariance[q, q] += noise * seconds**2 / 3
         covariance[q, v] = covariance[v, q] = covariance[q, v] + noise * seconds / 2
         covariance[v, v] += noise
@@ -264,6 +267,6 @@ def _adapted(density: Array, changes: Array, seconds: float) -> Array:
     """The densities after an image that has corrected the velocities by so much."""
     density, share = density.copy(), 1 - math.exp(-seconds / _DENSITY_SECONDS)
     for joint in range(len(density)):
-        followed = density[joint] + share * (changes[joint] ** 2 / seconds - density[joint])
+        followed = density[joint] + share * (changes[joint] ** 2 / max(seconds, NOMINAL_GAP) - density[joint])
         density[joint] = min(max(followed, _ACCELERATION_DENSITY[0]), _ACCELERATION_DENSITY[1])
     return density

@@ -83,7 +83,7 @@ class Rival:
     @property
     def due(self) -> float:
         """The stamp of the next comparison. The longer they have been undecided, the rarer they are."""
-        return self.compared + min(max((self.compared - self.since) / 2, 0.8 * LOOK), 8 * LOOK)
+        return self.compared + min(max(self.compared - self.since, 0.8 * LOOK), 12 * LOOK)
 
     @property
     def reach(self) -> Array | float:

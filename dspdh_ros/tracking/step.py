@@ -195,11 +195,12 @@ class Step:
             _side_evidence(posterior, scores, joint_costs(posterior)),
             posterior.joint_spreads > _UNKNOWN,
         )
+        unforeseen = self._belief.covariance.diagonal()[self._at.positions] > (SCANNED * self._at.space.units) ** 2
         # A joint that is not followed contradicts nothing, but once it is found again it has all to prove.
         afresh = np.concatenate([unknown, unknown])
         now = np.where(afresh, PRIOR, support.sides) + evidence
         later = (np.where(afresh, 0.0, support.sides) + share * evidence).clip(*_SIDE_RANGE)
-        support = support._replace(sides=later, sides_now=now, unscanned=support.unscanned | unknown)
+        support = support._replace(sides=later, sides_now=now, unscanned=support.unscanned | unknown | unforeseen)
 
         base = np.linalg.solve(self.observation.camera_from_cell, fit.state.base)
         rest = track.rivals, support, self._encoders, track.phase, track.at_rest_since, pulled

@@ -9,8 +9,10 @@ from dspdh_ros.estimation.faults import SOUND
 from dspdh_ros.estimation.fit import FROM_NEARBY
 from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
+from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.evidence import LOOK, SCANNED, SURE
 from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking.modes import Rival
 from dspdh_ros.tracking.proposals import STARTS
 from dspdh_ros.tracking.search import Search
 from dspdh_ros.tracking.step import Step
@@ -41,6 +43,11 @@ def faults(track: Track) -> Array:
     for biases in at.biases:
         wrong[biases] = False
     return np.asarray(wrong)
+
+
+def _withholds(rival: Rival, seen: Assessment) -> bool:
+    """Whether a rival differs much in a result that would be known without it. Only then is it worth the time."""
+    return bool(((rival.distances > seen.limits / 2) & (seen.own < seen.limits)).any())
 
 
 class Upkeep:
@@ -79,7 +86,8 @@ class Upkeep:
             return self._scan(track, step, np.flatnonzero(regained)[: _FEW_JOINTS * (spare + 1)])
         if is_checked and not spare:
             return track
-        if due := sorted((rival for rival in track.rivals if rival.due <= stamp), key=lambda rival: rival.due):
+        due = [rival for rival in track.rivals if rival.due <= stamp and _withholds(rival, track.assessment)]
+        if due := sorted(due, key=lambda rival: rival.due):
             search = self._search(track, step)
             for rival in due[: spare + 1]:
                 if rival in search.modes.rivals:
