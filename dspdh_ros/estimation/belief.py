@@ -231,6 +231,11 @@ class Belief(NamedTuple):
             rows = at.identity[self.steady]
             nothing = np.zeros((len(rows), len(rows)))
             mean, covariance = observe(mean, covariance, rows, nothing, nothing[0], self.weight)
+        for n in at.delays[1:]:  # Where a delay looks like a turn of the base, its prior must not fade with that turn.
+            if (lost := at.spreads[n] ** -2 - 1 / covariance[n, n]) > 0:
+                mean, covariance = observe(
+                    mean, covariance, at.identity[[n]], np.array([[lost]]), -lost * mean[[n]], 1.0
+                )
         steady, density = self.steady.copy(), self.density
         steady[at.bases[camera].start : at.biases[camera].stop] = True
         steady[at.offsets] |= with_encoder
