@@ -104,13 +104,22 @@ def _wrong_lens(track: Track, camera: int) -> dict[str, str]:
 
 
 def _wrong_pose(posterior: Posterior) -> dict[str, str]:
+    """A supplied pose that is wrong, or may be: a shift along the line of sight looks like an error in depth."""
+    at = posterior.belief.variables
     for camera, supplied in posterior.sources.poses.items():
-        if posterior.levels[posterior.belief.variables.bases[camera].start] != SOUND:
-            turn, shift = np.linalg.norm(pose_difference(supplied, posterior.state(camera).base).reshape(2, 3), axis=1)
-            return {
-                CAMERA: f"the camera or the robot's base has moved: the base is seen {1000 * shift:.0f} mm and "
-                f"{np.degrees(turn):.1f} deg from where the calibration or TF puts it, so calibrate again"
-            }
+        pose, levels = at.bases[camera], posterior.levels.copy()
+        is_likeliest, either = levels[pose.start] != SOUND, np.r_[pose.start, at.biases[camera]]
+        if not is_likeliest:
+            if posterior.fault_probability(pose.start) < _POSSIBLE or posterior.fault_probability(either) < _CLEAR:
+                continue
+            levels[at.biases[camera]], levels[pose] = SOUND, GROSS
+        base = posterior.belief.state(camera, posterior.given(levels)[0]).base
+        turn, shift = np.linalg.norm(pose_difference(supplied, base).reshape(2, 3), axis=1)
+        return {
+            CAMERA: f"the camera or the robot's base has moved{'' if is_likeliest else ', or the depth is wrong'}: the "
+            f"base is seen {1000 * shift:.0f} mm and {np.degrees(turn):.1f} deg from where the calibration or TF puts "
+            "it, so calibrate again"
+        }
     return {}
 
 

@@ -83,7 +83,7 @@ class Settings(Group):
         "auto", "Of the network on a CPU; auto takes int8 if the model and the processor suit it.", ("auto", "fp32")
     )
     threads: int = setting(0, "CPU threads for the network; 0 takes up to four.", limits=(0, 256))
-    keypoints_only: bool = setting(False, "Give the network's own keypoints: no fit, tracking or verification.")
+    keypoints_only: bool = setting(False, "Give the network's own keypoints: no fit and no tracking.")
     min_confidence: float = setting(0.4, "With keypoints only, the peak height that a joint needs.", limits=(0.1, 1))
     workspace: tuple[float, ...] = setting(
         (), "A box that holds the base of the robot to follow: x, y, z from, then to; metres, optical frame."

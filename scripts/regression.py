@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Case(NamedTuple):
     """Times the robot's usual speed."""
     other_robot: str = ""
     """Stands there in place of the model's, so that any pose is a false one."""
-    faults: tuple[tuple[str, float], ...] = ()
+    faults: tuple[tuple[str, Any], ...] = ()
     """Arguments of `Simulator`, by which the camera and the robot differ from their files."""
 
 

@@ -48,7 +48,7 @@ class Results:
         self.limits = np.full(self.size, MAX_ANGLE_BOUND)
         """The largest bound at which each is reported."""
         self.limits[self.places], self.limits[self.joints] = MAX_BOUND, MAX_ANGLE_BOUND * space.units
-        self.shown = robot.essential[self.links] & kinematics.below[fitter.sampler.drawn].any(0)[self.links]
+        self.shown = robot.essential[self.links] & kinematics.below[fitter.sampler.drawn][:, self.links].any(0)
         """Those that move a drawn surface, and so can tell two modes apart."""
         self.shown[self.keypoints] = True
         self._factors = np.full(self.size, POINT_BOUND)

@@ -25,8 +25,8 @@ A sound scale or focal length is taken as exact, and its spread only keeps a sma
 Otherwise every error in the robot's apparent size would shift the whole robot."""
 _POSE_SPREADS, _POSE_SPREADS_PER_NOISE = np.repeat([np.radians(0.3), 0.003], 3), 0.8
 """The same for a sound camera pose, at the base."""
-_MILD_POSE_SPREADS, _WRONG_POSE = np.repeat([np.radians(1), 0.03], 3), 0.02
-"""Those of a mildly wrong pose, as a poor hand-eye calibration gives, and the probability of either fault."""
+_MILD_POSE_SPREADS, _WRONG_POSE = np.repeat([np.radians(1), 0.025], 3), (0.06, 0.02)
+"""Those of a mildly wrong pose, as a poor hand-eye calibration gives, and the probabilities of that and of worse."""
 _ENCODER_SPREADS = np.radians([0.2, 5.0])
 """Of the offset of a sound encoder, and of one that was zeroed by eye."""
 _WRONG_ENCODER, _WRONG_ENCODERS = 0.005, 0.02
@@ -139,7 +139,7 @@ def weigh(
                     weights[tried], tried = fit + change + _prior(suspects, levels[tried]), tried + 1
     ranked, probabilities, best = np.empty((tried, len(errors)), np.int64), np.empty(tried), weights.max()
     for rank in range(tried):
-        now = weights.argmax()
+        now = int(weights.argmax())
         for n in range(len(errors)):
             ranked[rank, n] = levels[now, n]
         probabilities[rank], weights[now] = math.exp(weights[now] - best), -np.inf

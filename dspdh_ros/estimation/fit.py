@@ -161,7 +161,8 @@ class Fit:
             fitter.robot.kinematics.tree, state, points, depth
         )
         self.total = self.tally.sum(0)
-        self.noise, self.residual = (Noise(*noise), median) if self.total[MATCHED] > 1 else (problem.noise, np.nan)
+        is_seen = self.total[MATCHED] > 1
+        self.noise, self.residual = Noise(*noise) if is_seen else problem.noise, float(median if is_seen else np.nan)
 
     def in_image(self, image: DepthImage) -> "Fit":
         """The same state, judged by another image."""

@@ -83,7 +83,7 @@ def assess(
     pending = unscanned & (posterior.joint_spreads < SCANNED) & ~posterior.trusted_encoders
     # Until a joint's other positions have been tried, both its sides need more support.
     least = np.where(np.concatenate([pending, pending]), CERTAIN, SURE)
-    lost = sides_of(fitter.robot.kinematics).links[sides < least].any(0)
+    lost = (sides < least) @ sides_of(fitter.robot.kinematics).links
     if lost.any() or pending.any():
         bounds[~(ties.any_of @ ~lost) | ties.all_of @ lost | ties.scanned @ pending] = np.inf
     return Assessment(results, fit, state, covariance, jacobians, np.hypot(own, floors), bounds, limits, lost)

@@ -28,6 +28,8 @@ _CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 16.0, 8.0, 1.2
 """What fits to other things score: the first two with a free base, and the last for each free joint."""
 _NOISE_COST = 8.0
 """For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
+_POOR_EXCUSE = 3.0
+"""Faults cost this many times as much if the fit is poor even with them."""
 LOOK = 0.25
 """Seconds of images that count as one independent look."""
 FIXED = np.radians(8)
@@ -71,9 +73,9 @@ def noise_cost(fit: Fit) -> float:
 
 def presence(mode: Mode, camera: int) -> float:
     """The log-odds, from one image, that a mode is the robot."""
-    costs = joint_costs(mode.posterior).sum() + noise_cost(mode.fit) + mode.posterior.cost
-    costs += base_cost(mode.posterior, camera, mode.fit.has_moved)
-    return float(PRIOR + mode.fit.scores.sum() - costs)
+    fit, posterior = mode
+    costs = joint_costs(posterior).sum() + base_cost(posterior, camera, fit.has_moved) + noise_cost(fit)
+    return float(PRIOR + fit.scores.sum() - costs - posterior.cost * (_POOR_EXCUSE if fit.is_poor else 1))
 
 
 class Sides(NamedTuple):

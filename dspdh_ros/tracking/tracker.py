@@ -115,7 +115,8 @@ class Tracker:
         if not (track := self.current(stamp)):
             return Reason.LOST if self.look_alikes else self.acquisition.why_nothing
         if track.phase is Phase.TENTATIVE:
-            return Reason.CONFIRMING if track.support.presence > 0 else self.acquisition.why_nothing
+            is_likely = track.support.presence > 0 and not track.fit.is_poor
+            return Reason.CONFIRMING if is_likely else self.acquisition.why_nothing
         return None if self.witnesses(stamp) else Reason.LOST
 
     def take_over(self, track: Track | None, seeing: set[int]) -> None:

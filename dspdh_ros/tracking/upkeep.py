@@ -1,5 +1,6 @@
 """Proposing other modes while a robot is tracked, a few in each image, so that no image is slow."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -75,6 +76,9 @@ class Upkeep:
         spare = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
         if is_checked and (faults(track) & ~faults(step.track)).any():
             return self._reconsider(track, step)
+        now, before = track.posterior.sources, step.track.posterior.sources
+        if len(now.poses) > len(before.poses) or (now.has_encoder > before.has_encoder).any():
+            track = self._compare(track, step, track.rivals)  # What has just been supplied may settle them all.
         if (is_checked and (doubted & ~self._tolerated).any()) or (repeat and doubted.any()):
             self._searched, self._tolerated = stamp, doubted | (self._tolerated & ~np.bool_(repeat))
             track = self._try_shapes(track, step, doubted)
@@ -87,14 +91,17 @@ class Upkeep:
         if is_checked and not spare:
             return track
         due = [rival for rival in track.rivals if rival.due <= stamp and _withholds(rival, track.assessment)]
-        if due := sorted(due, key=lambda rival: rival.due):
-            search = self._search(track, step)
-            for rival in due[: spare + 1]:
-                if rival in search.modes.rivals:
-                    search.compare(rival)
-            return self._outcome(search, track, step, rescan=False)
+        if due:
+            return self._compare(track, step, sorted(due, key=lambda rival: rival.due)[: spare + 1])
         is_due = stamp - self._mirrored > _REPEAT * min((self._turn + 1) / 4, 2)
         return self._try_mirror(track, step) if is_due else track
+
+    def _compare(self, track: Track, step: Step, rivals: Sequence[Rival]) -> Track:
+        search = self._search(track, step)
+        for rival in rivals:
+            if rival in search.modes.rivals:
+                search.compare(rival)
+        return self._outcome(search, track, step, rescan=False)
 
     def _reconsider(self, track: Track, step: Step) -> Track:
         """A measurement has just been rejected, but the fault may be the track's own."""
