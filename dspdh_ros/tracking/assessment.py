@@ -81,6 +81,7 @@ def assess(
         bounds = np.maximum(bounds, rival.reach)
     bounds, ties = np.hypot(bounds, floors), _ties(fitter)
     pending = unscanned & (posterior.joint_spreads < SCANNED) & ~posterior.trusted_encoders
+    pending[fitter.tool_rolls] = False
     # Until a joint's other positions have been tried, both its sides need more support.
     least = np.where(np.concatenate([pending, pending]), CERTAIN, SURE)
     lost = (sides < least) @ sides_of(fitter.robot.kinematics).links
