@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.bounds import NEGLIGIBLE
+from dspdh_ros.estimation.depth_term import HIDDEN, MATCHED
 from dspdh_ros.estimation.faults import GROSS
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.posterior import Mode, Posterior
@@ -28,6 +29,8 @@ _CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 16.0, 8.0, 1.2
 """What fits to other things score: the first two with a free base, and the last for each free joint."""
 _NOISE_COST = 8.0
 """For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
+_HIDDEN_COST = 8.0
+"""For all of a robot being hidden when it is found. Robots seldom are, but a wrong fit hides what does not match."""
 _POOR_EXCUSE = 3.0
 """Faults cost this many times as much if the fit is poor even with them."""
 LOOK = 0.25
@@ -75,6 +78,8 @@ def presence(mode: Mode, camera: int) -> float:
     """The log-odds, from one image, that a mode is the robot."""
     fit, posterior = mode
     costs = joint_costs(posterior).sum() + base_cost(posterior, camera, fit.has_moved) + noise_cost(fit)
+    if not posterior.trusts_pose(camera):
+        costs += _HIDDEN_COST * fit.total[HIDDEN] / (fit.total[HIDDEN] + fit.total[MATCHED] + 1)
     return float(PRIOR + fit.scores.sum() - costs - posterior.cost * (_POOR_EXCUSE if fit.is_poor else 1))
 
 

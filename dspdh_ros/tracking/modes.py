@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dspdh_ros.estimation.bounds import MAX_ANGLE_BOUND, MAX_BOUND, reach, results_of
+from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode
@@ -48,14 +49,17 @@ def are_distinct(fitter: Fitter, state: State, other: State, bounds: Array | flo
     return bool((distances(fitter, state, other) > np.maximum(_SAME * results.limits, bounds))[results.shown].any())
 
 
+def _has_moved(old: Fit, new: Fit) -> Array:
+    return np.asarray((abs(new.poses - old.poses)[:, :3] > _MOVED).any((1, 2)))
+
+
 def gain(old: Fit, new: Fit, limb: Limb) -> float:
     """The log-odds that an image gives one fit of a limb over another.
 
     Each link's change of score is shrunk as far as it could be the score's own error.
     """
-    has_moved = (abs(new.poses - old.poses)[:, :3] > _MOVED).any((1, 2))
     changes = new.scores - old.scores
-    errors = np.where(has_moved, *_SCORE_ERROR) * np.minimum(old.scores, new.scores).clip(1e-3)
+    errors = np.where(_has_moved(old, new), *_SCORE_ERROR) * np.minimum(old.scores, new.scores).clip(1e-3)
     return float((changes**3 / (changes**2 + errors**2))[limb.links].sum())
 
 
@@ -75,15 +79,19 @@ class Rival:
     since: float
     compared: float
     """The stamps of the first comparison and of the last."""
+    links: Array
+    support: float
+    """A mask of the links that it has elsewhere, and what the leader scored for them at the last comparison."""
 
     @property
     def odds(self) -> float:
         return self.prior + self.evidence
 
-    @property
-    def due(self) -> float:
-        """The stamp of the next comparison. The longer they have been undecided, the rarer they are."""
-        return self.compared + min(max(self.compared - self.since, 0.8 * LOOK), 12 * LOOK)
+    def is_due(self, leader: Fit, stamp: float) -> bool:
+        """Whether to compare them again. That is rarer the longer they have been undecided, unless the view of what
+        differs has become better."""
+        waited = stamp - self.compared >= min(max(self.compared - self.since, 0.8 * LOOK), 12 * LOOK)
+        return waited or bool(leader.tally[self.links, SCORE].sum() > 1.5 * self.support + SURE)
 
     @property
     def reach(self) -> Array | float:
@@ -179,7 +187,9 @@ class Modes:
         state = limb.grafted(leader, mode.fit.state)
         apart = distances(self._fitter, leader, state)
         bounds = self._bounds(mode, state) * (apart > np.maximum(_SAME * results_of(self._fitter).limits, self._spread))
-        return Rival(limb, state, leader, apart, bounds, prior, evidence, since, self._stamp)
+        links = _has_moved(self.leader.fit, mode.fit) & limb.links
+        support = max(float(self.leader.fit.tally[links, SCORE].sum()), 0.0)
+        return Rival(limb, state, leader, apart, bounds, prior, evidence, since, self._stamp, links, support)
 
     def _overtake(self, mode: Mode, winner: Rival) -> None:
         """The old leader becomes a rival, and the others of that limb are measured from the new one."""

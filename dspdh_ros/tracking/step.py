@@ -228,7 +228,7 @@ class Step:
             0.0 if self._witnesses else (cost + noise_cost(look.checked)) * (1 if tentative else 1 - fit.hidden_share)
         )
         later = min(presence + share * (evidence - owed), CERTAIN)
-        in_sight = is_given or fit.total[SCORE] > joints or fit.hidden_share < _MOSTLY
+        in_sight = is_given or fit.total[SCORE] > joints + SURE / 2 or fit.hidden_share < _MOSTLY
         seen = in_sight and presence + evidence > (WEAK if tentative else 0) and later > WEAK
         return support._replace(presence=later), bool(seen)
 

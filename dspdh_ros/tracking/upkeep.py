@@ -90,9 +90,9 @@ class Upkeep:
             return self._scan(track, step, np.flatnonzero(regained)[: _FEW_JOINTS * (spare + 1)])
         if is_checked and not spare:
             return track
-        due = [rival for rival in track.rivals if rival.due <= stamp and _withholds(rival, track.assessment)]
+        due = [rival for rival in track.rivals if rival.is_due(look.fit, stamp) and _withholds(rival, track.assessment)]
         if due:
-            return self._compare(track, step, sorted(due, key=lambda rival: rival.due)[: spare + 1])
+            return self._compare(track, step, sorted(due, key=lambda rival: rival.compared)[: spare + 1])
         is_due = stamp - self._mirrored > _REPEAT * min((self._turn + 1) / 4, 2)
         return self._try_mirror(track, step) if is_due else track
 
