@@ -59,7 +59,7 @@ class Pose:
     encoders_rejected: Array
     """(J,): the joints whose encoders the image contradicts. Their offsets were estimated."""
     depth_scale: float = 1.0
-    """The factor by which the depth was corrected, where the robot's size clearly showed it to be off."""
+    """The factor by which the depth was corrected, where the robot's size makes it likeliest to be off."""
     depth_offset: float = 0.0
     """The metres that were then added to it, likewise."""
     focal_scale: float = 1.0

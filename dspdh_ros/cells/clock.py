@@ -53,6 +53,8 @@ class Clock:
         if last is not None and stamp < last - _JITTER:
             return self._restart(camera, stamp)
         time = max(self._times[camera] + NOMINAL_GAP, self.now) if stamp == last else stamp - self._start
+        if time < self._times.get(camera, time) - MAX_GAP:  # The stamps had stuck for long, and now go on.
+            return self._restart(camera, stamp)
         self._ahead = time - (stamp - self._start)
         self._refused.clear()
         self._stamps[camera], self._times[camera] = stamp, time

@@ -50,3 +50,10 @@ def test_cameras_that_give_every_image_one_stamp_keep_the_pace_of_the_fastest():
     clock, turns = Clock(), [0, 1, 0, 1, 2] * 30
     times = [clock.tick(camera, 0.0)[0] for camera in turns]
     assert times[-3:] == pytest.approx([59 / 30] * 3)
+
+
+def test_stamps_that_stick_for_long_and_then_go_on_restart_the_clock():
+    clock = Clock()
+    for _ in range(100):
+        clock.tick(0, 5.0)
+    assert clock.tick(0, 5.03) == (0.0, False) and clock.now == 0
