@@ -6,7 +6,7 @@ from dspdh_ros.estimation.belief import DISTURBED, Belief
 from dspdh_ros.estimation.bounds import MAX_BOUND
 from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.encoders import Encoders
-from dspdh_ros.estimation.faults import GROSS
+from dspdh_ros.estimation.faults import GROSS, MILD
 from dspdh_ros.estimation.fit import FROM_AFAR, FROM_NEARBY, FROM_PREDICTION, Fit, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.noise import Noise
@@ -106,6 +106,8 @@ class Step:
         (_, stamp, offered, *_), space = self.observation, self._fitter.space
         if not offered.has_encoders:
             return before
+        self._levels = self._levels.copy()
+        self._levels[self._at.offsets] = np.maximum(self._levels[self._at.offsets], MILD)
         slipped = self._belief.slipped(offered.encoders, before)
         if slipped.any():
             self._levels = self._doubting(self._at.offsets.start + np.flatnonzero(slipped))
