@@ -38,8 +38,8 @@ class OrientedPoints(NamedTuple):
     normals: Array
 
 
-def robot_points(robot: Robot, positions: Array) -> tuple[OrientedPoints, float]:
-    """The outside of the posed robot in its base's frame, and the points' spacing in metres.
+def robot_points(robot: Robot, positions: Array) -> tuple[OrientedPoints, Array, float]:
+    """The outside of the posed robot in its base's frame, the link of each point, and their spacing in metres.
 
     They are read from renderings, so faces that other links hide give none, and a mesh's winding does not matter.
     """
@@ -58,18 +58,20 @@ def robot_points(robot: Robot, positions: Array) -> tuple[OrientedPoints, float]
         image = render(surface, view @ poses[links], _VIEW_CAMERA, links)
         rows, columns = np.nonzero(image.depth)
         points = (_unproject(image.depth, _VIEW_CAMERA, rows, columns) - view[:3, 3]) @ view[:3, :3]
-        normals = face_normals[image.face[rows, columns]]
-        facing = normals @ direction
-        seen.append(np.hstack([points, normals * np.sign(facing)[:, None]])[abs(facing) > _LEAST_FACING])
+        faces = image.face[rows, columns]
+        facing = face_normals[faces] @ direction
+        normals = face_normals[faces] * np.sign(facing)[:, None]
+        seen.append(np.column_stack([points, normals, face_links[faces]])[abs(facing) > _LEAST_FACING])
     samples = np.concatenate(seen)
     # The two sides of a thin part may share a voxel, and must not be averaged.
-    sides = abs(samples[:, 3:]).argmax(1)
+    sides = abs(samples[:, 3:6]).argmax(1)
     sides = 2 * sides + (samples[np.arange(len(samples)), 3 + sides] > 0)
-    _, cell, counts = np.unique(6 * _voxels(samples[:, :3], spacing) + sides, return_inverse=True, return_counts=True)
-    means = np.column_stack([np.bincount(cell, column) / counts for column in samples.T])
-    means = means[np.argsort(-counts, kind="stable")[: 2 * _ROBOT_VOXELS]]
+    keys = 6 * _voxels(samples[:, :3], spacing) + sides
+    _, first, cell, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    kept = np.argsort(-counts, kind="stable")[: 2 * _ROBOT_VOXELS]
+    means = np.column_stack([np.bincount(cell, column) / counts for column in samples.T[:6]])[kept]
     normals = means[:, 3:] / np.linalg.norm(means[:, 3:], axis=1, keepdims=True)
-    return OrientedPoints(means[:, :3].copy(), normals), spacing
+    return OrientedPoints(means[:, :3].copy(), normals), samples[first[kept], 6].astype(int), spacing
 
 
 def reduced(image: DepthImage) -> tuple[Array, Camera]:

@@ -13,6 +13,7 @@ import numpy as np
 from numba import njit
 
 from dspdh_ros.detection.oriented_points import OrientedPoints, reduced, robot_points, scene_points
+from dspdh_ros.detection.rough_score import rough_scores
 from dspdh_ros.detection.view import View
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
@@ -24,13 +25,8 @@ _ANGLE_BIN = (np.arccos(np.linspace(-1, 1, 513)) / np.pi * _ANGLE_BINS).clip(0, 
 _REFERENCES, _PEAKS, _MAX_SCENE_POINTS = 400, 3, 8000
 _MOVED = 30.0
 """How much likelier a point is to be a reference if the camera saw past it before."""
-_MATCH = 1.0
-"""A reading this close to the robot's surface matches it."""
-_OUTLINE_FACING, _OUTLINE_MARGIN = 0.3, 1.2
-"""Points that face the camera by a smaller cosine are on the outline, and there should be free space this far out."""
-_SEEN_THROUGH_COST, _HIDDEN_COST, _OUTLINE_WEIGHT = 1.0, 0.2, 0.5
-_BY_CHANCE = 0.35
-"""The score of a point in view that any wall or table can give."""
+_HIDDEN_COST = 0.5
+"""For each point that is hidden. Without it, any pose behind a wall would do."""
 _DISTINCT = 1.5
 """Poses are one candidate if they place the robot's points closer than this, as a root mean square."""
 _SCORE_SPREAD = 0.05
@@ -42,7 +38,7 @@ class Candidate(NamedTuple):
 
     camera_from_base: Array
     score: float
-    """At most 1: the robot's matched area and free outline, less what is seen through, hidden or due to chance."""
+    """The rough score, as a share of the most that it could be."""
 
 
 def find_candidates(
@@ -55,7 +51,7 @@ def find_candidates(
     """
     if not np.isfinite(positions).all():
         raise ValueError("point-pair voting needs the position of every joint")
-    model, spacing = robot_points(robot, positions)
+    model, _, spacing = robot_points(robot, positions)
     depth, camera = reduced(image)
     scene = scene_points(depth, camera, spacing)
     if len(scene.points) < 2:
@@ -65,9 +61,7 @@ def find_candidates(
         u, v = np.floor(camera.project(scene.points) + 0.5).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
         chances *= np.where(View().resample(earlier, camera)[v, u] > scene.points[:, 2] + 2 * spacing, _MOVED, 1)
     poses = _voted_poses(model, scene, spacing, np.random.default_rng(seed).exponential(size=len(chances)) / chances)
-    intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy])
-    probes = OrientedPoints(model.points[::2].copy(), model.normals[::2].copy())
-    scores = _projection_scores(poses, probes.points, probes.normals, depth, intrinsics, spacing)
+    scores = np.divide(*rough_scores(poses, model, depth, camera, spacing, _HIDDEN_COST))
     order = np.argsort(-scores, kind="stable")
     poses, scores = _merged(poses[order], scores[order], model.points, _DISTINCT * spacing, count)
     return [Candidate(pose, float(score)) for pose, score in zip(poses, scores, strict=True)]
@@ -160,52 +154,6 @@ def _vote(keys: Array, turns: Array, entries: Array, starts: Array, model_points
             if most > best[weakest, 2]:
                 best[weakest, 0], best[weakest, 1], best[weakest, 2] = point, angle, most
     return peaks
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _projection_scores(
-    poses: Array, points: Array, normals: Array, depth: Array, intrinsics: Array, spacing: float
-) -> Array:
-    """Each pose's `Candidate.score`. The robot's points are compared with the depth, without drawing it."""
-    scores, p, normal = np.zeros(len(poses)), np.empty(3), np.empty(3)
-    margin, tolerance = _OUTLINE_MARGIN * spacing, _MATCH * spacing
-    for n in range(len(poses)):
-        m, total, mass = poses[n], 0.0, 1e-9
-        for j in range(len(points)):
-            for i in range(3):
-                p[i] = m[i, 0] * points[j, 0] + m[i, 1] * points[j, 1] + m[i, 2] * points[j, 2] + m[i, 3]
-                normal[i] = m[i, 0] * normals[j, 0] + m[i, 1] * normals[j, 1] + m[i, 2] * normals[j, 2]
-            facing = -(p[0] * normal[0] + p[1] * normal[1] + p[2] * normal[2])
-            facing /= math.sqrt(p[0] ** 2 + p[1] ** 2 + p[2] ** 2) + 1e-9
-            if facing < -_OUTLINE_FACING:
-                continue
-            own = _reading(depth, intrinsics, p[0], p[1], p[2])
-            gap = (own - p[2]) / tolerance
-            if own >= 0:  # What is out of view counts neither way.
-                total -= _BY_CHANCE * (facing if facing > _OUTLINE_FACING else _OUTLINE_WEIGHT)
-            if facing > _OUTLINE_FACING:
-                mass += facing
-                if own > 0:
-                    total += facing * max(1 - gap * gap, -_SEEN_THROUGH_COST if gap > 0 else -_HIDDEN_COST)
-            else:
-                mass += _OUTLINE_WEIGHT
-                x, y, z = p[0] + margin * normal[0], p[1] + margin * normal[1], p[2] + margin * normal[2]
-                beside = _reading(depth, intrinsics, x, y, z)
-                x, y, z = p[0] - margin * normal[0], p[1] - margin * normal[1], p[2] - margin * normal[2]
-                within = _reading(depth, intrinsics, x, y, z)
-                if within > 0 and abs(within - z) < 2.5 * tolerance and (beside == 0 or beside > within + tolerance):
-                    total += _OUTLINE_WEIGHT
-        scores[n] = total / mass
-    return scores
-
-
-@njit(cache=True, nogil=True, fastmath=True)
-def _reading(depth: Array, intrinsics: Array, x: float, y: float, z: float) -> float:
-    """The depth that is read in a point's direction: 0 for none, and -1 outside the image."""
-    if z < 0.01:
-        return -1.0
-    u, v = intrinsics[0] * x / z + intrinsics[2] + 0.5, intrinsics[1] * y / z + intrinsics[3] + 0.5
-    return depth[int(v), int(u)] if 0 <= u < depth.shape[1] and 0 <= v < depth.shape[0] else -1.0
 
 
 def _merged(poses: Array, scores: Array, points: Array, distance: float, count: int) -> tuple[Array, Array]:

@@ -55,6 +55,9 @@ class Sampler:
         self.centres = np.array([(cloud.min(0) + cloud.max(0)) / 2 for cloud in clouds])
         """The middle of each drawn link, in its own frame."""
         self._radii = np.array([np.linalg.norm(c - m, axis=1).max() for c, m in zip(clouds, self.centres, strict=True)])
+        areas = np.diff(np.append(0, robot.surface.areas().cumsum())[robot.surface.face_start])
+        self.areas = np.bincount(self._carriers, areas[self.drawn], len(areas))
+        """The square metres of each rigid body's drawn surface."""
         self.spacing = 0.0075 * robot.surface.areas().sum() ** 0.2
         """Metres between the drawing's pixels on the robot."""
 

@@ -31,8 +31,10 @@ _NOISE_COST = 8.0
 """For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
 _HIDDEN_COST = 8.0
 """For all of a robot being hidden when it is found. Robots seldom are, but a wrong fit hides what does not match."""
-_POOR_EXCUSE = 3.0
-"""Faults cost this many times as much if the fit is poor even with them."""
+_POOR_EXCUSE = 2.0
+"""Faults cost this many times more if the fit is poor even with them."""
+_FACING = 0.15
+"""The share of its surface area that a link in plain view covers in the image. Its ends lie inside its neighbours."""
 LOOK = 0.25
 """Seconds of images that count as one independent look."""
 FIXED = np.radians(8)
@@ -74,13 +76,17 @@ def noise_cost(fit: Fit) -> float:
     return _NOISE_COST * max(math.log(fit.noise.patch / fit.expected_noise), 0.0)
 
 
+def look_alike_cost(fit: Fit, posterior: Posterior, camera: int) -> float:
+    """The log-odds against a fit for what a look-alike would need: noise, cover, and faults that leave it poor."""
+    hidden = 0.0 if posterior.trusts_pose(camera) else fit.total[HIDDEN] / (fit.total[HIDDEN] + fit.total[MATCHED] + 1)
+    return float(noise_cost(fit) + _HIDDEN_COST * hidden + _POOR_EXCUSE * posterior.cost * fit.is_poor)
+
+
 def presence(mode: Mode, camera: int) -> float:
     """The log-odds, from one image, that a mode is the robot."""
     fit, posterior = mode
-    costs = joint_costs(posterior).sum() + base_cost(posterior, camera, fit.has_moved) + noise_cost(fit)
-    if not posterior.trusts_pose(camera):
-        costs += _HIDDEN_COST * fit.total[HIDDEN] / (fit.total[HIDDEN] + fit.total[MATCHED] + 1)
-    return float(PRIOR + fit.scores.sum() - costs - posterior.cost * (_POOR_EXCUSE if fit.is_poor else 1))
+    costs = joint_costs(posterior).sum() + base_cost(posterior, camera, fit.has_moved) + posterior.cost
+    return float(PRIOR + fit.scores.sum() - costs - look_alike_cost(fit, posterior, camera))
 
 
 class Sides(NamedTuple):
@@ -100,3 +106,16 @@ def sides_of(kinematics: Kinematics) -> Sides:
     below = kinematics.moves.T
     joints = below[:, kinematics.variable_link]
     return Sides(np.vstack([below, ~below]), np.vstack([joints, ~joints | np.eye(len(joints), dtype=bool)]))
+
+
+def side_priors(mode: Mode) -> Array:
+    """The log-odds of each side before its score counts, in a robot that has just been found.
+
+    In plain view, nearly all its other places would have been seen to be empty. The less of it shows, the more cover
+    there is in which it could be instead.
+    """
+    fit, posterior = mode
+    sides = sides_of(fit.fitter.robot.kinematics)
+    matched, whole = sides.links @ fit.tally[:, MATCHED] * fit.depth.patch**2, sides.links @ fit.fitter.sampler.areas
+    shown, fixed = matched / (_FACING * whole + 1e-9), sides.joints @ _fixed_by_image(posterior)
+    return np.asarray(PRIOR - SURE * (1 - shown).clip(0) * fixed.clip(max=1))

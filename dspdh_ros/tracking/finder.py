@@ -15,7 +15,7 @@ from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.evidence import CERTAIN, SURE
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
-from dspdh_ros.tracking.search import Finding, Search
+from dspdh_ros.tracking.search import WEAK, Finding, Search
 
 _SHARP, _SHARPER = 0.8, 0.03
 """The mean peak height at which a second look, in a view that is aimed at the robot, would add nothing; and the gain
@@ -48,11 +48,18 @@ class Finder:
         bases: Sequence[Array] = (),
         scan_from: float = SURE,
     ) -> list[Finding]:
-        """The result of `Search.find`, as a list of one or none."""
-        found = self.search(observation, Problem(observation.image, keypoints, earlier=observation.earlier)).find(
-            bases, scan_from
-        )
-        return [found] if found else []
+        """The result of `Search.find`, if there is one. A poor fit is tried again with its limbs exchanged."""
+
+        def search(keypoints: Keypoints | None) -> list[Finding]:
+            problem = Problem(observation.image, keypoints, earlier=observation.earlier)
+            found = self.search(observation, problem).find(bases, scan_from)
+            return [found] if found else []
+
+        findings = search(keypoints)
+        if keypoints and self.verified(findings, WEAK) and findings[0].fit.is_poor:
+            for exchanged in self.proposer.exchanged(keypoints):
+                findings += search(exchanged)
+        return sorted(findings, key=lambda found: -found.presence)[:1]
 
     def in_view(
         self, observation: Observation, view: View, known: Sequence[Finding] = (), scan_from: float = SURE

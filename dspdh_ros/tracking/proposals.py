@@ -2,10 +2,13 @@
 for. They only propose, and `Modes` decides."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import combinations
 
 import numpy as np
 
+from dspdh_ros.detection.growth import grower_of
+from dspdh_ros.detection.oriented_points import reduced
+from dspdh_ros.estimation.bounds import MAX_BOUND
 from dspdh_ros.estimation.depth_term import MATCHED, SCORE
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.keypoint_term import Keypoints
@@ -21,8 +24,8 @@ STARTS = 14
 _PLAUSIBLE = 4.0
 """How much less than the best a shape may score on the keypoints, and still be tried against the depth image."""
 _TURNS = np.radians([180, 90, -90, 35, -35])
-_WRIST_GRID = np.array(list(product(np.linspace(0.15, 0.85, 4), repeat=2)))
-"""The shares of their ranges at which a limb's last two joints are tried."""
+_GROWN = 3
+"""How many places are proposed for one end of a limb."""
 _WELL_SEEN = 0.7
 """A side of a joint is well seen if the image matches this much of it, relative to the robot as a whole."""
 _IN_PLACE = 3 * ANCHOR
@@ -39,8 +42,6 @@ class Proposer:
         self.scanned = kinematics.moves[fitter.sampler.drawn].any(0)
         """A mask of the joints that the depth image can show."""
         self.scanned[fitter.tool_rolls] = False
-        areas, drawn = np.append(0, robot.surface.areas().cumsum())[robot.surface.face_start], fitter.sampler.drawn
-        self._areas = np.bincount(kinematics.carrier[drawn], np.diff(areas)[drawn], len(kinematics.links))
         low, high = kinematics.span
         # Joints that move no keypoint, such as fingers, start half-way; the others are spread over their range.
         shares = np.random.default_rng(0).permuted(np.tile(np.linspace(0.1, 0.9, STARTS), (len(low), 1)), axis=1).T
@@ -135,7 +136,8 @@ class Proposer:
         below = float(fit.scores @ space.kinematics.moves[:, joint])
         above = np.inf if mode.posterior.trusts_pose(camera) or not limb.links[0] else fit.scores.sum() - below
         side, matched = space.kinematics.moves[:, joint] == (below < above), fit.tally[:, MATCHED]
-        well_seen = matched @ side * self._areas.sum() > _WELL_SEEN * matched.sum() * (self._areas @ side)
+        areas = self._fitter.sampler.areas
+        well_seen = matched @ side * areas.sum() > _WELL_SEEN * matched.sum() * (areas @ side)
         for mirror in limb.mirrors:
             if joint in (mirror.roll, mirror.bend) and not mode.posterior.trusted_encoders[mirror.roll]:
                 yield from self.mirrored(mode, camera, limb, mirror)
@@ -149,16 +151,37 @@ class Proposer:
             else:
                 yield from self._in_place(mode, camera, limb, start, [joint], _IN_PLACE)
 
-    def wrists(self, mode: Mode, limb: Limb) -> Iterator[State]:
-        """A grid over a limb's last two joints, if the image gives little support to what they carry."""
-        robot, state = self._fitter.robot, mode.fit.state
-        wrist = np.flatnonzero(limb.joints & robot.shaping & ~mode.posterior.trusted_encoders)[-2:]
-        if len(wrist) == 2 and mode.fit.keypoint_scores @ robot.kinematics.moves[:, wrist[1]] < _PLAUSIBLE / 4:
-            low, high = np.array(robot.kinematics.span)[:, wrist]
-            for shares in _WRIST_GRID:
-                positions = state.positions.copy()
-                positions[wrist] = low + (high - low) * shares
-                yield state._replace(positions=positions)
+    def grown(self, mode: Mode, camera: int, limb: Limb) -> Iterator[State]:
+        """A few places for each end of a limb that the image gives little support, grown from the rest."""
+        fit, fitter = mode.fit, self._fitter
+        moves, scores = fitter.robot.kinematics.moves, fit.tally[:, SCORE]
+        chain = np.flatnonzero(limb.joints & self.scanned & moves[fitter.robot.keypoint_links[limb.keypoints][-1]])
+        below, links = scores @ moves[:, chain], fitter.robot.kinematics.variable_link[chain]
+        # One more joint gives way, because a round link that is well seen may still be rolled.
+        ends = [(chain[max(n - 1, 0) :], False) for n in np.flatnonzero((below < CERTAIN) | (scores[links] < 0))[:1]]
+        if limb.links[0] and not mode.posterior.trusts_pose(camera):
+            ends += [(chain[: n + 2], True) for n in np.flatnonzero(scores.sum() - below < CERTAIN)[-1:]]
+        for joints, to_base in ends:
+            if not mode.posterior.trusted_encoders[joints].all():
+                states = grower_of(fitter.robot).grow(fit.state, joints, to_base, *reduced(fit.problem.image))
+                yield from self._apart(fit.keypoints, states)
+
+    def _apart(self, keypoints: Array, states: list[State]) -> Iterator[State]:
+        """The first few states that each have a keypoint far from where these, and the states before it, have it."""
+        seen = [keypoints]
+        for state in states:
+            points = self._fitter.robot.locate(self._fitter.space.poses(state))
+            if np.linalg.norm(points - seen, axis=2).max(1).min() > MAX_BOUND and len(seen) <= _GROWN:
+                seen.append(points)
+                yield state
+
+    def exchanged(self, found: Keypoints) -> Iterator[Keypoints]:
+        """The keypoints with those of two like limbs exchanged, as a network may have them that sees little else."""
+        for one, other in combinations((np.flatnonzero(limb.keypoints) for limb in self.limbs), 2):
+            if len(one) == len(other):
+                order = np.arange(len(found.heights))
+                order[one], order[other] = other, one
+                yield Keypoints(*(values[order] for values in found))
 
     def _in_place(
         self, mode: Mode, camera: int, limb: Limb, start: State, pinned: list[int], reach: float

@@ -139,6 +139,10 @@ class Search:
             proposer.turned(self.modes.leader, self._observation.camera, limb, joint), limb, slacks=FROM_BESIDE
         )
 
+    def grow(self, limb: Limb) -> None:
+        """Try the places that the image suggests for a limb's weakly supported ends."""
+        self.try_all(self._proposer.grown(self.modes.leader, self._observation.camera, limb), limb, slacks=FROM_BESIDE)
+
     def find(self, bases: Sequence[Array] = (), scan_from: float = np.inf) -> Finding | None:
         """Search from the keypoints, from what is supplied, and from each `camera_from_base` in `bases`.
 
@@ -170,7 +174,7 @@ class Search:
             self._adopt_noise()
         scanned = np.zeros_like(proposer.scanned)
         if self._presence > scan_from:
-            scanned = self._scan_all(bool(found))
+            scanned = self._scan_all()
         return Finding(self.modes.leader, self.modes.rivals, self._presence, scanned)
 
     def _trusting_starts(self, found: Keypoints | None, bases: Sequence[Array]) -> list[State]:
@@ -187,11 +191,11 @@ class Search:
             ]
         return starts
 
-    def _scan_all(self, with_wrists: bool) -> Array:
+    def _scan_all(self) -> Array:
         """Scan each joint that seems to be known, and again those that a later scan has moved. Return their mask."""
         space, proposer, first = self._fitter.space, self._proposer, self.modes.leader
-        for limb in proposer.limbs if with_wrists else ():
-            self.try_all(proposer.wrists(self.modes.leader, limb), limb, slacks=FROM_BESIDE)
+        for limb in proposer.limbs:
+            self.grow(limb)
         scanned_at = np.full(len(space.units), np.nan)
 
         def is_scanned() -> Array:

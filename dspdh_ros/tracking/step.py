@@ -23,7 +23,9 @@ from dspdh_ros.tracking.evidence import (
     SURE,
     base_cost,
     joint_costs,
+    look_alike_cost,
     noise_cost,
+    side_priors,
     sides_of,
 )
 from dspdh_ros.tracking.observation import Observation
@@ -50,7 +52,7 @@ def start_track(found: Finding, observation: Observation, presence: float | None
     """A tentative track from what a search found."""
     (fit, posterior), (image, stamp, offered, camera, camera_from_cell, *_) = found.mode, observation
     looks = {camera: Look(fit, stamp, fit, stamp, fit.noise)}
-    sides = PRIOR + _side_evidence(posterior, fit.scores, joint_costs(posterior))
+    sides = side_priors(found.mode) + _side_evidence(posterior, fit.scores, joint_costs(posterior))
     support = Support(
         min(found.presence if presence is None else presence, CERTAIN),
         sides.clip(*_SIDE_RANGE),
@@ -226,9 +228,10 @@ class Step:
         presence = support.presence + charged - cost  # Motion shows that the first image was charged too much.
         is_given = posterior.trusts_pose(camera) and posterior.trusted_encoders[self._fitter.robot.shaping].all()
         evidence = float(look.scores.sum() - joints) + (0 if is_given else _STAYS)
-        owed = (
-            0.0 if self._witnesses else (cost + noise_cost(look.checked)) * (1 if tentative else 1 - fit.hidden_share)
-        )
+        if tentative:
+            owed = cost + look_alike_cost(look.checked, posterior, camera)
+        else:
+            owed = 0.0 if self._witnesses else (cost + noise_cost(look.checked)) * (1 - fit.hidden_share)
         later = min(presence + share * (evidence - owed), CERTAIN)
         in_sight = is_given or fit.total[SCORE] > joints + SURE / 2 or fit.hidden_share < _MOSTLY
         seen = in_sight and presence + evidence > (WEAK if tentative else 0) and later > WEAK

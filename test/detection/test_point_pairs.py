@@ -93,6 +93,6 @@ def test_a_ball_before_a_wall_gives_points_with_its_normals():
 
 def test_the_robots_normals_point_outwards_whatever_the_winding(xarm7):
     inside_out = replace(xarm7, surface=xarm7.surface._replace(faces=xarm7.surface.faces[:, ::-1].copy()))
-    (points, normals), spacing = robot_points(inside_out, np.zeros(7))
+    (points, normals), _, spacing = robot_points(inside_out, np.zeros(7))
     foot = (points[:, 2] > 0.05) & (points[:, 2] < 0.12) & (points[:, 0] < 0.07)
     assert 0.02 < spacing < 0.05 and ((normals * points)[foot, :2].sum(1) > 0).mean() > 0.95
