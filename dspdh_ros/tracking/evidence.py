@@ -25,6 +25,8 @@ PRIOR = SURE + 1.0
 """The log-odds of what needed no fit, and of which the image says nothing: encoders and a camera pose are believed."""
 CERTAIN = 12.0
 """The most log-odds that are kept. Beyond them a twin or a fault of the model is likelier than chance."""
+CONTRADICTED = -2.0
+"""The score below which a body is in doubt: the camera sees through it, or the network has its keypoint elsewhere."""
 _CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 16.0, 8.0, 1.2
 """What fits to other things score: the first two with a free base, and the last for each free joint."""
 _NOISE_COST = 8.0

@@ -15,7 +15,7 @@ from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.posterior import Mode, Supplied
 from dspdh_ros.estimation.state import State, pose_difference
 from dspdh_ros.geometry import Array, align
-from dspdh_ros.tracking.evidence import CERTAIN
+from dspdh_ros.tracking.evidence import CERTAIN, CONTRADICTED
 from dspdh_ros.tracking.limbs import Limb, Mirror, find_limbs
 from dspdh_ros.tracking.modes import ANCHOR, are_distinct, held_to
 
@@ -158,7 +158,8 @@ class Proposer:
         chain = np.flatnonzero(limb.joints & self.scanned & moves[fitter.robot.keypoint_links[limb.keypoints][-1]])
         below, links = scores @ moves[:, chain], fitter.robot.kinematics.variable_link[chain]
         # One more joint gives way, because a round link that is well seen may still be rolled.
-        ends = [(chain[max(n - 1, 0) :], False) for n in np.flatnonzero((below < CERTAIN) | (scores[links] < 0))[:1]]
+        firsts = {*np.flatnonzero(below < CERTAIN)[:1], *np.flatnonzero(scores[links] < CONTRADICTED)[:1]}
+        ends = [(chain[max(n - 1, 0) :], False) for n in sorted(firsts)]
         if limb.links[0] and not mode.posterior.trusts_pose(camera):
             ends += [(chain[: n + 2], True) for n in np.flatnonzero(scores.sum() - below < CERTAIN)[-1:]]
         for joints, to_base in ends:

@@ -11,7 +11,7 @@ from dspdh_ros.estimation.fit import FROM_NEARBY
 from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.evidence import LOOK, SCANNED, SURE
+from dspdh_ros.tracking.evidence import CONTRADICTED, LOOK, SCANNED, SURE
 from dspdh_ros.tracking.finder import Finder
 from dspdh_ros.tracking.modes import Rival
 from dspdh_ros.tracking.proposals import STARTS
@@ -19,8 +19,6 @@ from dspdh_ros.tracking.search import Search
 from dspdh_ros.tracking.step import Step
 from dspdh_ros.tracking.track import Look, Track
 
-_CONTRADICTED = -2.0
-"""The score below which a body is in doubt: the camera sees through it, or the network has its keypoint elsewhere."""
 _REPEAT = 0.99
 """Seconds between searches for a doubt that stays, and between routine tries of a mirror image. It is no whole number
 of frames, so that the rounding of a stamp does not decide on which one they fall."""
@@ -33,7 +31,7 @@ _FEW_STARTS, _FEW_SHAPES, _FEW_JOINTS = 5, 2, 2
 def doubts(look: Look) -> Array:
     """A mask of the bodies that the image speaks against, or that have no support where the network sees one."""
     depth, peaks = look.fit.tally[:, SCORE], look.checked.keypoint_scores
-    return np.asarray((depth < _CONTRADICTED) | ((peaks < _CONTRADICTED) & (depth < SURE)))
+    return np.asarray((depth < CONTRADICTED) | ((peaks < CONTRADICTED) & (depth < SURE)))
 
 
 def faults(track: Track) -> Array:
