@@ -15,6 +15,8 @@ from dspdh_ros.cells.fusion import forecast, fused_pose
 from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.detection.detector import Detector
+from dspdh_ros.detection.growth import grower_of
+from dspdh_ros.detection.oriented_points import reduced
 from dspdh_ros.errors import ModelError
 from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.estimation.posterior import Supplied
@@ -165,5 +167,6 @@ class Estimator:
         self.detector.detect(image, self.finder.scan.turned())
         for stamp in (0.0, NOMINAL_GAP):
             self._cell.update(image, 0, stamp, [Supplied(state.positions, state.base)], [state.positions])
+        grower_of(self.robot).grow(state, np.arange(1), False, *reduced(image))
         if self.settings.encoders:
             Voter(self.fitter).bases(Observation(image, 0.0, Supplied(state.positions)))

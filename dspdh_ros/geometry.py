@@ -63,6 +63,18 @@ def apply(transform: Array, points: Array) -> Array:
     return np.asarray((transform[..., :3, :3] @ points[..., None])[..., 0] + transform[..., :3, 3])
 
 
+@njit(cache=True)
+def relative(a: Array, b: Array) -> Array:
+    """`inv(a) @ b` of two rigid transforms."""
+    out = np.eye(4)
+    for i in range(3):
+        for j in range(4):
+            out[i, j] = 0.0
+            for k in range(3):
+                out[i, j] += a[k, i] * (b[k, j] - (a[k, 3] if j == 3 else 0.0))
+    return out
+
+
 def look_at(eye: Array, target: Array, roll: float = 0.0) -> Array:
     """`camera_from_world` of an optical frame at `eye` that faces `target`, in a world whose z is up."""
     x, y, z = target - eye

@@ -1,5 +1,6 @@
 """One image's measurements, and a state that was fitted to them."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -204,7 +205,7 @@ class Fit:
     @cached_property
     def distance(self) -> float:
         """Metres from the camera to the middle of the robot."""
-        return max(float(np.linalg.norm(self.keypoints.mean(0))), 0.3)
+        return max(math.hypot(*self.keypoints.sum(0).tolist()) / len(self.keypoints), 0.3)
 
     @property
     def pixel_size(self) -> float:

@@ -8,12 +8,14 @@ import numpy as np
 
 from dspdh_ros.estimation.belief import Belief
 from dspdh_ros.estimation.bounds import NEGLIGIBLE
-from dspdh_ros.estimation.faults import SOUND, precisions_of, suspects_of, weigh
+from dspdh_ros.estimation.faults import GROSS, SOUND, precisions_of, suspects_of, weigh
 from dspdh_ros.estimation.fit import FROM_NEARBY, Fit, Fitter, Problem
 from dspdh_ros.estimation.linear import inverse, observe
 from dspdh_ros.estimation.state import Prior, State, pose_difference
 from dspdh_ros.geometry import Array
 
+FIXED = np.radians(8)
+"""The standard deviation below which a joint counts as fixed."""
 _EXACT = 1e9
 """The information that holds a variable at its value."""
 _MOST_ROUNDS = 3
@@ -136,6 +138,12 @@ class Posterior(Conditional):
         """The joints' standard deviations, with a slide's converted to radians."""
         at = self.belief.variables
         return np.asarray(np.sqrt(self.best[1].diagonal()[at.positions]) / at.space.units)
+
+    @cached_property
+    def fixed_by_image(self) -> Array:
+        """From 0 to 1, how far each joint is fixed by the images alone."""
+        free = ~self.sources.has_encoder | (self.levels[self.belief.variables.offsets] == GROSS)
+        return np.asarray(free / (1 + (self.joint_spreads / FIXED) ** 2))
 
     @cached_property
     def trusted_encoders(self) -> Array:

@@ -13,9 +13,8 @@ import numpy as np
 
 from dspdh_ros.estimation.bounds import NEGLIGIBLE
 from dspdh_ros.estimation.depth_term import HIDDEN, MATCHED
-from dspdh_ros.estimation.faults import GROSS
 from dspdh_ros.estimation.fit import Fit
-from dspdh_ros.estimation.posterior import Mode, Posterior
+from dspdh_ros.estimation.posterior import FIXED, Mode, Posterior
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.kinematics import Kinematics
 
@@ -39,36 +38,28 @@ _FACING = 0.15
 """The share of its surface area that a link in plain view covers in the image. Its ends lie inside its neighbours."""
 LOOK = 0.25
 """Seconds of images that count as one independent look."""
-FIXED = np.radians(8)
-"""The standard deviation below which a joint counts as fixed."""
 SCANNED = 2 * FIXED
-"""That below which its other positions are tried. A less certain joint has wide bounds without them."""
+"""The standard deviation of a joint below which its other positions are tried. A less certain joint has wide bounds without them."""
 _LIMIT_SPREAD, _WRONG_LIMIT = 0.05, 6.0
 """Radians by which a joint may well pass its limit, and the log-odds against the limit being wrong altogether."""
 
 
-def _fixed_by_image(posterior: Posterior) -> Array:
-    """From 0 to 1, how far each joint is."""
-    free = ~posterior.sources.has_encoder | (posterior.levels[posterior.belief.variables.offsets] == GROSS)
-    return np.asarray(free / (1 + (posterior.joint_spreads / FIXED) ** 2))
-
-
 def joint_costs(posterior: Posterior) -> Array:
     """For each joint, the log-odds against it for being fixed by the image alone."""
-    return JOINT_COST * _fixed_by_image(posterior)
+    return JOINT_COST * posterior.fixed_by_image
 
 
 def limit_costs(posterior: Posterior) -> Array:
     """For each joint, the log-odds against it for lying beyond a limit. A description's limits may be wrong."""
     at = posterior.belief.variables
     excess = at.space.beyond_limits(posterior.best[0][at.positions]) / (_LIMIT_SPREAD * at.space.units)
-    return np.asarray(np.minimum(excess**2 / 2, _WRONG_LIMIT) * _fixed_by_image(posterior))
+    return np.asarray(np.minimum(excess**2 / 2, _WRONG_LIMIT) * posterior.fixed_by_image)
 
 
 def base_cost(posterior: Posterior, camera: int, has_moved: bool, was_followed: bool = False) -> float:
     """The same for the base. Clutter stands still, so what `has_moved` can only be mistaken for a person or another
     robot, and not even for those if it `was_followed` through a motion that the encoders foretold."""
-    if posterior.trusts_pose(camera) or (was_followed and not _fixed_by_image(posterior).any()):
+    if posterior.trusts_pose(camera) or (was_followed and not posterior.fixed_by_image.any()):
         return 0.0
     return _OTHER_MOVER_COST if has_moved else _CLUTTER_COST
 
@@ -119,5 +110,5 @@ def side_priors(mode: Mode) -> Array:
     fit, posterior = mode
     sides = sides_of(fit.fitter.robot.kinematics)
     matched, whole = sides.links @ fit.tally[:, MATCHED] * fit.depth.patch**2, sides.links @ fit.fitter.sampler.areas
-    shown, fixed = matched / (_FACING * whole + 1e-9), sides.joints @ _fixed_by_image(posterior)
+    shown, fixed = matched / (_FACING * whole + 1e-9), sides.joints @ posterior.fixed_by_image
     return np.asarray(PRIOR - SURE * (1 - shown).clip(0) * fixed.clip(max=1))

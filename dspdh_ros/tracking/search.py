@@ -10,10 +10,10 @@ from dspdh_ros.estimation.encoders import Encoders
 from dspdh_ros.estimation.faults import GROSS
 from dspdh_ros.estimation.fit import FROM_AFAR, FROM_BESIDE, FROM_NEARBY, Fit, Fitter, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
-from dspdh_ros.estimation.posterior import Conditional, Mode, Sources, Supplied, assimilate
+from dspdh_ros.estimation.posterior import FIXED, Conditional, Mode, Sources, Supplied, assimilate
 from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
-from dspdh_ros.tracking.evidence import CERTAIN, FIXED, SCANNED, presence
+from dspdh_ros.tracking.evidence import CERTAIN, SCANNED, presence
 from dspdh_ros.tracking.limbs import Limb, whole_robot
 from dspdh_ros.tracking.modes import Modes, Rival, gain
 from dspdh_ros.tracking.observation import Observation
@@ -53,6 +53,8 @@ class Search:
         self._variables = variables_of(fitter.space, observation.cameras)
         self._lens_levels = np.zeros(self._variables.size, np.int64)
         self.modes: Modes
+        self.fits = 0
+        """How many the proposals have taken. It stands for time, and is the same on every computer."""
 
     @property
     def offered(self) -> Supplied:
@@ -107,7 +109,9 @@ class Search:
         """Most proposals are far behind after one fit, and are spared the rest of the work."""
         before, camera, levels = self._before(start), self._observation.camera, self._levels(trusting)
         fit = self._fitter.refine(self._problem, before.prior(camera, levels), start, slacks)
+        self.fits += 1
         if gain(self.modes.leader.fit, fit, limb) > -CERTAIN - self.modes.leader.posterior.cost:
+            self.fits += 1
             mode = assimilate(self._fitter, self._problem, camera, before, levels, FROM_NEARBY[1:-1], fit.state, fit)
             self.modes.challenge(mode, limb, handicap)
 
@@ -131,13 +135,19 @@ class Search:
         start = rival.beside(self._fitter, self.modes.leader.fit.state)
         self.modes.challenge(self.fitted(start, False, FROM_NEARBY), rival.limb, known=rival)
 
-    def scan(self, joint: int) -> None:
-        """Try the other positions of one joint."""
+    def scan(self, joint: int, tried: int = 0, most_fits: float = np.inf) -> int | None:
+        """Try the other positions of one joint, but for so many that have been `tried`.
+
+        It stops once this search has made `most_fits`, and then returns how many have been tried.
+        """
         proposer = self._proposer
         limb = next((limb for limb in proposer.limbs if limb.joints[joint]), whole_robot(self._fitter.robot))
-        self.try_all(
-            proposer.turned(self.modes.leader, self._observation.camera, limb, joint), limb, slacks=FROM_BESIDE
-        )
+        for number, start in enumerate(proposer.turned(self.modes.leader, self._observation.camera, limb, joint)):
+            if number >= tried:
+                if self.fits >= most_fits:
+                    return number
+                self.try_all([start], limb, slacks=FROM_BESIDE)
+        return None
 
     def grow(self, limb: Limb) -> None:
         """Try the places that the image suggests for a limb's weakly supported ends."""

@@ -10,13 +10,12 @@ from dspdh_ros.estimation.faults import GROSS, MILD
 from dspdh_ros.estimation.fit import FROM_AFAR, FROM_NEARBY, FROM_PREDICTION, Fit, Problem
 from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.estimation.noise import Noise
-from dspdh_ros.estimation.posterior import Conditional, Mode, Posterior, Sources, assimilate
+from dspdh_ros.estimation.posterior import FIXED, Conditional, Mode, Posterior, Sources, assimilate
 from dspdh_ros.estimation.solver import gain_of_release
 from dspdh_ros.estimation.state import Prior, State, pose_difference
-from dspdh_ros.geometry import Array
+from dspdh_ros.geometry import Array, relative
 from dspdh_ros.tracking.evidence import (
     CERTAIN,
-    FIXED,
     LOOK,
     PRIOR,
     SCANNED,
@@ -69,10 +68,10 @@ def _side_evidence(posterior: Posterior, scores: Array, costs: Array) -> Array:
     """What one look says of each side of each joint. Its sound encoder speaks for both, and a sound camera pose vouches
     for the one that holds the base."""
     sides = sides_of(posterior.belief.variables.space.kinematics)
-    evidence = sides.links @ scores - sides.joints @ costs + np.tile(posterior.trusted_encoders, 2) * SURE
+    evidence = (sides.links @ scores - sides.joints @ costs).reshape(2, -1) + posterior.trusted_encoders * SURE
     if any(posterior.trusts_pose(camera) for camera in posterior.sources.poses):
-        evidence[len(costs) :] = CERTAIN
-    return np.asarray(evidence)
+        evidence[1] = CERTAIN
+    return np.asarray(evidence.ravel())
 
 
 class Step:
@@ -206,7 +205,7 @@ class Step:
         later = (np.where(afresh, 0.0, support.sides) + share * evidence).clip(*_SIDE_RANGE)
         support = support._replace(sides=later, sides_now=now, unscanned=support.unscanned | unknown | unforeseen)
 
-        base = np.linalg.solve(self.observation.camera_from_cell, fit.state.base)
+        base = relative(self.observation.camera_from_cell, fit.state.base)
         rest = track.rivals, support, self._encoders, track.phase, track.at_rest_since, pulled
         return Track(posterior, self.observation.stamp, camera, base, looks | {camera: look}, *rest), seen
 

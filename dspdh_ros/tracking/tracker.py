@@ -1,5 +1,6 @@
 """Following one robot through the images of a cell's cameras: a track's start, its life and its end."""
 
+import math
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from dspdh_ros.tracking.step import Step, start_track
 from dspdh_ros.tracking.track import Phase, Track, fixed_points
 from dspdh_ros.tracking.upkeep import Upkeep
 
-CHECK_PERIOD = 0.79
+CHECK_PERIOD = 1.49
 """Seconds between the network's routine checks of a track. The cameras that see it take turns."""
 MAX_COAST_SECONDS = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
@@ -237,7 +238,7 @@ class Tracker:
 
 def _base_has_moved(before: Track, now: Track) -> bool:
     """Whether an image shows the base further from where it was than the bounds of both places explain."""
-    shift = np.linalg.norm((now.fit.state.base - before.looks[now.camera].fit.state.base)[:3, 3])
+    shift = math.dist(now.fit.state.base[:3, 3], before.looks[now.camera].fit.state.base[:3, 3])
     if not now.was_pulled and shift < 2 * now.fit.noise.patch:
         return False
     origin = now.assessment.results.origins.start

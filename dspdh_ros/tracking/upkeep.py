@@ -1,6 +1,6 @@
 """Proposing other modes while a robot is tracked, a few in each image, so that no image is slow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.evidence import CONTRADICTED, LOOK, SCANNED, SURE
 from dspdh_ros.tracking.finder import Finder
+from dspdh_ros.tracking.limbs import Limb
 from dspdh_ros.tracking.modes import Rival
 from dspdh_ros.tracking.proposals import STARTS
 from dspdh_ros.tracking.search import Search
@@ -24,7 +25,7 @@ _REPEAT = 0.99
 of frames, so that the rounding of a stamp does not decide on which one they fall."""
 _FOLLOWED = SURE + 2.0
 """The log-odds that a state has over another for having been followed from the start."""
-_FEW_STARTS, _FEW_SHAPES, _FEW_JOINTS = 5, 2, 2
+_FEW_STARTS, _FEW_SHAPES, _FEW_FITS = 5, 2, 4
 """How much fits into one image's time."""
 
 
@@ -44,9 +45,14 @@ def faults(track: Track) -> Array:
     return np.asarray(wrong)
 
 
-def _withholds(rival: Rival, seen: Assessment) -> bool:
-    """Whether a rival differs much in a result that would be known without it. Only then is it worth the time."""
-    return bool(((rival.distances > seen.limits / 2) & (seen.own < seen.limits)).any())
+def _deciding(rivals: Sequence[Rival], seen: Assessment) -> Iterator[Rival]:
+    """The rivals that are worth the time: each is the likeliest to dispute some result that is otherwise known."""
+    undisputed = seen.own < seen.limits
+    for rival in sorted(rivals, key=lambda rival: -rival.odds):
+        disputed = rival.distances > seen.limits / 2
+        if (disputed & undisputed).any():
+            undisputed &= ~disputed
+            yield rival
 
 
 class Upkeep:
@@ -59,6 +65,10 @@ class Upkeep:
         self._turn = 0
         self._tolerated = np.zeros(len(finder.fitter.robot.kinematics.links), bool)
         """The bodies that stayed in doubt after a search. A real robot may lack a cover that its description has."""
+        self._doubted: list[Limb] = []
+        """The limbs whose other shapes are yet to be tried."""
+        self._tried: dict[int, int] = {}
+        """For a joint whose scan is under way, how many of its other positions have been tried."""
 
     def wants_network(self, track: Track, before: Track) -> bool:
         """Whether something has changed since the network last ran that calls for a search."""
@@ -79,16 +89,18 @@ class Upkeep:
             track = self._compare(track, step, track.rivals)  # What has just been supplied may settle them all.
         if (is_checked and (doubted & ~self._tolerated).any()) or (repeat and doubted.any()):
             self._searched, self._tolerated = stamp, doubted | (self._tolerated & ~np.bool_(repeat))
-            track = self._try_shapes(track, step, doubted)
+            self._doubted = [limb for limb in self._finder.proposer.limbs if (limb.links & doubted).any()]
+        if is_checked and not spare:
+            return track
+        while self._doubted:
+            track = self._try_shapes(track, step, self._doubted.pop())
             if not spare:
                 return track
         free = self._finder.proposer.scanned & ~track.posterior.trusted_encoders
         free &= track.posterior.joint_spreads < SCANNED
         if (regained := free & track.support.unscanned).any():
-            return self._scan(track, step, np.flatnonzero(regained)[: _FEW_JOINTS * (spare + 1)])
-        if is_checked and not spare:
-            return track
-        due = [rival for rival in track.rivals if rival.is_due(look.fit, stamp) and _withholds(rival, track.assessment)]
+            return self._scan(track, step, np.flatnonzero(regained), _FEW_FITS * (3 * spare + 1))
+        due = [rival for rival in _deciding(track.rivals, track.assessment) if rival.is_due(look.fit, stamp)]
         if due:
             return self._compare(track, step, sorted(due, key=lambda rival: rival.compared)[: spare + 1])
         is_due = stamp - self._mirrored > _REPEAT * min((self._turn + 1) / 4, 2)
@@ -107,29 +119,32 @@ class Upkeep:
         search.try_supplied()
         return self._outcome(search, track, step, rescan=True)
 
-    def _try_shapes(self, track: Track, step: Step, doubted: Array) -> Track:
-        """Let the other shapes that the network's keypoints suggest challenge each limb that is in doubt."""
-        search, proposer, found = self._search(track, step), self._finder.proposer, track.fit.problem.keypoints
+    def _try_shapes(self, track: Track, step: Step, limb: Limb) -> Track:
+        """Let the other shapes that the network's latest keypoints suggest challenge a limb that is in doubt."""
+        search, proposer = self._search(track, step), self._finder.proposer
+        found, leader = track.looks[track.camera].checked.problem.keypoints, search.modes.leader.fit.state
         self._turn += 1
-        first = self._turn * _FEW_STARTS % STARTS
-        starts = slice(first, first + _FEW_STARTS)
-        shapes = (
-            proposer.shapes(found, search.offered, starts, track.fit.state) if found and found.heights.any() else []
-        )
-        for limb in (limb for limb in proposer.limbs if (limb.links & doubted).any()):
-            leader = search.modes.leader.fit.state
-            search.modes.challenge(search.fitted(leader, trusting=False), limb, SURE / 2)
-            search.try_all(proposer.plausible(shapes, leader, limb)[:_FEW_SHAPES] if shapes else [], limb, SURE / 2)
+        search.modes.challenge(search.fitted(leader, trusting=False), limb, SURE / 2)
+        if found and found.heights.any():
+            first = self._turn * _FEW_STARTS % STARTS
+            shapes = proposer.shapes(found, search.offered, slice(first, first + _FEW_STARTS), leader)
+            search.try_all(proposer.plausible(shapes, leader, limb)[:_FEW_SHAPES], limb, SURE / 2)
         return self._outcome(search, track, step, rescan=True)
 
-    def _scan(self, track: Track, step: Step, joints: Array) -> Track:
+    def _scan(self, track: Track, step: Step, joints: Array, most_fits: int) -> Track:
         """A joint that has come back into sight may have come back mirrored."""
-        search = self._search(track, step)
+        search, finished = self._search(track, step), []
         for joint in joints.tolist():
-            search.scan(joint)
+            if (tried := search.scan(joint, self._tried.pop(joint, 0), most_fits)) is not None:
+                self._tried = {joint: tried}
+                break
+            finished.append(joint)
         after = self._outcome(search, track, step, rescan=False)
+        if search.modes.was_upset and after.fit is not track.fit:
+            self._tried = {}
+            return after
         unscanned = after.support.unscanned.copy()
-        unscanned[joints] = search.modes.was_upset and after.fit is not track.fit
+        unscanned[finished] = False
         return replace(after, support=after.support._replace(unscanned=unscanned))
 
     def _try_mirror(self, track: Track, step: Step) -> Track:

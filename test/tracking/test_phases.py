@@ -69,10 +69,10 @@ def test_a_weak_find_that_does_not_repeat_itself_is_dropped(doubter, film):
 def test_the_network_runs_as_a_check_and_when_a_link_loses_its_support(estimator, film):
     simulator, moments = film
     feed, runs = Feed(estimator, simulator.camera), []
-    for moment in moments[:25]:
+    for moment in [*moments[:25], *moments[23::-1], *moments[1:25]]:
         feed(moment.depth)
         runs += [feed.stamp] * feed.ran_network
-    assert 2 <= len(runs) <= 5 and np.diff(runs).max() < CHECK_PERIOD + 0.04
+    assert 3 <= len(runs) <= 7 and np.diff(runs).max() < CHECK_PERIOD + 0.04
     elbow = simulator.robot.kinematics.variables.index("left_e1")
     scene = moments[24].scene
     jerked = simulator.shoot(0, replace(scene, positions=scene.positions + 0.7 * np.eye(17)[elbow]), simulator.sensor())
