@@ -51,7 +51,7 @@ def locate(finder: Finder, frames: list[PendingFrame]) -> list[View]:
     observations = [frame.observation for frame in frames]
     proposals = []
     for observation in _spread(observations, _PROPOSERS):
-        modes = [_fitted(finder, observation, base, held=False) for base in Voter(finder.fitter).bases(observation)]
+        modes = [_fitted(finder, observation, base, held=False) for base in Voter(finder.fitter).bases(observation)[-1]]
         proposals += [mode.fit.state.base for mode in sorted(modes, key=_log_odds, reverse=True)[:_PROPOSALS]]
     verdicts: list[_Verdict] = []
     for base in proposals:

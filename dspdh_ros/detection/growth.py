@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from dspdh_ros.detection.oriented_points import OrientedPoints, robot_points
+from dspdh_ros.detection.oriented_points import OrientedPoints, skin_of
 from dspdh_ros.detection.rough_score import rough_scores
 from dspdh_ros.estimation.state import State
-from dspdh_ros.geometry import Array, apply
+from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
@@ -31,10 +31,9 @@ class Grower:
         self._robot, kinematics = robot, robot.kinematics
         middle, self._children = np.mean(kinematics.span, axis=0), kinematics.variable_link
         self._parents = kinematics.carrier[kinematics.tree.parent[self._children]]
-        cloud, links, self._spacing = robot_points(robot, middle)
-        own = np.linalg.inv(kinematics.forward(middle))[kinematics.carrier[links]]
-        points, normals = apply(own, cloud.points), apply(own * (1, 1, 1, 0), cloud.normals)
-        bodies = kinematics.carrier[links] == np.arange(len(kinematics.links))[:, None]
+        skin, rest = skin_of(robot), kinematics.forward(middle)
+        points, normals = skin.posed(np.linalg.solve(rest[kinematics.carrier], rest))
+        bodies, self._spacing = kinematics.carrier[skin.links] == np.arange(len(rest))[:, None], skin.spacing
         self._shapes = [OrientedPoints(points[body], normals[body]) for body in bodies]
         self._positions = np.linspace(*kinematics.span, _POSITIONS)
         poses = np.array([kinematics.forward(positions) for positions in self._positions])

@@ -1,13 +1,14 @@
 """Evenly spaced points with normals, from a posed robot and from a depth image."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from dspdh_ros.detection.view import View
-from dspdh_ros.geometry import Array, look_at
+from dspdh_ros.geometry import Array, apply, look_at
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.robot.raster import render
 from dspdh_ros.sensing.camera import Camera
@@ -38,12 +39,13 @@ class OrientedPoints(NamedTuple):
     normals: Array
 
 
-def robot_points(robot: Robot, positions: Array) -> tuple[OrientedPoints, Array, float]:
+def robot_points(robot: Robot, positions: Array, whole: bool = False) -> tuple[OrientedPoints, Array, float]:
     """The outside of the posed robot in its base's frame, the link of each point, and their spacing in metres.
 
     They are read from renderings, so faces that other links hide give none, and a mesh's winding does not matter.
+    Grippers and stands are left out, unless the `whole` description is asked for.
     """
-    surface, links = robot.surface, np.flatnonzero(robot.essential)
+    surface, links = robot.surface, np.flatnonzero(robot.essential | whole)
     poses, face_normals = robot.kinematics.forward(positions), surface.normals()
     face_links = np.repeat(np.arange(len(poses)), np.diff(surface.face_start))
     areas = np.linalg.norm(face_normals, axis=1)
@@ -72,6 +74,27 @@ def robot_points(robot: Robot, positions: Array) -> tuple[OrientedPoints, Array,
     means = np.column_stack([np.bincount(cell, column) / counts for column in samples.T[:6]])[kept]
     normals = means[:, 3:] / np.linalg.norm(means[:, 3:], axis=1, keepdims=True)
     return OrientedPoints(means[:, :3].copy(), normals), samples[first[kept], 6].astype(int), spacing
+
+
+class Skin(NamedTuple):
+    """Oriented points that ride on a robot's links, each in its link's frame."""
+
+    own: OrientedPoints
+    links: Array
+    spacing: float
+
+    def posed(self, link_poses: Array) -> OrientedPoints:
+        """In the frame that these poses are given in."""
+        poses = link_poses[self.links]
+        return OrientedPoints(apply(poses, self.own.points), apply(poses * (1, 1, 1, 0), self.own.normals))
+
+
+@lru_cache(maxsize=32)
+def skin_of(robot: Robot, whole: bool = False) -> Skin:
+    """The `robot_points` of the pose in the middle of the joints' ranges."""
+    middle = np.mean(robot.kinematics.span, axis=0)
+    skin = Skin(*robot_points(robot, middle, whole))
+    return skin._replace(own=skin.posed(np.linalg.inv(robot.kinematics.forward(middle))))
 
 
 def reduced(image: DepthImage) -> tuple[Array, Camera]:

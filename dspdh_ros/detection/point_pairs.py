@@ -14,7 +14,6 @@ from numba import njit
 
 from dspdh_ros.detection.oriented_points import OrientedPoints, reduced, robot_points, scene_points
 from dspdh_ros.detection.rough_score import rough_scores
-from dspdh_ros.detection.view import View
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
 from dspdh_ros.sensing.image import DepthImage
@@ -23,10 +22,6 @@ _DISTANCE_BINS, _ANGLE_BINS, _TURN_BINS = 20, 10, 32
 _ANGLE_BIN = (np.arccos(np.linspace(-1, 1, 513)) / np.pi * _ANGLE_BINS).clip(0, _ANGLE_BINS - 1).astype(np.int64)
 """The bin of an angle, by its cosine."""
 _REFERENCES, _PEAKS, _MAX_SCENE_POINTS = 400, 3, 8000
-_MOVED = 30.0
-"""How much likelier a point is to be a reference if the camera saw past it before."""
-_HIDDEN_COST = 0.5
-"""For each point that is hidden. Without it, any pose behind a wall would do."""
 _DISTINCT = 1.5
 """Poses are one candidate if they place the robot's points closer than this, as a root mean square."""
 _SCORE_SPREAD = 0.05
@@ -41,13 +36,11 @@ class Candidate(NamedTuple):
     """The rough score, as a share of the most that it could be."""
 
 
-def find_candidates(
-    robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0, earlier: DepthImage | None = None
-) -> list[Candidate]:
+def find_candidates(robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0) -> list[Candidate]:
     """Up to `count` distinct poses, best first.
 
     There are candidates in most scenes, with or without the robot: the caller must verify them. Another `seed`
-    draws other reference points. Most of those are drawn from what has moved since an `earlier` image.
+    draws other reference points.
     """
     if not np.isfinite(positions).all():
         raise ValueError("point-pair voting needs the position of every joint")
@@ -57,14 +50,9 @@ def find_candidates(
     if len(scene.points) < 2:
         return []
     chances = scene.points[:, 2] ** -2.0  # Far clutter has many more voxels for its pixels.
-    if earlier and earlier.pixels.shape == image.pixels.shape:
-        u, v = np.floor(camera.project(scene.points) + 0.5).astype(int).clip(0, (camera.width - 1, camera.height - 1)).T
-        chances *= np.where(View().resample(earlier, camera)[v, u] > scene.points[:, 2] + 2 * spacing, _MOVED, 1)
     poses = _voted_poses(model, scene, spacing, np.random.default_rng(seed).exponential(size=len(chances)) / chances)
-    scores = np.divide(*rough_scores(poses, model, depth, camera, spacing, _HIDDEN_COST))
-    order = np.argsort(-scores, kind="stable")
-    poses, scores = _merged(poses[order], scores[order], model.points, _DISTINCT * spacing, count)
-    return [Candidate(pose, float(score)) for pose, score in zip(poses, scores, strict=True)]
+    scores = np.divide(*rough_scores(poses, model, depth, camera, spacing))
+    return merged(poses, scores, model.points, spacing, count)
 
 
 def _voted_poses(model: OrientedPoints, scene: OrientedPoints, spacing: float, ranks: Array) -> Array:
@@ -156,8 +144,10 @@ def _vote(keys: Array, turns: Array, entries: Array, starts: Array, model_points
     return peaks
 
 
-def _merged(poses: Array, scores: Array, points: Array, distance: float, count: int) -> tuple[Array, Array]:
-    """From poses sorted by score, up to `count` that are distinct, each the mean of those near it."""
+def merged(poses: Array, scores: Array, points: Array, spacing: float, count: int) -> list[Candidate]:
+    """The best `count` poses that place these points distinctly, each the mean of those near it."""
+    order, distance = np.argsort(-scores, kind="stable"), _DISTINCT * spacing
+    poses, scores = poses[order], scores[order]
     # Six points with the cloud's mean and covariance move by the same root mean square as the cloud.
     variances, axes = np.linalg.eigh(np.cov(points.T))
     arms = (axes * np.sqrt(3 * variances.clip(0))).T
@@ -176,4 +166,4 @@ def _merged(poses: Array, scores: Array, points: Array, distance: float, count: 
         free &= ~near
         means.append(mean)
         leaders.append(leader)
-    return np.array(means), scores[leaders]
+    return [Candidate(mean, float(scores[leader])) for mean, leader in zip(means, leaders, strict=True)]

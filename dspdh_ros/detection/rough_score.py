@@ -19,11 +19,12 @@ _BY_CHANCE = 0.35
 
 
 def rough_scores(
-    poses: Array, shape: OrientedPoints, depth: Array, camera: Camera, spacing: float, hidden_cost: float
+    poses: Array, shape: OrientedPoints, depth: Array, camera: Camera, spacing: float, hidden_cost: float = 0.5
 ) -> Array:
     """(2, N): each pose's score, and the most that it could be. `depth` is in metres.
 
     The score counts the matched points and the free outline, less what is seen through, hidden or due to chance.
+    Without the cost for each hidden point, any pose behind a wall would do.
     """
     points, normals = (np.ascontiguousarray(array[::2]) for array in shape)
     intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy])

@@ -88,9 +88,9 @@ class Acquisition:
             self.why_nothing = Reason.NOT_FOUND
 
     def voted(self, observation: Observation) -> list[Finding]:
-        """The best of what voting proposes, if a vote has ended."""
-        bases = list(filter(self._finder.in_workspace, self._voter.bases(observation)))
-        return self._finder.find(observation, None, bases) if bases else []
+        """The best of what motion proposes, and of what voting does, if a vote has ended."""
+        proposed = (list(filter(self._finder.in_workspace, bases)) for bases in self._voter.bases(observation))
+        return [found for bases in proposed if bases for found in self._finder.find(observation, None, bases)]
 
     def _where_supplied(self, observation: Observation) -> list[Finding]:
         finder = self._finder
