@@ -16,6 +16,7 @@ from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.cells.workspace import make_finder
 from dspdh_ros.detection.detector import Detector
 from dspdh_ros.detection.growth import grower_of
+from dspdh_ros.detection.motion import Shot
 from dspdh_ros.detection.oriented_points import reduced
 from dspdh_ros.errors import ModelError
 from dspdh_ros.estimation.fit import Fitter
@@ -33,7 +34,6 @@ from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.settings import Settings, StreamSettings
 from dspdh_ros.stopwatch import Stopwatch
 from dspdh_ros.tracking.empty_image import why_empty
-from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.report import keypoint_pose
 from dspdh_ros.tracking.tracker import Result, Tracker
 from dspdh_ros.tracking.voter import Voter
@@ -169,4 +169,4 @@ class Estimator:
             self._cell.update(image, 0, stamp, [Supplied(state.positions, state.base)], [state.positions])
         grower_of(self.robot).grow(state, np.arange(1), False, *reduced(image))
         if self.settings.encoders:
-            Voter(self.fitter).bases(Observation(image, 0.0, Supplied(state.positions)))
+            Voter(self.fitter).warm_up(Shot(image, state.positions), camera)

@@ -31,6 +31,8 @@ _ENCODER_SPREADS = np.radians([0.2, 5.0])
 """Of the offset of a sound encoder, and of one that was zeroed by eye."""
 _WRONG_ENCODER, _WRONG_ENCODERS = 0.005, 0.02
 """The probability of either fault of one encoder, and of all together: hobby servos, or another unit."""
+_DESK_ARM, _HOBBY_SERVOS = 0.6, 0.3
+"""The metres of links under which an arm is often built from those, and the probability that they are then off."""
 _LAG_SPREAD, _WRONG_LAG = 0.003, 0.05
 _MOST_STEPS, _WINDOW = 10, 4.0
 """The search for hypotheses goes on from at most so many, which lie within these log-odds of the best."""
@@ -51,6 +53,8 @@ class Suspects(NamedTuple):
     is_encoder: Array
     is_exact: Array
     """A mask of the variables that are 0 if they are sound."""
+    shared_odds: tuple[float, float, float]
+    """The prior of each level that all the encoders may share."""
 
 
 @lru_cache(maxsize=256)
@@ -75,9 +79,11 @@ def suspects_of(at: Variables, cameras: tuple[int, ...], posed: tuple[int, ...],
     spreads[at.offsets, :GROSS] = np.outer(at.space.units, _ENCODER_SPREADS)
     groups += [[index] for index in np.flatnonzero(is_encoder).tolist()] + [[at.lag]] * bool(is_encoder.any())
     spreads[at.lag, SOUND], log_odds[at.lag, MILD:] = _LAG_SPREAD, (-np.inf, np.log(_WRONG_LAG))
-    return Suspects(
-        np.concatenate(groups), np.cumsum([0, *map(len, groups)]), spreads, per_noise, log_odds, is_encoder, is_exact
-    )
+    kinematics = at.space.kinematics
+    is_small = (kinematics.below @ np.linalg.norm(kinematics.tree.origin[:, :3, 3], axis=1)).max() < _DESK_ARM
+    shared = 0.0, math.log(_HOBBY_SERVOS if is_small else _WRONG_ENCODERS), math.log(_WRONG_ENCODERS)
+    starts = np.cumsum([0, *map(len, groups)])
+    return Suspects(np.concatenate(groups), starts, spreads, per_noise, log_odds, is_encoder, is_exact, shared)
 
 
 @njit(cache=True)
@@ -165,7 +171,7 @@ def _prior(suspects: Suspects, levels: Array) -> float:
     for n in suspects.indices:
         total += suspects.log_odds[n, levels[n]]
     for shared in range(3):
-        odds = 0.0 if shared == SOUND else math.log(_WRONG_ENCODERS)
+        odds = suspects.shared_odds[shared]
         for n in suspects.indices:
             odds += math.log(_WRONG_ENCODER) if suspects.is_encoder[n] and levels[n] != shared else 0.0
         best = max(best, odds)

@@ -16,6 +16,8 @@ PAIRED, OCCLUDED, NO_EDGE, FREE, BLANK = range(5)
 COLUMNS = 6 + BIASES
 _THICKEST = 0.12
 """Metres by which a link's surface can lie before its own outline. What is nearer still hides the outline."""
+_BASELINE = 0.07
+"""Metres from the left side of the view in which a stereo camera may read past a thing that one imager cannot see."""
 _EDGE_STEP = 0.003
 """Metres between the readings that are tried in the search for an edge, if the pixels are finer than that."""
 
@@ -66,9 +68,10 @@ def pair(
             continue
         u, v = columns[n], lines[n]
         along, square, step = a * x + b * y + c * z, x * x + y * y + z * z, max(_EDGE_STEP * fx / z, 1.0)
+        in_one_imager = u * z < _BASELINE * fx
         if n < first_outline:
             seen = reading(pixels, u, v)
-            if seen <= 0:
+            if seen <= 0 or (in_one_imager and seen * unit > z + edge_depth):
                 continue
             cosine, depth = -along / np.sqrt(square), seen * unit + offset
             # The reading lies on the ray through its pixel's centre, which is not quite the sample's ray.
@@ -82,6 +85,8 @@ def pair(
                 left, right = reading(pixels, u - step, v), reading(pixels, u + step, v)
                 if min(left, right) > 0:
                     roughness[n] = abs(left + right - 2 * seen) * unit * abs(cosine) / np.sqrt(6)
+        elif in_one_imager:
+            continue
         else:
             a, b, c = a - along * x / square, b - along * y / square, c - along * z / square
             length = np.sqrt(a * a + b * b + c * c) + 1e-9

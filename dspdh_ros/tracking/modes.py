@@ -134,11 +134,6 @@ class Modes:
         starts that many log-odds behind because earlier images have led to the leader."""
         leader, stamp = self.leader, self._stamp
         self.rivals = tuple(rival for rival in self.rivals if rival is not known)
-        held = limb.grafted(mode.fit.state, mode.posterior.state(self._camera))
-        if self._differ(mode.fit.state, held) and not self._differ(
-            leader.fit.state, limb.grafted(leader.fit.state, held)
-        ):
-            return  # The image says nothing for it, so what is supplied takes it back to the leader.
         prior = self._cost(leader, limb) - self._cost(mode, limb)
         evidence = gain(leader.fit, mode.fit, limb)
         if not self._differ(leader.fit.state, limb.grafted(leader.fit.state, mode.fit.state)):

@@ -15,7 +15,7 @@ from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.evidence import CERTAIN, SCANNED, presence
 from dspdh_ros.tracking.limbs import Limb, whole_robot
-from dspdh_ros.tracking.modes import Modes, Rival, gain
+from dspdh_ros.tracking.modes import Modes, Rival, are_distinct, gain
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
 
@@ -63,7 +63,12 @@ class Search:
     def fitted(self, start: State, trusting: bool, slacks: Array = FROM_AFAR, earlier: Fit | None = None) -> Mode:
         """The mode near a start. Unless `trusting`, the fit begins as if all that is supplied were wrong."""
         camera, levels = self._observation.camera, self._levels(trusting)
-        return assimilate(self._fitter, self._problem, camera, self._before(start), levels, slacks, start, earlier)
+        before = self._before(start)
+        mode = assimilate(self._fitter, self._problem, camera, before, levels, slacks, start, earlier)
+        # Where the image says nothing against it, what is supplied takes the fit back.
+        if not trusting and are_distinct(self._fitter, mode.fit.state, state := mode.posterior.state(camera)):
+            mode = assimilate(self._fitter, self._problem, camera, before, mode.posterior.levels, FROM_NEARBY, state)
+        return mode
 
     def _levels(self, trusting: bool) -> Array:
         at, levels = self._variables, self._lens_levels.copy()
@@ -112,8 +117,7 @@ class Search:
         self.fits += 1
         if gain(self.modes.leader.fit, fit, limb) > -CERTAIN - self.modes.leader.posterior.cost:
             self.fits += 1
-            mode = assimilate(self._fitter, self._problem, camera, before, levels, FROM_NEARBY[1:-1], fit.state, fit)
-            self.modes.challenge(mode, limb, handicap)
+            self.modes.challenge(self.fitted(fit.state, trusting, FROM_NEARBY[1:-1], fit), limb, handicap)
 
     def try_supplied(self) -> None:
         """Let the state that is supplied challenge the leader, and the leader as the supplied values would turn it."""

@@ -8,7 +8,6 @@ import numpy as np
 from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.faults import SOUND
 from dspdh_ros.estimation.fit import FROM_NEARBY
-from dspdh_ros.estimation.posterior import Supplied
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.assessment import Assessment
 from dspdh_ros.tracking.evidence import CONTRADICTED, LOOK, SCANNED, SURE
@@ -61,7 +60,7 @@ class Upkeep:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._mirrors = [(limb, mirror) for limb in finder.proposer.limbs for mirror in limb.mirrors]
-        self._searched = self._mirrored = -np.inf
+        self._searched = self._mirrored = self._reconsidered = -np.inf
         self._turn = 0
         self._tolerated = np.zeros(len(finder.fitter.robot.kinematics.links), bool)
         """The bodies that stayed in doubt after a search. A real robot may lack a cover that its description has."""
@@ -82,7 +81,8 @@ class Upkeep:
         is_checked, doubted = look.checked_at == stamp, doubts(look)
         repeat = is_checked and stamp - self._searched > _REPEAT
         spare = int(abs(step.seconds) / (LOOK / 3))  # A slow camera leaves time for more.
-        if is_checked and (faults(track) & ~faults(step.track)).any():
+        wrong = faults(track)
+        if (wrong & ~faults(step.track)).any() or (wrong.any() and stamp - self._reconsidered > _REPEAT):
             return self._reconsider(track, step)
         now, before = track.posterior.sources, step.track.posterior.sources
         if len(now.poses) > len(before.poses) or (now.has_encoder > before.has_encoder).any():
@@ -114,8 +114,9 @@ class Upkeep:
         return self._outcome(search, track, step, rescan=False)
 
     def _reconsider(self, track: Track, step: Step) -> Track:
-        """A measurement has just been rejected, but the fault may be the track's own."""
-        search = self._search(track, step, step.observation.offered)
+        """A measurement is being rejected, but the fault may be the track's own."""
+        self._reconsidered = track.stamp
+        search = self._search(track, step)
         search.try_supplied()
         return self._outcome(search, track, step, rescan=True)
 
@@ -156,13 +157,10 @@ class Upkeep:
         search.try_all(self._finder.proposer.mirrored(search.modes.leader, track.camera, limb, mirror), limb, _FOLLOWED)
         return self._outcome(search, track, step, rescan=False)
 
-    def _search(self, track: Track, step: Step, offered: Supplied | None = None) -> Search:
-        """A search that the followed state leads. By default, what is supplied is corrected for its known faults."""
+    def _search(self, track: Track, step: Step) -> Search:
+        """A search that the followed state leads."""
         fit, posterior = track.fit, track.posterior
-        if offered is None:
-            pose = step.observation.offered.camera_from_base if posterior.trusts_pose(track.camera) else None
-            offered = Supplied(np.where(posterior.sources.has_encoder, fit.state.positions, np.nan), pose)
-        search = self._finder.search(step.observation._replace(offered=offered), fit.problem)
+        search = self._finder.search(step.observation, fit.problem)
         fit = fit.fitter.refine(
             fit.problem, fit.prior, fit.state, FROM_NEARBY[:0]
         )  # Drawn anew, as its challengers are.

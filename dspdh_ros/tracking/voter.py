@@ -9,6 +9,8 @@ from dspdh_ros.detection.motion import Shot, find_by_motion
 from dspdh_ros.detection.point_pairs import find_candidates
 from dspdh_ros.estimation.fit import Fitter
 from dspdh_ros.geometry import Array
+from dspdh_ros.sensing.camera import Camera
+from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.observation import Observation
 
 _PERIOD = 0.39
@@ -55,6 +57,10 @@ class Voter:
             return []
         votes, self._votes = self._votes, None
         return votes.result()
+
+    def warm_up(self, shot: Shot, camera: Camera) -> None:
+        """Run both methods on an image of the robot, so that their kernels are loaded."""
+        self._propose(shot, [shot, shot, shot._replace(image=DepthImage.of(0 * shot.image.pixels, camera))], 0)
 
     def _keep(self, observation: Observation, shot: Shot) -> list[Shot]:
         """Add an image if the robot has moved, and make room by dropping the one that differs least from the next."""
