@@ -57,7 +57,7 @@ class Acquisition:
         for method in methods:
             if not self._accepted(CERTAIN) and not why_empty(observation.image):
                 method(observation)
-        best = best_of(self._accepted(WEAK / 2))
+        best = best_of(self._accepted(WEAK + SURE / 2))
         if best and best.presence <= PRIOR and self._voter.is_on_first_vote:
             return None  # Only the supplied pose speaks for it, and the image may yet show the robot elsewhere.
         if best and self._finder.is_mirrored(observation, best):

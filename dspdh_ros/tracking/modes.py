@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dspdh_ros.estimation.bounds import MAX_ANGLE_BOUND, MAX_BOUND, reach, results_of
@@ -88,9 +90,11 @@ class Rival:
         return self.prior + self.evidence
 
     def is_due(self, leader: Fit, stamp: float) -> bool:
-        """Whether to compare them again. That is rarer the longer they have been undecided, unless the view of what
-        differs has become better."""
-        waited = stamp - self.compared >= min(max(self.compared - self.since, 0.8 * LOOK), 12 * LOOK)
+        """Whether to compare them again. If only angles differ, that is rarer the longer they have been undecided,
+        unless the view of what differs has become better."""
+        moves_keypoints = self.distances[results_of(leader.fitter).keypoints].max() > _SAME * MAX_BOUND
+        longest = (1 if moves_keypoints else 12) * LOOK
+        waited = stamp - self.compared >= min(max(self.compared - self.since, 0.8 * LOOK), longest)
         return waited or bool(leader.tally[self.links, SCORE].sum() > 1.5 * self.support + SURE)
 
     @property
@@ -109,19 +113,27 @@ class Rival:
         return held_to(fitter, new + apply(motion, own) - apply(motion, old), start, fitter.is_landmark, self.limb.held)
 
 
+class Past(NamedTuple):
+    """What the earlier images have given a track."""
+
+    bounds: Array
+    links: Array
+    """The log-odds that each link is where the track has it."""
+
+
 class Modes:
     """The modes in one image. Every proposal, whoever made it, is weighed by `challenge`."""
 
     def __init__(
-        self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = (), followed: Array | None = None
+        self, leader: Mode, camera: int, stamp: float, rivals: tuple[Rival, ...] = (), past: Past | None = None
     ) -> None:
-        """If the leader is a track's, `followed` are the bounds that the earlier images have given it."""
+        """A leader that is a track's has a `past`."""
         self.leader, self.rivals, self.first = leader, rivals, leader
         self.was_upset = False
         """Whether a mode has taken the lead so clearly that what was tried against the old leader says nothing."""
-        self._fitter, self._camera, self._stamp = leader.fit.fitter, camera, stamp
-        self._overtakes = _OVERTAKES[followed is not None]
-        self._spread = self._bounds(leader, leader.fit.state) if followed is None else followed
+        self._fitter, self._camera, self._stamp, self._past = leader.fit.fitter, camera, stamp, past
+        self._overtakes = _OVERTAKES[past is not None]
+        self._spread = past.bounds if past else self._bounds(leader, leader.fit.state)
         """States that differ by less than the leader's own bounds are one mode."""
 
     def is_new(self, state: State) -> bool:
@@ -131,7 +143,7 @@ class Modes:
 
     def challenge(self, mode: Mode, limb: Limb, handicap: float = 0.0, known: Rival | None = None) -> None:
         """Weigh a mode that differs from the leader in one limb. It is a `known` rival, or else a new one, which
-        starts that many log-odds behind because earlier images have led to the leader."""
+        starts that many log-odds behind, or as many as the earlier images have given a link that it moves."""
         leader, stamp = self.leader, self._stamp
         self.rivals = tuple(rival for rival in self.rivals if rival is not known)
         prior = self._cost(leader, limb) - self._cost(mode, limb)
@@ -144,6 +156,9 @@ class Modes:
         if known:
             looks = min((stamp - known.compared) / LOOK, 1.0)
             evidence = (1 - looks / _LOOKS) * known.evidence + looks * evidence
+        elif self._past:
+            moved = np.linalg.norm((mode.fit.poses - leader.fit.poses)[:, :3, 3], axis=1) > MAX_BOUND
+            handicap = self._past.links[moved & limb.links].max(initial=handicap)
         if prior + evidence - handicap < _DROPPED:
             return
         rival = self._rival(mode, limb, prior, evidence - handicap, known.since if known else stamp)

@@ -15,7 +15,7 @@ from dspdh_ros.estimation.state import State
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.evidence import CERTAIN, SCANNED, presence
 from dspdh_ros.tracking.limbs import Limb, whole_robot
-from dspdh_ros.tracking.modes import Modes, Rival, are_distinct, gain
+from dspdh_ros.tracking.modes import Modes, Past, Rival, are_distinct, gain
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
 
@@ -97,9 +97,9 @@ class Search:
         poses = {} if offered.camera_from_base is None else {camera: offered.camera_from_base}
         return Conditional(belief, Sources(offered.has_encoder, poses, np.full(cameras, self._problem.noise.patch)))
 
-    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = (), followed: Array | None = None) -> None:
+    def lead_with(self, mode: Mode, rivals: tuple[Rival, ...] = (), past: Past | None = None) -> None:
         """Make a mode the leader, and assume its faults of the camera in all further fits."""
-        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals, followed)
+        self.modes = Modes(mode, self._observation.camera, self._observation.stamp, rivals, past)
         biases = self._variables.biases[self._observation.camera]
         self._lens_levels[biases] = mode.posterior.doubts[biases]
 
@@ -153,9 +153,12 @@ class Search:
                 self.try_all([start], limb, slacks=FROM_BESIDE)
         return None
 
-    def grow(self, limb: Limb) -> None:
+    def grow(self, limb: Limb, handicap: float = 0.0, most_fits: float = np.inf) -> None:
         """Try the places that the image suggests for a limb's weakly supported ends."""
-        self.try_all(self._proposer.grown(self.modes.leader, self._observation.camera, limb), limb, slacks=FROM_BESIDE)
+        for start in self._proposer.grown(self.modes.leader, self._observation.camera, limb):
+            self.try_all([start], limb, handicap, FROM_BESIDE)
+            if self.fits >= most_fits:
+                break
 
     def find(self, bases: Sequence[Array] = (), scan_from: float = np.inf) -> Finding | None:
         """Search from the keypoints, from what is supplied, and from each `camera_from_base` in `bases`.

@@ -51,7 +51,7 @@ def start_track(found: Finding, observation: Observation, presence: float | None
     """A tentative track from what a search found."""
     (fit, posterior), (image, stamp, offered, camera, camera_from_cell, *_) = found.mode, observation
     looks = {camera: Look(fit, stamp, fit, stamp, fit.noise)}
-    sides = side_priors(found.mode) + _side_evidence(posterior, fit.scores, joint_costs(posterior))
+    sides = side_priors(found.mode) + _side_evidence(posterior, fit.scores, True)
     support = Support(
         min(found.presence if presence is None else presence, CERTAIN),
         sides.clip(*_SIDE_RANGE),
@@ -64,11 +64,12 @@ def start_track(found: Finding, observation: Observation, presence: float | None
     return Track(posterior, stamp, camera, base, looks, found.rivals, support, encoders, Phase.TENTATIVE, stamp)
 
 
-def _side_evidence(posterior: Posterior, scores: Array, costs: Array) -> Array:
+def _side_evidence(posterior: Posterior, scores: Array, base_is_fitted: bool) -> Array:
     """What one look says of each side of each joint. Its sound encoder speaks for both, and a sound camera pose vouches
-    for the one that holds the base."""
+    for the one that holds the base. That side has no freedom to pay for while the base rests where it was."""
     sides = sides_of(posterior.belief.variables.space.kinematics)
-    evidence = (sides.links @ scores - sides.joints @ costs).reshape(2, -1) + posterior.trusted_encoders * SURE
+    costs = (sides.joints @ joint_costs(posterior)).reshape(2, -1) * [[True], [base_is_fitted]]
+    evidence = (sides.links @ scores).reshape(2, -1) - costs + posterior.trusted_encoders * SURE
     if any(posterior.trusts_pose(camera) for camera in posterior.sources.poses):
         evidence[1] = CERTAIN
     return np.asarray(evidence.ravel())
@@ -80,6 +81,7 @@ class Step:
     def __init__(self, track: Track, observation: Observation, witnesses: list[int]) -> None:
         """`witnesses` are the other cameras that have just seen the robot."""
         self.track, self.observation, self._witnesses = track, observation, witnesses
+        self._was_at_rest = observation.stamp - track.at_rest_since > LOOK / 2
         self._fitter, self._at = track.fit.fitter, track.posterior.belief.variables
         self.look = track.looks.get(observation.camera)
         self.seconds = min(max(observation.stamp - track.stamp, -1.0), 1.0)
@@ -195,7 +197,7 @@ class Step:
 
         scores = look.scores + sum(looks[other].scores for other in self._witnesses)
         evidence, unknown = (
-            _side_evidence(posterior, scores, joint_costs(posterior)),
+            _side_evidence(posterior, scores, pulled or not self._was_at_rest),
             posterior.joint_spreads > _UNKNOWN,
         )
         unforeseen = self._belief.covariance.diagonal()[self._at.positions] > (SCANNED * self._at.space.units) ** 2

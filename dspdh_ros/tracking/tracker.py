@@ -14,16 +14,16 @@ from dspdh_ros.estimation.keypoint_term import Keypoints
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.reasons import Reason
 from dspdh_ros.tracking.acquisition import Acquisition
-from dspdh_ros.tracking.evidence import PRIOR, SURE
+from dspdh_ros.tracking.evidence import CERTAIN, PRIOR, SURE
 from dspdh_ros.tracking.finder import Finder, best_of
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.search import Finding
 from dspdh_ros.tracking.step import Step, start_track
-from dspdh_ros.tracking.track import Phase, Track, fixed_points
+from dspdh_ros.tracking.track import Look, Phase, Track, fixed_points
 from dspdh_ros.tracking.upkeep import Upkeep
 
-CHECK_PERIOD = 1.49
-"""Seconds between the network's routine checks of a track. The cameras that see it take turns."""
+CHECK_PERIOD, _AMPLE = 1.49, 80.0
+"""The most seconds between the network's routine checks of a track, and the depth's score at which they are that far apart."""
 MAX_COAST_SECONDS = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
 WITNESS_SECONDS = 0.35
@@ -158,7 +158,9 @@ class Tracker:
         if step and followed and self._is_same(found.fit, followed.fit):  # Its evidence so far stands.
             is_better = found.fit.scores.sum() > followed.looks[followed.camera].scores.sum() + SURE / 2
             adopted, seen = step.adopt(found.fit, rescan=True) if is_better else (followed, False)
-            return replace(adopted, rivals=found.rivals) if seen else followed
+            track = replace(adopted, rivals=found.rivals) if seen else followed
+            presence = max(track.support.presence, min(found.presence - handicap, CERTAIN))
+            return replace(track, support=track.support._replace(presence=presence))
         if followed and found.rank - handicap < followed.support.presence:
             return followed
         needs_no_image = found.presence <= PRIOR and observation.offered.camera_from_base is not None
@@ -201,9 +203,7 @@ class Tracker:
             return finder.look_at(observation.image, *finder.target(step.predicted), last.phase is Phase.COASTING)
 
         has_network = len(finder.fitter.judged) > 0
-        is_due = not (saw_it and step.look) or observation.stamp - step.look.checked_at >= CHECK_PERIOD * (
-            1 + len(witnesses)
-        )
+        is_due = not (saw_it and step.look) or _check_is_due(step.look, observation.stamp, 1 + len(witnesses))
         track, seen = step.follow(detect()[0] if is_due else None)
         if not is_due and (not seen or self._upkeep.wants_network(track, last)):
             track, seen = step.follow(detect()[0] if has_network else finder.fitter.nothing)
@@ -234,6 +234,12 @@ class Tracker:
             return None
         track, seen = step.adopt(best.fit, rescan=True)
         return replace(track, rivals=best.rivals) if seen else None
+
+
+def _check_is_due(look: Look, stamp: float, cameras: int) -> bool:
+    """The less the depth alone says, the more often the network is asked. The cameras that see a track take turns."""
+    share = min(max(look.fit.total[SCORE] / _AMPLE, 0.1), 1.0)
+    return bool(stamp - look.checked_at >= CHECK_PERIOD * share * cameras)
 
 
 def _base_has_moved(before: Track, now: Track) -> bool:

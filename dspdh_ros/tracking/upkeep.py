@@ -10,10 +10,10 @@ from dspdh_ros.estimation.faults import SOUND
 from dspdh_ros.estimation.fit import FROM_NEARBY
 from dspdh_ros.geometry import Array
 from dspdh_ros.tracking.assessment import Assessment
-from dspdh_ros.tracking.evidence import CONTRADICTED, LOOK, SCANNED, SURE
+from dspdh_ros.tracking.evidence import CONTRADICTED, LOOK, SCANNED, SURE, sides_of
 from dspdh_ros.tracking.finder import Finder
 from dspdh_ros.tracking.limbs import Limb
-from dspdh_ros.tracking.modes import Rival
+from dspdh_ros.tracking.modes import Past, Rival
 from dspdh_ros.tracking.proposals import STARTS
 from dspdh_ros.tracking.search import Search
 from dspdh_ros.tracking.step import Step
@@ -60,7 +60,7 @@ class Upkeep:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._mirrors = [(limb, mirror) for limb in finder.proposer.limbs for mirror in limb.mirrors]
-        self._searched = self._mirrored = self._reconsidered = -np.inf
+        self._searched = self._mirrored = self._reconsidered = self._grown = -np.inf
         self._turn = 0
         self._tolerated = np.zeros(len(finder.fitter.robot.kinematics.links), bool)
         """The bodies that stayed in doubt after a search. A real robot may lack a cover that its description has."""
@@ -100,6 +100,10 @@ class Upkeep:
         free &= track.posterior.joint_spreads < SCANNED
         if (regained := free & track.support.unscanned).any():
             return self._scan(track, step, np.flatnonzero(regained), _FEW_FITS * (3 * spare + 1))
+        # A side whose score has not paid for its joints may have slipped.
+        weak = (track.support.sides_now.reshape(2, -1) < 2 * SURE).any(0) & free
+        if weak.any() and stamp - self._grown > _REPEAT:
+            return self._grow(track, step, weak)
         due = [rival for rival in _deciding(track.rivals, track.assessment) if rival.is_due(look.fit, stamp)]
         if due:
             return self._compare(track, step, sorted(due, key=lambda rival: rival.compared)[: spare + 1])
@@ -148,6 +152,14 @@ class Upkeep:
         unscanned[finished] = False
         return replace(after, support=after.support._replace(unscanned=unscanned))
 
+    def _grow(self, track: Track, step: Step, joints: Array) -> Track:
+        self._grown, self._turn = track.stamp, self._turn + 1
+        limbs = [limb for limb in self._finder.proposer.limbs if (limb.joints & joints).any()]
+        search = self._search(track, step)
+        for limb in limbs[self._turn % max(len(limbs), 1) :][:1]:
+            search.grow(limb, SURE / 2, _FEW_FITS)
+        return self._outcome(search, track, step, rescan=True)
+
     def _try_mirror(self, track: Track, step: Step) -> Track:
         self._mirrored, self._turn = track.stamp, self._turn + 1
         free = [(limb, mirror) for limb, mirror in self._mirrors if not track.posterior.trusted_encoders[mirror.roll]]
@@ -164,7 +176,9 @@ class Upkeep:
         fit = fit.fitter.refine(
             fit.problem, fit.prior, fit.state, FROM_NEARBY[:0]
         )  # Drawn anew, as its challengers are.
-        search.lead_with(search.weighed(fit, posterior.levels), track.rivals, track.assessment.own)
+        within = sides_of(fit.fitter.robot.kinematics).links
+        past = Past(track.assessment.own, np.where(within, track.support.sides[:, None], 2 * SURE).min(0))
+        search.lead_with(search.weighed(fit, posterior.levels), track.rivals, past)
         return search
 
     def _outcome(self, search: Search, track: Track, step: Step, rescan: bool) -> Track:
