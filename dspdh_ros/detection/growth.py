@@ -55,7 +55,10 @@ class Grower:
         scores = np.zeros(_PARTICLES)
         for joint in joints[:: -1 if to_base else 1]:
             weights = np.exp((scores - scores.max()) / _TEMPERATURE)
-            kept, drawn = rng.choice(_PARTICLES, _PARTICLES, p=weights / weights.sum()), rng.integers(_POSITIONS, size=_PARTICLES)
+            kept, drawn = (
+                rng.choice(_PARTICLES, _PARTICLES, p=weights / weights.sum()),
+                rng.integers(_POSITIONS, size=_PARTICLES),
+            )
             steps, body = self._parent_from_child[:, joint], (self._parents if to_base else self._children)[joint]
             placed, positions = placed[kept] @ (np.linalg.inv(steps) if to_base else steps)[drawn], positions[kept]
             positions[:, joint] = self._positions[drawn, joint]

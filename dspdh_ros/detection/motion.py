@@ -163,5 +163,8 @@ def _align(poses: Array, readings: Array, lookup: _Lookup, widths: Array) -> Arr
             for i in range(6):
                 hessian[i, i] += (total + 1) * (3e-5 if i < 3 else 1e-3)
             solve_in_place(hessian, gradient)
-            pose[:], shares[n] = advance_pose(pose, 1.3 * gradient), total / len(readings)  # Reweighted steps fall short.
+            pose[:], shares[n] = (
+                advance_pose(pose, 1.3 * gradient),
+                total / len(readings),
+            )  # Reweighted steps fall short.
     return shares

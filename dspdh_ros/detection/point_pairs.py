@@ -36,7 +36,9 @@ class Candidate(NamedTuple):
     """The rough score, as a share of the most that it could be."""
 
 
-def find_candidates(robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0) -> list[Candidate]:
+def find_candidates(
+    robot: Robot, positions: Array, image: DepthImage, count: int = 32, seed: int = 0
+) -> list[Candidate]:
     """Up to `count` distinct poses, best first.
 
     There are candidates in most scenes, with or without the robot: the caller must verify them. Another `seed`

@@ -32,7 +32,9 @@ def rough_scores(
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _scores(poses: Array, points: Array, normals: Array, depth: Array, intrinsics: Array, spacing: float, hidden_cost: float) -> Array:
+def _scores(
+    poses: Array, points: Array, normals: Array, depth: Array, intrinsics: Array, spacing: float, hidden_cost: float
+) -> Array:
     scores, p, normal = np.zeros((2, len(poses))), np.empty(3), np.empty(3)
     margin, tolerance = _OUTLINE_MARGIN * spacing, _MATCH * spacing
     for n in range(len(poses)):

@@ -1,7 +1,6 @@
 """A leading mode and its rivals, each with its log-odds against the leader."""
 
 from dataclasses import dataclass, replace
-
 from typing import NamedTuple
 
 import numpy as np

@@ -45,7 +45,9 @@ class Voter:
     def bases(self, observation: Observation) -> list[list[Array]]:
         """Each method's candidates for `camera_from_base`; none if no vote has ended, or if an encoder is missing."""
         if observation.offered.has_encoder[self._fitter.robot.shaping].all():
-            shot = Shot(observation.image.copied(), observation.offered.imposed_on(self._fitter.space.neutral).positions)
+            shot = Shot(
+                observation.image.copied(), observation.offered.imposed_on(self._fitter.space.neutral).positions
+            )
             shots = self._keep(observation, shot)
             if self._votes is None and observation.stamp - self._last_vote >= _PERIOD:
                 self._last_vote = observation.stamp
