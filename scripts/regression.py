@@ -61,6 +61,7 @@ CASES = {
     "xarm7 fast": Case("xarm7", "moving", "kinect2", range(230, 234), 50, speed=4),
     "xarm7 person": Case("xarm7", "person", "kinect2", range(240, 244), 100),
     "xarm7, focal length 4% short": Case("xarm7", "moving", "kinect2", range(250, 253), 40, faults=SHORT_FOCAL),
+    "baxter, focal length 4% short": Case("baxter", "moving", "kinect2", range(140, 143), 40, faults=SHORT_FOCAL),
     "xarm7, matched stereo": Case("xarm7", "moving", "realsense_matched", range(260, 263), 40),
     "ur5 moving": Case("ur5", "moving", "kinect2", range(400, 403), 40),
     "ur5, stereo, with a hose": Case("ur5", "moving", "realsense", range(410, 413), 40, faults=DRESSED),

@@ -62,7 +62,7 @@ def find_by_motion(robot: Robot, shots: Sequence[Shot], count: int, seed: int = 
     """Up to `count` distinct poses, best first; none if nothing moves. The caller must verify them."""
     skin, rng = _with_tools(robot), np.random.default_rng(seed)
     depths, (camera, *_) = zip(*(reduced(shot.image) for shot in shots), strict=True)
-    clouds = []
+    clouds: list[Array] = []
     for depth, moving in zip(depths, _moving(np.array(depths), 2 * skin.spacing), strict=True):
         points, normals = scene_points(depth * cv2.dilate(moving, _SPECK), camera, skin.spacing)
         clouds.append(np.column_stack([points, normals, np.full(len(points), len(clouds))]))
@@ -78,7 +78,7 @@ def find_by_motion(robot: Robot, shots: Sequence[Shot], count: int, seed: int = 
         poses = poses[np.argsort(-shares)[:kept]]
         shares = _align(poses, readings[:used], lookup, widths * skin.spacing)
     shapes = [skin_of(robot).posed(poses) for poses in link_poses]
-    rough = sum(rough_scores(poses, *both, camera, skin.spacing) for both in zip(shapes, depths, strict=True))
+    rough = np.sum([rough_scores(poses, *both, camera, skin.spacing) for both in zip(shapes, depths, strict=True)], 0)
     return merged(poses, shares + _ROUGH_WEIGHT * np.divide(*rough), shapes[-1].points, skin.spacing, count)
 
 

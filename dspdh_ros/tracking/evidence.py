@@ -39,7 +39,7 @@ _FACING = 0.15
 LOOK = 0.25
 """Seconds of images that count as one independent look."""
 SCANNED = 2 * FIXED
-"""The standard deviation of a joint below which its other positions are tried. A less certain joint has wide bounds without them."""
+"""A joint's standard deviation below which its other positions are tried. Beyond it, its bounds are wide anyway."""
 _LIMIT_SPREAD, _WRONG_LIMIT = 0.05, 6.0
 """Radians by which a joint may well pass its limit, and the log-odds against the limit being wrong altogether."""
 

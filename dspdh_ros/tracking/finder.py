@@ -15,7 +15,7 @@ from dspdh_ros.sensing.image import DepthImage
 from dspdh_ros.tracking.evidence import CERTAIN, SURE
 from dspdh_ros.tracking.observation import Observation
 from dspdh_ros.tracking.proposals import Proposer
-from dspdh_ros.tracking.search import WEAK, Finding, Search
+from dspdh_ros.tracking.search import Finding, Search
 
 _SHARP, _SHARPER = 0.8, 0.03
 """The mean peak height at which a second look, in a view that is aimed at the robot, would add nothing; and the gain
@@ -56,7 +56,7 @@ class Finder:
             return [found] if found else []
 
         findings = search(keypoints)
-        if keypoints and self.verified(findings, WEAK) and findings[0].fit.is_poor:
+        if keypoints and findings and findings[0].fit.is_poor:
             for exchanged in self.proposer.exchanged(keypoints):
                 findings += search(exchanged)
         return sorted(findings, key=lambda found: -found.presence)[:1]

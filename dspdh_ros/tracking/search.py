@@ -226,9 +226,10 @@ class Search:
                 if not self.modes.was_upset:
                     scanned_at[joint] = self.modes.leader.fit.state.positions[joint]
         if self.modes.leader is not first:  # The new leader has mirror images of its own.
-            for limb, mirror in ((limb, mirror) for limb in proposer.limbs for mirror in limb.mirrors):
-                starts = proposer.mirrored(self.modes.leader, self._observation.camera, limb, mirror)
-                self.try_all(starts, limb, slacks=FROM_BESIDE)
+            for limb in proposer.limbs:
+                for mirror in limb.mirrors:
+                    starts = proposer.mirrored(self.modes.leader, self._observation.camera, limb, mirror)
+                    self.try_all(starts, limb, slacks=FROM_BESIDE)
             self._adopt_noise()
         return is_scanned()
 

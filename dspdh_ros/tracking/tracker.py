@@ -23,7 +23,7 @@ from dspdh_ros.tracking.track import Look, Phase, Track, fixed_points
 from dspdh_ros.tracking.upkeep import Upkeep
 
 CHECK_PERIOD, _AMPLE = 1.49, 80.0
-"""The most seconds between the network's routine checks of a track, and the depth's score at which they are that far apart."""
+"""The most seconds between the network's routine checks of a track, and the depth's score that earns as many."""
 MAX_COAST_SECONDS = 2.0
 """Seconds for which a hidden robot is waited for before another one is taken."""
 WITNESS_SECONDS = 0.35

@@ -134,3 +134,25 @@ def test_a_distant_robot_may_lose_more_of_its_rim_before_its_fit_is_poor(finder,
     fit = unmoved(finder, problem_of(finder, state), state)
     fit.total[SEEN_THROUGH] = seen_through * fit.total[MATCHED]
     assert fit.is_poor == poor
+
+
+@pytest.mark.parametrize("end", ["tip", "base"])
+def test_a_lost_end_is_grown_back_over_the_readings_that_are_left(finder, end):
+    problem = problem_of(finder, SIDE)._replace(keypoints=None)
+    wrong = bent(bent(SIDE, 4, 1.5), 5, 1.4) if end == "tip" else finder.fitter.space.turned_above(SIDE, 1, 1.2)
+    search = search_of(finder, problem)
+    search.lead_with(search.fitted(wrong, trusting=True, slacks=np.empty(0)))
+    truth = finder.fitter.robot.locate(finder.fitter.space.poses(SIDE))
+    assert abs(search.modes.leader.fit.keypoints - truth).max() > 0.08
+    search.grow(finder.proposer.limbs[0])
+    assert abs(search.modes.leader.fit.keypoints - truth).max() < 0.01
+
+
+def test_arms_that_the_network_has_confused_are_exchanged(estimator, baxter):
+    simulator = Simulator(baxter, seed=3)
+    (moment,) = simulator.film("stills", 1)
+    truth, finder = simulator.world.keypoints(moment.scene), estimator.finder
+    (confused,) = finder.proposer.exchanged(Keypoints(truth, np.full(len(truth), 0.015), np.full(len(truth), 0.8)))
+    observation = Observation(DepthImage.of(moment.depth, simulator.camera), 0.0, Supplied(np.full(17, np.nan)))
+    (found,) = finder.find(observation, confused)
+    assert np.median(np.linalg.norm(found.fit.keypoints - truth, axis=1)) < 0.01
