@@ -150,9 +150,12 @@ class Posterior(Conditional):
         """A mask of the joints whose encoders are sound."""
         return np.asarray(self.sources.has_encoder & (self.levels[self.belief.variables.offsets] == SOUND))
 
+    def pose_level(self, camera: int) -> int:
+        """How wrong a camera's supplied pose is. Having none is like having one that could be anything."""
+        return int(self.levels[self.belief.variables.bases[camera].start]) if camera in self.sources.poses else GROSS
+
     def trusts_pose(self, camera: int) -> bool:
-        """Whether a camera has a supplied pose that is sound."""
-        return camera in self.sources.poses and self.levels[self.belief.variables.bases[camera].start] == SOUND
+        return self.pose_level(camera) == SOUND
 
 
 class Mode(NamedTuple):

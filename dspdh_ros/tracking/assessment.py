@@ -19,6 +19,8 @@ POINTING = 0.0012, 1.2
 noise adds. No robot can show so small an error."""
 ANGLE_FLOOR = np.radians(0.3), 1.5
 """The same for every angle."""
+_SLIGHT_BIAS = 0.01
+"""Metres of bias that raise no limit, so that a good camera's bounds are all under `MAX_BOUND`."""
 
 
 class Assessment(NamedTuple):
@@ -75,7 +77,7 @@ def assess(
     floors[results.joints] *= fitter.space.units
     floors[results.places] = pointing = pointing_bound(fit.distance, noise)
     limits = results.limits.copy()
-    limits[results.places] = np.hypot(limits[0], np.hypot(bias, pointing))
+    limits[results.places] = np.sqrt(limits[0] ** 2 + max(bias**2 + pointing**2 - _SLIGHT_BIAS**2, 0.0))
     bounds = own
     for rival in rivals:
         bounds = np.maximum(bounds, rival.reach)

@@ -13,6 +13,7 @@ import numpy as np
 
 from dspdh_ros.estimation.bounds import NEGLIGIBLE
 from dspdh_ros.estimation.depth_term import HIDDEN, MATCHED
+from dspdh_ros.estimation.faults import MILD
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.posterior import FIXED, Mode, Posterior
 from dspdh_ros.geometry import Array
@@ -58,10 +59,11 @@ def limit_costs(posterior: Posterior) -> Array:
 
 def base_cost(posterior: Posterior, camera: int, has_moved: bool, was_followed: bool = False) -> float:
     """The same for the base. Clutter stands still, so what `has_moved` can only be mistaken for a person or another
-    robot, and not even for those if it `was_followed` through a motion that the encoders foretold."""
+    robot, and not even for those if it `was_followed` through a motion that the encoders foretold. There is
+    also little clutter to choose from where a camera pose is only mildly wrong."""
     if posterior.trusts_pose(camera) or (was_followed and not posterior.fixed_by_image.any()):
         return 0.0
-    return _OTHER_MOVER_COST if has_moved else _CLUTTER_COST
+    return _OTHER_MOVER_COST if has_moved or posterior.pose_level(camera) == MILD else _CLUTTER_COST
 
 
 def noise_cost(fit: Fit) -> float:

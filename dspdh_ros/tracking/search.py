@@ -183,7 +183,8 @@ class Search:
         self.lead_with(self.fitted(*starts[0]))
         for start in starts[1:]:
             self.modes.challenge(self.fitted(*start), whole)
-        if self._presence > HOPELESS:
+        # The first fits assume little noise, so a noisy image can be hopeless although the network is sure.
+        if self._presence > HOPELESS or self.modes.leader.fit.keypoint_scores.sum() > CERTAIN:
             self._try_encoders()
             self._adopt_noise()
             for limb in proposer.limbs if found else ():

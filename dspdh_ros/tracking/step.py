@@ -64,11 +64,13 @@ def start_track(found: Finding, observation: Observation, presence: float | None
     return Track(posterior, stamp, camera, base, looks, found.rivals, support, encoders, Phase.TENTATIVE, stamp)
 
 
-def _side_evidence(posterior: Posterior, scores: Array, base_is_fitted: bool) -> Array:
+def _side_evidence(posterior: Posterior, scores: Array, is_fitted: Array | bool) -> Array:
     """What one look says of each side of each joint. Its sound encoder speaks for both, and a sound camera pose vouches
-    for the one that holds the base. That side has no freedom to pay for while the base rests where it was."""
+    for the one that holds the base. That side pays for its joints only if it `is_fitted`, and not while
+    it rests where it is known to be."""
     sides = sides_of(posterior.belief.variables.space.kinematics)
-    costs = (sides.joints @ joint_costs(posterior)).reshape(2, -1) * [[True], [base_is_fitted]]
+    costs = (sides.joints @ joint_costs(posterior)).reshape(2, -1)
+    costs[1] *= is_fitted
     evidence = (sides.links @ scores).reshape(2, -1) - costs + posterior.trusted_encoders * SURE
     if any(posterior.trusts_pose(camera) for camera in posterior.sources.poses):
         evidence[1] = CERTAIN
@@ -81,7 +83,6 @@ class Step:
     def __init__(self, track: Track, observation: Observation, witnesses: list[int]) -> None:
         """`witnesses` are the other cameras that have just seen the robot."""
         self.track, self.observation, self._witnesses = track, observation, witnesses
-        self._was_at_rest = observation.stamp - track.at_rest_since > LOOK / 2
         self._fitter, self._at = track.fit.fitter, track.posterior.belief.variables
         self.look = track.looks.get(observation.camera)
         self.seconds = min(max(observation.stamp - track.stamp, -1.0), 1.0)
@@ -151,7 +152,7 @@ class Step:
 
     def adopt(self, fit: Fit, rescan: bool) -> tuple[Track, bool]:
         """Change to another mode, which the witnesses must not contradict. The filter forgets what differs, and with
-        `rescan` those joints are to be scanned."""
+        `rescan`, or if a link has jumped, those joints are to be scanned."""
         at, camera, old, new = self._at, self.observation.camera, self.predicted, fit.state
         moves = at.space.kinematics.wrapped(new.positions - old.positions)
         changed, positions = abs(moves) > _CHANGED * at.space.units, old.positions + moves
@@ -165,6 +166,7 @@ class Step:
         support, looks = self.track.support, dict(self.track.looks)
         jumps = np.linalg.norm((mode.fit.poses - at.space.poses(old))[:, :3, 3], axis=1)
         sides = np.where(sides_of(at.space.kinematics).links @ (jumps > MAX_BOUND), _SIDE_RANGE[0], support.sides)
+        rescan |= bool((jumps > MAX_BOUND).any())
         support = support._replace(sides=sides, unscanned=support.unscanned | (turned & rescan))
         if self.look:  # What the network said of the old mode does not hold for this one.
             looks[camera] = self.look._replace(checked_at=-np.inf)
@@ -197,7 +199,7 @@ class Step:
 
         scores = look.scores + sum(looks[other].scores for other in self._witnesses)
         evidence, unknown = (
-            _side_evidence(posterior, scores, pulled or not self._was_at_rest),
+            _side_evidence(posterior, scores, pulled | (support.sides.reshape(2, -1)[1] < SURE)),
             posterior.joint_spreads > _UNKNOWN,
         )
         unforeseen = self._belief.covariance.diagonal()[self._at.positions] > (SCANNED * self._at.space.units) ** 2

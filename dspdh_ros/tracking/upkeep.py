@@ -90,12 +90,15 @@ class Upkeep:
         if (is_checked and (doubted & ~self._tolerated).any()) or (repeat and doubted.any()):
             self._searched, self._tolerated = stamp, doubted | (self._tolerated & ~np.bool_(repeat))
             self._doubted = [limb for limb in self._finder.proposer.limbs if (limb.links & doubted).any()]
-        if is_checked and not spare:
-            return track
+        if is_checked and not spare and not (self._doubted and track.assessment.lost[doubted].any()):
+            return track  # The network has taken this image's time, and nothing is urgent.
         while self._doubted:
             track = self._try_shapes(track, step, self._doubted.pop())
             if not spare:
                 return track
+        due = [rival for rival in _deciding(track.rivals, track.assessment) if rival.is_due(look.fit, stamp)]
+        if due:
+            return self._compare(track, step, sorted(due, key=lambda rival: rival.compared)[: spare + 1])
         free = self._finder.proposer.scanned & ~track.posterior.trusted_encoders
         free &= track.posterior.joint_spreads < SCANNED
         if (regained := free & track.support.unscanned).any():
@@ -104,9 +107,6 @@ class Upkeep:
         weak = (track.support.sides_now.reshape(2, -1) < 2 * SURE).any(0) & free
         if weak.any() and stamp - self._grown > _REPEAT:
             return self._grow(track, step, weak)
-        due = [rival for rival in _deciding(track.rivals, track.assessment) if rival.is_due(look.fit, stamp)]
-        if due:
-            return self._compare(track, step, sorted(due, key=lambda rival: rival.compared)[: spare + 1])
         is_due = stamp - self._mirrored > _REPEAT * min((self._turn + 1) / 4, 2)
         return self._try_mirror(track, step) if is_due else track
 
