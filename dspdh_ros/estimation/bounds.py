@@ -20,12 +20,12 @@ MAX_BOUND, MAX_ANGLE_BOUND = 0.05, np.radians(12)
 """A position or an angle whose bound is larger, in metres or radians, is not known."""
 
 
-def reach(probability: float, distance: Array | float, bound: Array | float) -> Array:
+def reach(probability: Array | float, distance: Array | float, bound: Array | float) -> Array:
     """The least bound that covers a mode of this probability, which lies at a distance and has a bound of its own.
 
     All of it must be covered but a negligible part of its tail, which is taken to be a Gaussian's.
     """
-    share = max(1 - np.log(probability) / np.log(NEGLIGIBLE), 0)
+    share = np.maximum(1 - np.log(probability) / np.log(NEGLIGIBLE), 0)
     covering = np.maximum(np.sqrt(np.square(distance) + share * np.square(bound)), distance + share * bound)
     return np.asarray(covering * (share > 0))
 

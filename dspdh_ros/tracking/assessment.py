@@ -12,7 +12,7 @@ from dspdh_ros.estimation.posterior import Posterior
 from dspdh_ros.estimation.state import OFFSET, SCALE, State
 from dspdh_ros.geometry import Array, apply
 from dspdh_ros.tracking.evidence import CERTAIN, SCANNED, SURE, sides_of
-from dspdh_ros.tracking.modes import Rival
+from dspdh_ros.tracking.modes import Rival, reach_of
 
 POINTING = 0.0012, 1.2
 """The bound on a sound camera's own error of direction and scale, per metre of distance, and what each metre of its
@@ -78,9 +78,7 @@ def assess(
     floors[results.places] = pointing = pointing_bound(fit.distance, noise)
     limits = results.limits.copy()
     limits[results.places] = np.sqrt(limits[0] ** 2 + max(bias**2 + pointing**2 - _SLIGHT_BIAS**2, 0.0))
-    bounds = own
-    for rival in rivals:
-        bounds = np.maximum(bounds, rival.reach)
+    bounds = np.maximum(own, reach_of(rivals)) if rivals else own
     bounds, ties = np.hypot(bounds, floors), _ties(fitter)
     pending = unscanned & (posterior.joint_spreads < SCANNED) & ~posterior.trusted_encoders
     pending[fitter.tool_rolls] = False

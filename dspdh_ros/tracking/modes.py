@@ -1,5 +1,6 @@
 """A leading mode and its rivals, each with its log-odds against the leader."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -96,11 +97,6 @@ class Rival:
         waited = stamp - self.compared >= min(max(self.compared - self.since, 0.8 * LOOK), longest)
         return waited or bool(leader.tally[self.links, SCORE].sum() > 1.5 * self.support + SURE)
 
-    @property
-    def reach(self) -> Array | float:
-        """The least bounds that cover it."""
-        return reach(1 / (1 + np.exp(-self.odds)), self.distances, self.bounds) if self.odds > -SURE else 0.0
-
     def beside(self, fitter: Fitter, leader: State) -> State:
         """Where it would be now that the leader has moved on."""
         if leader is self.leader:
@@ -110,6 +106,14 @@ class Rival:
         positions = self.state.positions + leader.positions - self.leader.positions
         start = self.limb.grafted(leader, State(motion @ self.state.base, positions, leader.biases))
         return held_to(fitter, new + apply(motion, own) - apply(motion, old), start, fitter.is_landmark, self.limb.held)
+
+
+def reach_of(rivals: Sequence[Rival]) -> Array:
+    """The least bounds that cover some rivals. Each counts together with those that lie further away."""
+    distances, bounds = np.array([rival.distances for rival in rivals]), np.array([rival.bounds for rival in rivals])
+    odds = np.exp([rival.odds for rival in rivals])
+    beyond = odds @ (distances >= distances[:, None])
+    return np.asarray(reach(beyond / (1 + beyond), distances, bounds).max(0))
 
 
 class Past(NamedTuple):
