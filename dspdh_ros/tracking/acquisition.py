@@ -31,7 +31,7 @@ class Acquisition:
 
     def __init__(self, finder: Finder, live: bool) -> None:
         self._finder, self._live = finder, live
-        self._voter = Voter(finder.fitter, background=live)
+        self._voters: dict[int, Voter] = defaultdict(lambda: Voter(finder.fitter, background=live))
         self._kept: dict[int, list[tuple[float, DepthImage]]] = defaultdict(list)
         self._images = 0
         self._view = 0
@@ -58,7 +58,7 @@ class Acquisition:
             if not self._accepted(CERTAIN) and not why_empty(observation.image):
                 method(observation)
         best = best_of(self._accepted(WEAK + SURE / 2))
-        if best and best.presence <= PRIOR and self._voter.is_on_first_vote:
+        if best and best.presence <= PRIOR and self._voters[observation.camera].is_on_first_vote:
             return None  # Only the supplied pose speaks for it, and the image may yet show the robot elsewhere.
         if best and self._finder.is_mirrored(observation, best):
             self.why_nothing, self._reason_stamp = Reason.MIRRORED, observation.stamp
@@ -89,7 +89,8 @@ class Acquisition:
 
     def voted(self, observation: Observation) -> list[Finding]:
         """The best of what motion proposes, and of what voting does, if a vote has ended."""
-        proposed = (list(filter(self._finder.in_workspace, bases)) for bases in self._voter.bases(observation))
+        voter = self._voters[observation.camera]
+        proposed = (list(filter(self._finder.in_workspace, bases)) for bases in voter.bases(observation))
         return [found for bases in proposed if bases for found in self._finder.find(observation, None, bases)]
 
     def _where_supplied(self, observation: Observation) -> list[Finding]:

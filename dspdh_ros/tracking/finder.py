@@ -48,18 +48,14 @@ class Finder:
         bases: Sequence[Array] = (),
         scan_from: float = SURE,
     ) -> list[Finding]:
-        """The result of `Search.find`, if there is one. A poor fit is tried again with its limbs exchanged."""
-
-        def search(keypoints: Keypoints | None) -> list[Finding]:
-            problem = Problem(observation.image, keypoints, earlier=observation.earlier)
-            found = self.search(observation, problem).find(bases, scan_from)
-            return [found] if found else []
-
-        findings = search(keypoints)
-        if keypoints and findings and findings[0].fit.is_poor:
-            for exchanged in self.proposer.exchanged(keypoints):
-                findings += search(exchanged)
-        return sorted(findings, key=lambda found: -found.presence)[:1]
+        """The result of `Search.find`, if there is one. A poor fit is tried again with two like limbs exchanged."""
+        search = self.search(observation, Problem(observation.image, keypoints, earlier=observation.earlier))
+        found = search.find(bases, scan_from)
+        if found and keypoints and found.fit.is_poor and (exchanged := self.proposer.exchanged(keypoints)):
+            again = self.search(observation, Problem(observation.image, exchanged, earlier=observation.earlier))
+            if other := again.find(bases, scan_from):
+                found = again.against(other, found) if other.presence > found.presence else search.against(found, other)
+        return [found] if found else []
 
     def in_view(
         self, observation: Observation, view: View, known: Sequence[Finding] = (), scan_from: float = SURE

@@ -81,6 +81,8 @@ class Rival:
     since: float
     compared: float
     """The stamps of the first comparison and of the last."""
+    camera: int
+    """That of the last, in whose frame the states are."""
     links: Array
     support: float
     """A mask of the links that it has elsewhere, and what the leader scored for them at the last comparison."""
@@ -141,7 +143,7 @@ class Modes:
 
     def is_new(self, state: State) -> bool:
         """Whether a state is neither the leader's nor that of a rival that this image has judged."""
-        known = [self.leader.fit.state, *(rival.state for rival in self.rivals if rival.compared == self._stamp)]
+        known = [self.leader.fit.state, *(rival.state for rival in self.rivals if self._is_fresh(rival))]
         return all(self._differ(old, state) for old in known)
 
     def challenge(self, mode: Mode, limb: Limb, handicap: float = 0.0, known: Rival | None = None) -> None:
@@ -162,6 +164,8 @@ class Modes:
         elif self._past:
             moved = np.linalg.norm((mode.fit.poses - leader.fit.poses)[:, :3, 3], axis=1) > MAX_BOUND
             handicap = self._past.links[moved & limb.links].max(initial=handicap)
+        if prior + evidence > 0:  # What fits better is kept, so that its evidence can add up.
+            handicap = min(handicap, prior + evidence + (SURE - _DROPPED) / 2)
         if prior + evidence - handicap < _DROPPED:
             return
         rival = self._rival(mode, limb, prior, evidence - handicap, known.since if known else stamp)
@@ -185,8 +189,11 @@ class Modes:
             joints[limb.joints].sum() + posterior.cost + base_cost(posterior, self._camera, mode.fit.has_moved)
         )
 
+    def _is_fresh(self, rival: Rival) -> bool:
+        return (rival.compared, rival.camera) == (self._stamp, self._camera)
+
     def _now(self, rival: Rival) -> State:
-        return rival.state if rival.compared == self._stamp else rival.beside(self._fitter, self.leader.fit.state)
+        return rival.state if self._is_fresh(rival) else rival.beside(self._fitter, self.leader.fit.state)
 
     def _differ(self, state: State, other: State) -> bool:
         return are_distinct(self._fitter, state, other, self._spread)
@@ -202,7 +209,9 @@ class Modes:
         bounds = self._bounds(mode, state) * (apart > np.maximum(_SAME * results_of(self._fitter).limits, self._spread))
         links = _has_moved(self.leader.fit, mode.fit) & limb.links
         support = max(float(self.leader.fit.tally[links, SCORE].sum()), 0.0)
-        return Rival(limb, state, leader, apart, bounds, prior, evidence, since, self._stamp, links, support)
+        return Rival(
+            limb, state, leader, apart, bounds, prior, evidence, since, self._stamp, self._camera, links, support
+        )
 
     def _overtake(self, mode: Mode, winner: Rival) -> None:
         """The old leader becomes a rival, and the others of that limb are measured from the new one."""

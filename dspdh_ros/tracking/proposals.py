@@ -126,8 +126,9 @@ class Proposer:
         start = state._replace(positions=mirror.of(state.positions, self._fitter.space.neutral.positions))
         return self._in_place(mode, camera, limb, start, [], 2 * _IN_PLACE)
 
-    def turned(self, mode: Mode, camera: int, limb: Limb, joint: int) -> Iterator[State]:
-        """A mode with one joint at other positions, and the mirror images that begin at that joint.
+    def turned(self, mode: Mode, camera: int, limb: Limb, joint: int) -> Iterator[list[State]]:
+        """A mode with one joint at other positions, and the mirror images that begin at that joint: one list for each,
+        in a fixed order, which is empty if that one cannot be.
 
         The side of the joint that the image supports less gives way. If even that is well seen, only a change
         that leaves it in place can compete.
@@ -139,17 +140,17 @@ class Proposer:
         areas = self._fitter.sampler.areas
         well_seen = matched @ side * areas.sum() > _WELL_SEEN * matched.sum() * (areas @ side)
         for mirror in limb.mirrors:
-            if joint in (mirror.roll, mirror.bend) and not mode.posterior.trusted_encoders[mirror.roll]:
-                yield from self.mirrored(mode, camera, limb, mirror)
+            if joint in (mirror.roll, mirror.bend):
+                yield [] if mode.posterior.trusted_encoders[mirror.roll] else self.mirrored(mode, camera, limb, mirror)
         for amount in _TURNS * space.units[joint]:
             start = space.turned_above(fit.state, joint, amount)
             start = start._replace(base=fit.state.base) if below < above else start
             if abs(space.beyond_limits(start.positions)[joint]) > abs(amount) / 2:
-                continue
-            if min(below, above) < CERTAIN or not well_seen:
-                yield start
+                yield []
+            elif min(below, above) < CERTAIN or not well_seen:
+                yield [start]
             else:
-                yield from self._in_place(mode, camera, limb, start, [joint], _IN_PLACE)
+                yield self._in_place(mode, camera, limb, start, [joint], _IN_PLACE)
 
     def grown(self, mode: Mode, camera: int, limb: Limb) -> Iterator[State]:
         """A few places for each end of a limb that the image gives little support, grown from the rest."""
@@ -176,13 +177,15 @@ class Proposer:
                 seen.append(points)
                 yield state
 
-    def exchanged(self, found: Keypoints) -> Iterator[Keypoints]:
-        """The keypoints with those of two like limbs exchanged, as a network may have them that sees little else."""
-        for one, other in combinations((np.flatnonzero(limb.keypoints) for limb in self.limbs), 2):
-            if len(one) == len(other):
-                order = np.arange(len(found.heights))
-                order[one], order[other] = other, one
-                yield Keypoints(*(values[order] for values in found))
+    def exchanged(self, found: Keypoints) -> Keypoints | None:
+        """For a robot with two like limbs, the keypoints as a network has them that confuses left and right."""
+        masks, order = [limb.keypoints for limb in self.limbs], np.arange(len(found.heights))
+        pairs = [(one, other) for one, other in combinations(masks, 2) if one.sum() == other.sum()]
+        if len(pairs) != 1:
+            return None
+        one, other = map(np.flatnonzero, pairs[0])
+        order[one], order[other] = other, one
+        return Keypoints(*(values[order] for values in found))
 
     def _in_place(
         self, mode: Mode, camera: int, limb: Limb, start: State, pinned: list[int], reach: float

@@ -146,11 +146,11 @@ class Search:
         """
         proposer = self._proposer
         limb = next((limb for limb in proposer.limbs if limb.joints[joint]), whole_robot(self._fitter.robot))
-        for number, start in enumerate(proposer.turned(self.modes.leader, self._observation.camera, limb, joint)):
-            if number >= tried:
+        for number, starts in enumerate(proposer.turned(self.modes.leader, self._observation.camera, limb, joint)):
+            if starts and number >= tried:
                 if self.fits >= most_fits:
                     return number
-                self.try_all([start], limb, slacks=FROM_BESIDE)
+                self.try_all(starts, limb, slacks=FROM_BESIDE)
         return None
 
     def grow(self, limb: Limb, handicap: float = 0.0, most_fits: float = np.inf) -> None:
@@ -194,6 +194,11 @@ class Search:
         if self._presence > scan_from:
             scanned = self._scan_all()
         return Finding(self.modes.leader, self.modes.rivals, self._presence, scanned)
+
+    def against(self, found: Finding, other: Finding) -> Finding:
+        """What this search found, with another search's result as a rival if that comes near it."""
+        self.modes.challenge(other.mode, whole_robot(self._fitter.robot))
+        return found._replace(mode=self.modes.leader, rivals=self.modes.rivals)
 
     def _trusting_starts(self, found: Keypoints | None, bases: Sequence[Array]) -> list[State]:
         fitter, offered = self._fitter, self._observation.offered

@@ -158,6 +158,8 @@ class Tracker:
         if step and followed and self._is_same(found.fit, followed.fit):  # Its evidence so far stands.
             is_better = found.fit.scores.sum() > followed.looks[followed.camera].scores.sum() + SURE / 2
             adopted, seen = step.adopt(found.fit, rescan=True) if is_better else (followed, False)
+            if is_better and not seen:
+                return followed
             track = replace(adopted, rivals=found.rivals) if seen else followed
             presence = max(track.support.presence, min(found.presence - handicap, CERTAIN))
             return replace(track, support=track.support._replace(presence=presence))
@@ -165,6 +167,7 @@ class Tracker:
             return followed
         needs_no_image = found.presence <= PRIOR and observation.offered.camera_from_base is not None
         self.seeing.clear()
+        self._upkeep = Upkeep(self.finder)
         return start_track(found, observation, found.presence - (0 if needs_no_image else handicap))
 
     def _is_same(self, fit: Fit, other: Fit) -> bool:

@@ -1,6 +1,5 @@
 """Proposing poses of the base from the encoders, with no network: by what has moved, and by point-pair voting."""
 
-from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -18,13 +17,13 @@ _PERIOD = 0.39
 _BY_VOTING, _BY_MOTION = 20, 2
 """How many poses each method proposes."""
 _SHOTS, _OLDEST = 8, 10.0
-"""How many images of each camera are kept for their motion, and for how many seconds."""
+"""How many images are kept for their motion, and for how many seconds."""
 _MOVED = 0.005
 """The share of the robot's size by which a keypoint must move for another image to be kept."""
 
 
 class Voter:
-    """Proposes periodically.
+    """Proposes periodically, for one camera.
 
     In the `background` no image waits for that. The result serves a later image, as camera and base stand still.
     """
@@ -33,7 +32,7 @@ class Voter:
         self._fitter = fitter
         self._thread = ThreadPoolExecutor(1) if background else None
         self._votes: Future[list[list[Array]]] | None = None
-        self._kept: dict[int, list[tuple[float, Array, Shot]]] = defaultdict(list)
+        self._kept: list[tuple[float, Array, Shot]] = []
         self._last_vote = -np.inf
         self._count = 0
 
@@ -58,7 +57,7 @@ class Voter:
         if self._votes is None or not self._votes.done():
             return []
         votes, self._votes = self._votes, None
-        return votes.result()
+        return votes.result() if observation.stamp - self._last_vote < _OLDEST else []
 
     def warm_up(self, shot: Shot, camera: Camera) -> None:
         """Run both methods on an image of the robot, so that their kernels are loaded."""
@@ -66,7 +65,7 @@ class Voter:
 
     def _keep(self, observation: Observation, shot: Shot) -> list[Shot]:
         """Add an image if the robot has moved, and make room by dropping the one that differs least from the next."""
-        robot, stamp, kept = self._fitter.robot, observation.stamp, self._kept[observation.camera]
+        robot, stamp, kept = self._fitter.robot, observation.stamp, self._kept
         kept[:] = [old for old in kept if 0 < stamp - old[0] < _OLDEST and old[2].image.lens is shot.image.lens]
         points = robot.locate(robot.kinematics.forward(shot.positions))
         if not kept or abs(points - kept[-1][1]).max() > _MOVED * self._fitter.size:

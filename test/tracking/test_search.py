@@ -152,7 +152,7 @@ def test_arms_that_the_network_has_confused_are_exchanged(estimator, baxter):
     simulator = Simulator(baxter, seed=3)
     (moment,) = simulator.film("stills", 1)
     truth, finder = simulator.world.keypoints(moment.scene), estimator.finder
-    (confused,) = finder.proposer.exchanged(Keypoints(truth, np.full(len(truth), 0.015), np.full(len(truth), 0.8)))
+    confused = finder.proposer.exchanged(Keypoints(truth, np.full(len(truth), 0.015), np.full(len(truth), 0.8)))
     observation = Observation(DepthImage.of(moment.depth, simulator.camera), 0.0, Supplied(np.full(17, np.nan)))
     (found,) = finder.find(observation, confused)
     assert np.median(np.linalg.norm(found.fit.keypoints - truth, axis=1)) < 0.01
