@@ -33,6 +33,7 @@ class Acquisition:
         self._finder, self._live = finder, live
         self._voters: dict[int, Voter] = defaultdict(lambda: Voter(finder.fitter, background=live))
         self._kept: dict[int, list[tuple[float, DepthImage]]] = defaultdict(list)
+        self._has_searched = False
         self._images = 0
         self._view = 0
         self.tried: list[Finding] = []
@@ -47,11 +48,11 @@ class Acquisition:
         Point-pair voting is tried before the general network, but after a network that was trained for this robot.
         """
         self._accept, observation = accept, self.with_earlier(observation)
-        by_network = self._in_one_view if self._live or self._images else self._in_every_view
+        by_network = self._in_next_view if self._live or self._has_searched else self._in_every_view
         methods: list[Callable[[Observation], None]] = [by_network, self._by_voting]
         if self._finder.is_general:
             methods.reverse()
-        self._images += 1
+        self._has_searched = True
         offered = observation.offered
         self.tried = [] if offered.camera_from_base is None else self._where_supplied(observation)
         for method in methods:
@@ -113,9 +114,12 @@ class Acquisition:
             if self._accepted(PRIOR):
                 break
 
-    def _in_one_view(self, observation: Observation) -> None:
+    def _in_next_view(self, observation: Observation) -> None:
+        self.tried += self.in_one_view(observation)
+
+    def in_one_view(self, observation: Observation) -> list[Finding]:
+        """What the network finds in the scan's next view."""
         views = list(filter(None, chain.from_iterable(zip_longest(*self._finder.scan.rounds(observation.image)))))
-        returning = self._images % _LIKELIEST_EVERY == 1
-        if not returning:
-            self._view += 1
-        self.tried += self._finder.in_view(observation, views[0 if returning else self._view % len(views)]())
+        returning = self._images % _LIKELIEST_EVERY == 0
+        self._images, self._view = self._images + 1, self._view + (not returning)
+        return self._finder.in_view(observation, views[0 if returning else self._view % len(views)]())

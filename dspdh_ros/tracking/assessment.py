@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.bounds import POINT_BOUND, Results, reach, results_of
+from dspdh_ros.estimation.depth_term import SCORE
 from dspdh_ros.estimation.fit import Fit, Fitter
 from dspdh_ros.estimation.posterior import Posterior
 from dspdh_ros.estimation.state import OFFSET, SCALE, State
@@ -85,6 +86,8 @@ def assess(
     # Until a joint's other positions have been tried, both its sides need more support.
     least = np.where(np.concatenate([pending, pending]), CERTAIN, SURE)
     lost = (sides < least) @ sides_of(fitter.robot.kinematics).links
+    if fit.tally[0, SCORE] < -CERTAIN and not fitter.space.turns_with_base and not posterior.sources.has_encoder.any():
+        lost[:] = True  # Limbs look alike, and only the trunk on which they hang tells which is which.
     if lost.any() or pending.any():
         bounds[~(ties.any_of @ ~lost) | ties.all_of @ lost | ties.scanned @ pending] = np.inf
     return Assessment(results, fit, state, covariance, jacobians, np.hypot(own, floors), bounds, limits, lost)

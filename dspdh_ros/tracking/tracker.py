@@ -225,13 +225,16 @@ class Tracker:
         findings = finder.find(observation, ours, [base] * has_shape, scan_from=np.inf)
         for keypoints in others:
             findings += finder.find(observation, keypoints, scan_from=np.inf)
+        is_vacated = step.look is not None and _is_vacated(step.look.fit, observation)
         if not finder.verified(findings):
             findings += self.acquisition.voted(observation)
+        if is_vacated and not finder.verified(findings):  # It is not just hidden, so the track may have gone astray.
+            findings += self.acquisition.in_one_view(observation)
         # Clutter is unlikely just where the robot has been. A person may well be there.
         still = finder.verified((f for f in findings if not f.fit.has_moved), SURE - last.support.presence / 3)
         place = apply(base @ np.linalg.inv(last.fit.state.base), fixed_points(last.fit))
         near = [f for f in finder.verified(findings) + still if cdist(fixed_points(f.fit), place).min() < finder.apart]
-        if not near and step.look and _is_vacated(step.look.fit, observation):
+        if not near and is_vacated:
             near = [f for f in finder.verified(findings) if self._is_clear_of_look_alikes(f.fit, observation)]
         if not (best := best_of(near)):
             return None

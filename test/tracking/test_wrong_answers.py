@@ -107,3 +107,10 @@ def test_a_person_who_walks_past_is_not_taken_for_an_absent_robot(xarm_estimator
         empty = simulator.shoot(moment.seconds, replace(moment.scene, links=moment.scene.links[:0]), sensor)
         encoders = readings(simulator, moment) if with_encoders else None
         assert xarm_estimator.estimate(empty.depth, simulator.camera, empty.seconds, encoders).status == "no_robot"
+
+
+@pytest.mark.slow
+def test_from_close_behind_one_arm_is_not_reported_as_the_other(estimator, baxter):
+    simulator = Simulator(baxter, seed=104, parallel=False)
+    moments = list(simulator.film("anywhere", 32))[25::6]
+    assert worst_excess(track(estimator, simulator, moments), simulator, moments) < 0.01
