@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dspdh_ros.estimation.bounds import NEGLIGIBLE
-from dspdh_ros.estimation.depth_term import HIDDEN, MATCHED
+from dspdh_ros.estimation.depth_term import HIDDEN, MATCHED, SCORE
 from dspdh_ros.estimation.faults import MILD
 from dspdh_ros.estimation.fit import Fit
 from dspdh_ros.estimation.posterior import FIXED, Mode, Posterior
@@ -30,7 +30,7 @@ CONTRADICTED = -2.0
 _CLUTTER_COST, _OTHER_MOVER_COST, JOINT_COST = 16.0, 8.0, 1.2
 """What fits to other things score: the first two with a free base, and the last for each free joint."""
 _NOISE_COST = 8.0
-"""For each factor of e by which the readings lie further from the robot than the camera's noise explains."""
+"""The least, for each factor of e by which the readings lie further from the robot than the camera's noise explains."""
 _HIDDEN_COST = 8.0
 """For all of a robot being hidden when it is found. Robots seldom are, but a wrong fit hides what does not match."""
 _POOR_EXCUSE = 2.0
@@ -67,8 +67,10 @@ def base_cost(posterior: Posterior, camera: int, has_moved: bool, was_followed: 
 
 
 def noise_cost(fit: Fit) -> float:
-    """The log-odds against the noise that a fit needs."""
-    return _NOISE_COST * max(math.log(fit.noise.patch / fit.expected_noise), 0.0)
+    """The log-odds against the noise that a fit needs. The more it has scored by that noise, the more it pays."""
+    return max(_NOISE_COST, min(float(fit.total[SCORE]), 3 * _NOISE_COST)) * max(
+        math.log(fit.noise.patch / fit.expected_noise), 0.0
+    )
 
 
 def look_alike_cost(fit: Fit, posterior: Posterior, camera: int) -> float:
