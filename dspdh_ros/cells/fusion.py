@@ -6,7 +6,6 @@ import numpy as np
 
 from dspdh_ros.cells.tracker import CellTracker
 from dspdh_ros.errors import DspdhError
-from dspdh_ros.estimation.faults import SOUND
 from dspdh_ros.geometry import apply
 from dspdh_ros.pose import Pose, Status
 from dspdh_ros.reasons import Reason
@@ -34,9 +33,9 @@ def fused_pose(cell: CellTracker, robot: int, time: float, stamp: float | None, 
     if pose.status is not Status.TRACKING:
         return pose
     posterior, result, other = track.posterior, cell.results[robot], cell.other_robot_searches[robot].other
-    bases, supplied = posterior.belief.variables.bases, posterior.sources.poses
+    supplied = posterior.sources.poses
     knocked = result is not None and result.knocked and track.camera not in supplied
-    if knocked or any(posterior.levels[bases[index].start] != SOUND for index in supplied):
+    if knocked or not all(map(posterior.trusts_pose, supplied)):
         pose = replace(pose, camera_moved=True)
     if not seen:
         return _joints_only(pose)

@@ -30,7 +30,7 @@ class Grower:
     def __init__(self, robot: Robot) -> None:
         self._robot, kinematics = robot, robot.kinematics
         middle, self._children = np.mean(kinematics.span, axis=0), kinematics.variable_link
-        self._parents = kinematics.carrier[kinematics.tree.parent[self._children]]
+        self._parents = kinematics.parent_body[self._children]
         skin, rest = skin_of(robot), kinematics.forward(middle)
         points, normals = skin.posed(np.linalg.solve(rest[kinematics.carrier], rest))
         bodies, self._spacing = kinematics.carrier[skin.links] == np.arange(len(rest))[:, None], skin.spacing

@@ -14,7 +14,7 @@ from numba import njit
 from scipy.ndimage import distance_transform_edt
 from scipy.spatial.transform import Rotation
 
-from dspdh_ros.detection.oriented_points import OrientedPoints, Skin, reduced, scene_points, skin_of
+from dspdh_ros.detection.oriented_points import OrientedPoints, Skin, random_order, reduced, scene_points, skin_of
 from dspdh_ros.detection.point_pairs import Candidate, merged
 from dspdh_ros.detection.rough_score import rough_scores
 from dspdh_ros.estimation.linear import solve_in_place
@@ -69,8 +69,7 @@ def find_by_motion(robot: Robot, shots: Sequence[Shot], count: int, seed: int = 
     readings = np.concatenate(clouds)
     if len(readings) < _FEWEST:
         return []
-    # Far clutter has many more voxels for its pixels.
-    readings = readings[np.argsort(rng.exponential(size=len(readings)) * readings[:, 2] ** 2)]
+    readings = readings[random_order(readings, rng)]
     link_poses = [robot.kinematics.forward(shot.positions) for shot in shots]
     lookup = _lookup([skin.posed(poses) for poses in link_poses], _CELL * skin.spacing)
     poses, shares = _starts(lookup.points, readings[: _ROUNDS[-1][1]], rng), np.zeros(_ROUNDS[0][0])
@@ -163,8 +162,6 @@ def _align(poses: Array, readings: Array, lookup: _Lookup, widths: Array) -> Arr
             for i in range(6):
                 hessian[i, i] += (total + 1) * (3e-5 if i < 3 else 1e-3)
             solve_in_place(hessian, gradient)
-            pose[:], shares[n] = (
-                advance_pose(pose, 1.3 * gradient),
-                total / len(readings),
-            )  # Reweighted steps fall short.
+            pose[:] = advance_pose(pose, 1.3 * gradient)  # Reweighted steps fall short.
+            shares[n] = total / len(readings)
     return shares

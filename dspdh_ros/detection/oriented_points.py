@@ -122,6 +122,11 @@ def scene_points(depth: Array, camera: Camera, spacing: float) -> OrientedPoints
     return OrientedPoints(points, normals / np.linalg.norm(normals, axis=1, keepdims=True))
 
 
+def random_order(points: Array, rng: np.random.Generator) -> Array:
+    """An order of a scene's points that favours near ones, since far clutter has many more voxels for its pixels."""
+    return np.argsort(rng.exponential(size=len(points)) * points[:, 2] ** 2)
+
+
 def _unproject(depth: Array, camera: Camera, rows: Array, columns: Array) -> Array:
     z = depth[rows, columns]
     return np.column_stack([(columns - camera.cx) / camera.fx * z, (rows - camera.cy) / camera.fy * z, z])

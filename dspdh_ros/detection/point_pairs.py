@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from dspdh_ros.detection.oriented_points import OrientedPoints, reduced, robot_points, scene_points
+from dspdh_ros.detection.oriented_points import OrientedPoints, random_order, reduced, robot_points, scene_points
 from dspdh_ros.detection.rough_score import rough_scores
 from dspdh_ros.geometry import Array
 from dspdh_ros.robot.description import Robot
@@ -51,15 +51,14 @@ def find_candidates(
     scene = scene_points(depth, camera, spacing)
     if len(scene.points) < 2:
         return []
-    chances = scene.points[:, 2] ** -2.0  # Far clutter has many more voxels for its pixels.
-    poses = _voted_poses(model, scene, spacing, np.random.default_rng(seed).exponential(size=len(chances)) / chances)
+    poses = _voted_poses(model, scene, spacing, np.random.default_rng(seed))
     scores = np.divide(*rough_scores(poses, model, depth, camera, spacing))
     return merged(poses, scores, model.points, spacing, count)
 
 
-def _voted_poses(model: OrientedPoints, scene: OrientedPoints, spacing: float, ranks: Array) -> Array:
-    """(N, 4, 4): the best few `camera_from_base` of each reference point. The lowest `ranks` are taken as those."""
-    order = np.argsort(ranks)[:_MAX_SCENE_POINTS]
+def _voted_poses(model: OrientedPoints, scene: OrientedPoints, spacing: float, rng: np.random.Generator) -> Array:
+    """(N, 4, 4): the best few `camera_from_base` of each reference point."""
+    order = random_order(scene.points, rng)[:_MAX_SCENE_POINTS]
     scene = OrientedPoints(scene.points[order], scene.normals[order])
     model_frames, scene_frames = _frames(model), _frames(scene)[:_REFERENCES]
     keys, turns = _describe_pairs(model_frames, model.points, model.normals, spacing)

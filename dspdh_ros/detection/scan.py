@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -57,6 +58,10 @@ class Scan:
             ahead = partial(self._aimed, np.array([0, 0, distance])) if distance != self._best else self.turned
             aims = [ahead, *(partial(self._aimed, place) for place in self._off_centre(image, distance))]
             yield [partial(aim, turns) for turns in _LIKELIEST_TURNS for aim in aims]
+
+    def interleaved(self, image: DepthImage) -> list[Callable[[], View]]:
+        """The same views, with one for each distance in turn."""
+        return list(filter(None, chain.from_iterable(zip_longest(*self.rounds(image)))))
 
     def _aimed(self, place: Array, quarter_turns: int) -> View:
         return self.focused(place[None], _ROLLS[quarter_turns] @ UP)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -226,7 +226,7 @@ class _Diagnosis:
             depth = np.minimum(metres(depth) * np.float32(unit / self._unit), np.float32(60))
         nothing = Supplied(np.full(len(finder.fitter.robot.kinematics.variables), np.nan))
         observation = Observation(DepthImage.of(depth, frame.camera), 0.0, nothing)
-        scan = filter(None, chain.from_iterable(zip_longest(*finder.scan.rounds(observation.image))))
+        scan = finder.scan.interleaved(observation.image)
         best, strongest = None, _WORTH_FITTING
         for view in islice(scan, views.start, views.stop):
             if self._has_time and strongest < _RECOGNISED:

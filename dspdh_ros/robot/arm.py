@@ -123,7 +123,7 @@ def _chain(kinematics: Kinematics) -> list[int]:
     tree = kinematics.tree
     moving = np.flatnonzero(tree.variable >= 0)
     # Mimic joints count, except on side branches that hold nothing else, such as the rods of a parallel linkage.
-    bodies = kinematics.carrier[tree.parent[moving]]
+    bodies = kinematics.parent_body[moving]
     forks = (bodies[:, None] == bodies).sum(1) > 1
     rods = moving[forks & ~kinematics.below[kinematics.variable_link][:, moving].any(0)]
     moving = moving[~kinematics.below[moving][:, rods].any(1)]

@@ -83,6 +83,8 @@ class Kinematics:
         """moves[link, variable]"""
         self.carrier = (self.below * np.arange(len(self.links)) * (self.tree.variable >= 0)).max(1)
         """For each link, the nearest one at or above it that has a moving joint, or else the base."""
+        self.parent_body = self.carrier[self.tree.parent.clip(0)]
+        """For each link, the carrier of its parent. The base has itself."""
 
     def _drive(self, joint: Joint) -> tuple[int, float, float]:
         """The variable that a joint follows, through any chain of mimics, with its gain and offset."""

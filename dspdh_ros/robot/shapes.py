@@ -90,7 +90,7 @@ def _joint_gaps(kinematics: Kinematics, links: list[Array]) -> float:
     total = 0.0
     for joint in np.flatnonzero(kinematics.tree.variable >= 0):
         local = apply(np.linalg.inv(poses), poses[joint, :3, 3])
-        for body in (joint, kinematics.carrier[kinematics.tree.parent[joint]]):
+        for body in (joint, kinematics.parent_body[joint]):
             members = [link for link in np.flatnonzero(kinematics.carrier == body) if len(links[link])]
             total += min((float(_outside(links[link], local[[link]])[0]) for link in members), default=0.0)
     return total

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import chain, zip_longest
 
 from dspdh_ros.reasons import Reason
 from dspdh_ros.sensing.image import DepthImage
@@ -119,7 +118,7 @@ class Acquisition:
 
     def in_one_view(self, observation: Observation) -> list[Finding]:
         """What the network finds in the scan's next view."""
-        views = list(filter(None, chain.from_iterable(zip_longest(*self._finder.scan.rounds(observation.image)))))
+        views = self._finder.scan.interleaved(observation.image)
         returning = self._images % _LIKELIEST_EVERY == 0
         self._images, self._view = self._images + 1, self._view + (not returning)
         return self._finder.in_view(observation, views[0 if returning else self._view % len(views)]())

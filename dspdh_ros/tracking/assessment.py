@@ -119,7 +119,7 @@ def _ties(fitter: Fitter) -> _Ties:
     any_of[results.keypoints] = robot.tied[results.keypoints]
     any_of[results.origins] = np.ptp(origins, axis=0).max(2) < 0.002
     children = kinematics.variable_link
-    parents = kinematics.carrier[kinematics.tree.parent[children]]
+    parents = kinematics.parent_body[children]
     all_of[results.joints] = links[parents]
     bodies = kinematics.carrier[results.links, None]
     scanned = (bodies == children) | ((bodies == parents) & (parents == 0) & fitter.space.turns_with_base)

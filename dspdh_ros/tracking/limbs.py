@@ -85,7 +85,7 @@ def find_mirrors(robot: Robot, landmarks: Array) -> list[Mirror]:
     middle, links = np.mean(kinematics.span, axis=0), kinematics.variable_link
     poses = kinematics.forward(middle)
     axes, points = apply(poses[links] * (1, 1, 1, 0), kinematics.tree.axis[links]), robot.locate(poses)[landmarks]
-    before = kinematics.tree.variable[kinematics.carrier[kinematics.tree.parent[links]]]
+    before = kinematics.tree.variable[kinematics.parent_body[links]]
     trials = [kinematics.random_positions(rng) for _ in range(9)]
 
     def shift(mirror: Mirror) -> float:

@@ -159,23 +159,22 @@ class Step:
         joints, turned = np.flatnonzero(changed), abs(moves) > SCANNED * at.space.units
         belief = self._belief.forgetting(np.r_[at.velocities.start + joints, at.offsets.start + joints])
         belief = belief.forgetting(joints, positions[joints])
+        motion = np.linalg.solve(old.base, new.base)
         if (abs(pose_difference(old.base, new.base)) > 3 * _RESTLESS).any():
-            belief = belief.moved(np.linalg.solve(old.base, new.base), 3 * DISTURBED, list(belief.bases))
+            belief = belief.moved(motion, 3 * DISTURBED, list(belief.bases))
         levels = self._doubting(np.r_[at.offsets, at.bases[camera]])
         mode = self._assimilated(belief, fit.problem, levels, FROM_NEARBY, new._replace(positions=positions), fit)
         support, looks = self.track.support, dict(self.track.looks)
-        jumps = np.linalg.norm((mode.fit.poses - at.space.poses(old))[:, :3, 3], axis=1)
-        sides = np.where(sides_of(at.space.kinematics).links @ (jumps > MAX_BOUND), _SIDE_RANGE[0], support.sides)
-        rescan |= bool((jumps > MAX_BOUND).any())
+        jumped = np.linalg.norm((mode.fit.poses - at.space.poses(old))[:, :3, 3], axis=1) > MAX_BOUND
+        sides = np.where(sides_of(at.space.kinematics).links @ jumped, _SIDE_RANGE[0], support.sides)
+        rescan |= bool(jumped.any())
         support = support._replace(sides=sides, unscanned=support.unscanned | (turned & rescan))
         if self.look:  # What the network said of the old mode does not hold for this one.
             looks[camera] = self.look._replace(checked_at=-np.inf)
         lost = 0.0
         for other in self._witnesses:
             seen = looks[other].fit
-            start = State(
-                seen.state.base @ np.linalg.solve(old.base, new.base), seen.state.positions + moves, seen.state.biases
-            )
+            start = State(seen.state.base @ motion, seen.state.positions + moves, seen.state.biases)
             again = self._fitter.refine(seen.problem, Prior(start, seen.prior.information), start)
             looks[other], lost = looks[other]._replace(fit=again), lost + (seen.scores - again.scores).sum()
         track, shown = self._after(mode, support, looks, False)

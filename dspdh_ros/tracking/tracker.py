@@ -156,11 +156,12 @@ class Tracker:
         if not found:
             return followed
         if step and followed and self._is_same(found.fit, followed.fit):  # Its evidence so far stands.
-            is_better = found.fit.scores.sum() > followed.looks[followed.camera].scores.sum() + SURE / 2
-            adopted, seen = step.adopt(found.fit, rescan=True) if is_better else (followed, False)
-            if is_better and not seen:
-                return followed
-            track = replace(adopted, rivals=found.rivals) if seen else followed
+            track = followed
+            if found.fit.scores.sum() > followed.looks[followed.camera].scores.sum() + SURE / 2:
+                adopted, seen = step.adopt(found.fit, rescan=True)
+                if not seen:
+                    return followed
+                track = replace(adopted, rivals=found.rivals)
             presence = max(track.support.presence, min(found.presence - handicap, CERTAIN))
             return replace(track, support=track.support._replace(presence=presence))
         if followed and found.rank - handicap < followed.support.presence:
